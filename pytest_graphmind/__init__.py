@@ -1,0 +1,69 @@
+"""Fast, free, offline and true tests for agents on the Anthropic SDK."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    AbortError,
+    CassetteError,
+    GraphMindError,
+    GraphMindWarning,
+    InvariantError,
+    ReplayError,
+    RequestRefused,
+    UnsafeThinkingReplayError,
+    UnsupportedClientError,
+    UnsupportedThinkingError,
+    UnsupportedToolChoiceError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from ._faults import connection_error, cut_stream, http_error, stream_error, timeout
+    from ._graphmind import GraphMind
+    from ._replies import reply, thinking, tool_use
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AbortError",
+    "CassetteError",
+    "GraphMind",
+    "GraphMindError",
+    "GraphMindWarning",
+    "InvariantError",
+    "ReplayError",
+    "RequestRefused",
+    "UnsafeThinkingReplayError",
+    "UnsupportedClientError",
+    "UnsupportedThinkingError",
+    "UnsupportedToolChoiceError",
+    "UsageError",
+    "connection_error",
+    "cut_stream",
+    "http_error",
+    "reply",
+    "stream_error",
+    "thinking",
+    "timeout",
+    "tool_use",
+]
+
+# Every pytest run imports this module, so these load on first use.
+_LAZY = {
+    "GraphMind": "_graphmind",
+    **dict.fromkeys(("connection_error", "cut_stream", "http_error", "stream_error", "timeout"), "_faults"),
+    **dict.fromkeys(("reply", "thinking", "tool_use"), "_replies"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

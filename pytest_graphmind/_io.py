@@ -1,0 +1,120 @@
+"""Lets logic be written once, as a coroutine, and run on threads, asyncio and trio.
+
+Such a coroutine awaits only the methods of an `IO`. With `SYNC` these block and never suspend,
+so `run_sync` finishes it in one step, with no event loop.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import anyio
+import sniffio
+
+T = TypeVar("T")
+
+
+class Signal:
+    """A one-shot event that any thread can set and any thread or task can wait for."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._wakers: list[Callable[[], object]] = []
+        self.is_set = False
+
+    def set(self) -> None:
+        with self._lock:
+            self.is_set = True
+            wakers, self._wakers = self._wakers, []
+        for wake in wakers:
+            # A waiter whose event loop has closed needs no waking.
+            with contextlib.suppress(RuntimeError):
+                wake()
+
+    def subscribe(self, wake: Callable[[], object]) -> None:
+        with self._lock:
+            if not self.is_set:
+                self._wakers.append(wake)
+                return
+        wake()
+
+
+class _BoxedStop(Exception):
+    """Carries a StopIteration through coroutines, which would turn it into a RuntimeError."""
+
+
+def unboxed(error: BaseException) -> BaseException:
+    return error.args[0] if type(error) is _BoxedStop else error  # type: ignore[no-any-return]
+
+
+def raisable(error: BaseException) -> BaseException:
+    return _BoxedStop(error) if isinstance(error, StopIteration) else error
+
+
+class IO:
+    """Blocking calls. The subclass below awaits instead."""
+
+    is_async = False
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return function(*args, **kwargs)
+        except StopIteration as stop:
+            raise _BoxedStop(stop) from None
+
+    async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
+        woken = threading.Event()
+        signal.subscribe(woken.set)
+        return woken.wait(timeout)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class _AsyncIO(IO):
+    is_async = True
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return await function(*args, **kwargs)
+
+    async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
+        woken, schedule = anyio.Event(), loop_scheduler()
+        signal.subscribe(lambda: schedule(woken.set))
+        with anyio.move_on_after(timeout):
+            await woken.wait()
+        return signal.is_set
+
+    async def sleep(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+
+
+def loop_scheduler() -> Callable[[Callable[[], object]], object]:
+    """A function that any thread can use to run a callback on the current event loop."""
+    if sniffio.current_async_library() == "trio":
+        import trio
+
+        return trio.lowlevel.current_trio_token().run_sync_soon
+    import asyncio
+
+    return asyncio.get_running_loop().call_soon_threadsafe
+
+
+SYNC, ASYNC = IO(), _AsyncIO()
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    __tracebackhide__ = True
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    except _BoxedStop as boxed:
+        raise unboxed(boxed) from None
+    coroutine.close()
+    raise RuntimeError("a synchronous call tried to suspend")

@@ -1,0 +1,126 @@
+"""Every error and warning that the package raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+__all__ = [
+    "AbortError",
+    "CassetteError",
+    "GraphMindError",
+    "GraphMindWarning",
+    "InvariantError",
+    "ReplayError",
+    "RequestRefused",
+    "UnsafeThinkingReplayError",
+    "UnsupportedClientError",
+    "UnsupportedThinkingError",
+    "UnsupportedToolChoiceError",
+    "UsageError",
+]
+
+_Reason = Literal["no-cassette", "changed", "exhausted", "branch-not-recorded", "unplayed"]
+
+
+class GraphMindError(Exception):
+    """The base of our errors. Trying again never mends one."""
+
+    retryable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Keyword-only fields would otherwise break copying and pickling.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class GraphMindWarning(UserWarning):
+    """Something is probably wrong, but the run can go on."""
+
+
+class UsageError(GraphMindError, ValueError):
+    """An option or argument makes no sense."""
+
+
+class UnsupportedClientError(GraphMindError, TypeError):
+    """The client's requests cannot be intercepted, so using it could reach the network."""
+
+
+class CassetteError(GraphMindError):
+    """A recording cannot be read or written. The message names file, place and cause."""
+
+    def __init__(self, message: str, *, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class ReplayError(GraphMindError):
+    """The run and its recording disagree. `reason` says how."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        reason: _Reason,
+        cassette: Path | None = None,
+        call: int | None = None,
+        path: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.cassette = cassette
+        self.call = call
+        self.path = path
+
+
+class InvariantError(GraphMindError, AssertionError):
+    """Something that must hold did not, or something scripted never happened.
+
+    From the explorer, `script` holds the lines that reproduce it.
+    """
+
+    def __init__(self, message: str, *, script: str | None = None) -> None:
+        super().__init__(message)
+        self.script = script
+
+
+class AbortError(GraphMindError):
+    """The run was aborted. Every later model or tool call of that run raises this too."""
+
+
+class RequestRefused(GraphMindError):
+    """The API would answer this request with a 400, so it was not sent."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        violations: Sequence[Any] = (),
+        provider: str = "anthropic",
+        model: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.violations = tuple(violations)
+        self.provider = provider
+        self.model = model
+
+
+class UnsupportedThinkingError(RequestRefused):
+    """The model cannot think in the way that the request asks."""
+
+    def __init__(self, message: str, *, reason: str, **fields: Any) -> None:
+        super().__init__(message, **fields)
+        self.reason = reason
+
+
+class UnsupportedToolChoiceError(RequestRefused):
+    """The model takes no forced tool choice."""
+
+
+class UnsafeThinkingReplayError(RequestRefused):
+    """Signed thinking was changed, removed or reintroduced, or its conversation was."""
+
+    def __init__(self, message: str, *, reason: str, message_index: int, **fields: Any) -> None:
+        super().__init__(message, **fields)
+        self.reason = reason
+        self.message_index = message_index
