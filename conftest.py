@@ -24,7 +24,7 @@ def _no_credentials(request, monkeypatch, _empty_folder):
     for name in list(os.environ):
         if name.startswith(_PRIVATE) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(_empty_folder))
+    monkeypatch.setenv("HOME", str(_empty_folder))  # The SDK looks for credential profiles there.
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(_empty_folder / "none"))
     monkeypatch.setenv("AWS_CONFIG_FILE", str(_empty_folder / "none"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
