@@ -1,0 +1,7 @@
+"""What the Messages API refuses, checked offline."""
+
+from ._catalog import RULES, Rule, Violation
+from ._check import check_request
+from ._models import MODELS, Model, find_model
+
+__all__ = ["MODELS", "RULES", "Model", "Rule", "Violation", "check_request", "find_model"]

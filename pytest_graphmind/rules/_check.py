@@ -1,0 +1,30 @@
+"""Runs every rule that needs nothing but the request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from . import _caching, _messages, _parameters, _tools
+from ._catalog import Violation, rule_names
+from ._request import Request
+
+_CHECKS = (*_parameters.CHECKS, *_messages.CHECKS, *_tools.CHECKS, *_caching.CHECKS)
+
+
+def check_request(
+    body: object, api_version: str = "2023-06-01", betas: Iterable[str] = (), *, skip: Iterable[str] = ()
+) -> list[Violation]:
+    """What the Messages API would object to in this JSON body, refusals first.
+
+    `api_version` and `betas` are the `anthropic-version` and `anthropic-beta` headers. `skip` names rules to leave out.
+    """
+    skipped = rule_names(skip)
+    if isinstance(body, Mapping):
+        found = violations(Request(body, api_version, betas))
+    else:
+        found = [_messages.wrong_type("$", "a JSON object", body)]
+    return sorted((each for each in found if each.rule not in skipped), key=lambda each: each.severity != "refuse")
+
+
+def violations(request: Request) -> list[Violation]:
+    return [found for check in _CHECKS for found in check(request)]
