@@ -64,7 +64,9 @@ class Evidence:
 
     def observe(self, body: Json, message: Json) -> None:
         content = blocks_of(message.get("content"), "")
-        thought = any(block.type in THINKING and signature(block) for block in content)
+        # After a server-side fallback, the first model's thinking is meant to be dropped.
+        fell_back = any(block.type == "fallback" for block in content)
+        thought = not fell_back and any(block.type in THINKING and signature(block) for block in content)
         for call_id in (block.text("id") for block in content if block.type == "tool_use"):
             self._calls_after_thinking[call_id] = thought and self._calls_after_thinking.get(call_id, True)
         if not thought:

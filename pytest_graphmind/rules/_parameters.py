@@ -70,7 +70,7 @@ def sampling(request: Request) -> Iterator[Violation]:
 
 
 def _off_default(key: str, value: float, least_top_p: float) -> bool:
-    # Some clients send -1 to mean "unset", and the API has taken it so.
+    # Some clients send -1 to mean "unset"; no source says that this is refused.
     return {"temperature": value != 1, "top_p": 0 <= value < least_top_p, "top_k": value >= 0}[key]
 
 
