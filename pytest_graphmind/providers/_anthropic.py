@@ -1,0 +1,173 @@
+"""The provider for Claude, over any client of the Anthropic SDK."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any, get_args
+
+from anyio.lowlevel import RunVar
+
+from .._context import active_harness
+from .._io import IO
+from .._wire.message import MessageBuilder
+from ..errors import UsageError
+from ..rules import find_model
+from ._provider import IN_THREAD, Provider, WrittenOnce, reading
+from ._replay import prepare, response_to
+from ._shape import body_of, check_thinking, forced_choice_refused, table_mode
+from ._types import Chunk, Json, ProviderError, ReplayPreparation, Request, Response, ThinkingMode
+
+ModeOverride = ThinkingMode | Callable[[str], ThinkingMode | None] | None
+
+_DEFAULT_MODEL = "claude-sonnet-4-5-20250929"
+_SLOWEST_TOKENS_PER_SECOND = 128_000 / 3600  # The SDK's own estimate.
+_log = logging.getLogger("pytest_graphmind.providers")
+
+
+def anthropic(
+    client: Any = None,
+    default_model: str | None = None,
+    parallel_tool_calls: bool = True,
+    thinking_mode: ModeOverride = None,
+    **client_options: Any,
+) -> Provider:
+    """Claude, through `client`, or through clients that are built at the first call from `client_options`.
+
+    `thinking_mode` is a mode, or a function from a model id to a mode, or to None for the table's answer.
+    """
+    if client is not None and not hasattr(client, "post"):
+        raise UsageError(f"anthropic() takes a client of the Anthropic SDK first, not a {type(client).__name__}")
+    if client is not None and client_options:
+        raise UsageError(f"anthropic() got a client, so it has no use for {', '.join(client_options)}")
+
+    def build(is_async: bool) -> Any:
+        from anthropic import Anthropic, AsyncAnthropic
+
+        return client or (AsyncAnthropic if is_async else Anthropic)(**client_options)
+
+    return SdkProvider("anthropic", build, default_model or _DEFAULT_MODEL, parallel_tool_calls, thinking_mode)
+
+
+class SdkProvider(WrittenOnce):
+    carries_forced_tool_choice = True
+
+    def __init__(
+        self,
+        name: str,
+        build_client: Callable[[bool], Any],
+        default_model: str | None,
+        parallel_tool_calls: bool,
+        thinking_mode: ModeOverride,
+    ) -> None:
+        self.name, self.default_model = name, default_model
+        self._parallel_tool_calls = parallel_tool_calls
+        self._override = thinking_mode if callable(thinking_mode) else lambda model: thinking_mode
+        self._build_client = build_client
+        self._sync_client = cache(lambda: build_client(False))
+        # An async client's connections belong to one event loop.
+        self._async_client: RunVar[Any] = RunVar(name, None)
+        self._told_of_unsent_budget: set[str] = set()
+
+    def _model(self, model: str | None) -> str:
+        if chosen := model or self.default_model:
+            return chosen
+        raise UsageError(f"{self.name} has no default model, so the request must name one")
+
+    def thinking_mode(self, model: str | None = None) -> ThinkingMode:
+        model = self._model(model)
+        mode = self._override(model)
+        if mode is not None and mode not in get_args(ThinkingMode):
+            raise UsageError(f"thinking_mode must give 'adaptive', 'budget', 'none' or None, not {mode!r} for {model}")
+        return mode or table_mode(model)
+
+    def supports_forced_tool_choice(self, model: str | None = None) -> bool:
+        known = find_model(self._model(model))
+        return known is None or known.forced_tool_choice
+
+    def _client(self, io: IO) -> tuple[Any, IO]:
+        """The client for this caller, and the way to wait for it."""
+        if io.is_async and self._async_client.get() is None:
+            self._async_client.set(self._build_client(True))
+        client = self._async_client.get() if io.is_async else self._sync_client()
+        if inspect.iscoroutinefunction(client.post) == io.is_async:
+            return client, io
+        if io.is_async:
+            return client, IN_THREAD
+        raise UsageError(f"{type(client).__name__} is an async client: use acomplete(), astream() or Agent.arun()")
+
+    def _prepare(self, request: Request) -> tuple[ReplayPreparation, Json]:
+        __tracebackhide__ = True
+        model = self._model(request.model)
+        mode = self.thinking_mode(model)
+        check_thinking(request, mode, self.name, model)
+        if request.forces_tool and not request.tools:
+            raise UsageError("tool_choice forces a tool, but the request has no tools")
+        if request.forces_tool and not self.supports_forced_tool_choice(model):
+            raise forced_choice_refused(self.name, model)
+        prepared = prepare(request, self.name, model)
+
+        if request.thinking_budget is not None and mode == "adaptive" and model not in self._told_of_unsent_budget:
+            self._told_of_unsent_budget.add(model)
+            _log.info("%s decides for itself how much to think, so the thinking budget is not sent", model)
+        if request.on_replay_prepared:
+            request.on_replay_prepared(prepared)
+        if harness := active_harness():
+            for omission in prepared.omissions:
+                harness.emit("thinking_omitted", {**asdict(omission), "phase": "prepared"})
+        return prepared, body_of(prepared.request, model, mode, self._parallel_tool_calls)
+
+    async def _complete(self, io: IO, request: Request) -> Response:
+        __tracebackhide__ = True
+        client, io = self._client(io)
+        prepared, body = self._prepare(request)
+        return _response(prepared, body, await _post(io, client, body, request))
+
+    async def _stream(self, io: IO, request: Request) -> AsyncGenerator[Chunk, None]:
+        __tracebackhide__ = True
+        client, io = self._client(io)
+        prepared, body = self._prepare(request)
+        builder, ended = MessageBuilder(), False
+        async with reading(io, await _post(io, client, {**body, "stream": True}, request)) as events:
+            async for event in events:
+                ended = ended or event.get("type") == "message_stop"
+                match builder.feed(event):
+                    case ("text" | "thinking" as kind, piece) if piece:
+                        yield Chunk(piece) if kind == "text" else Chunk(thinking=piece)
+        if not ended:
+            raise ProviderError("the stream ended before the reply was complete")
+        response = _response(prepared, body, builder.message())
+        for block in response.content:
+            if "partial_json" in block:
+                problem = f"the input for the tool {block.get('name')!r} is not complete JSON"
+                raise ProviderError(f"{problem}; the reply stopped with {response.stop_reason}", retryable=False)
+        yield Chunk(response=response)
+
+
+async def _post(io: IO, client: Any, body: Json, request: Request) -> Any:
+    """Uses `post`, not `messages.create`, whose keywords and reply types differ from one SDK version to the next."""
+    __tracebackhide__ = True
+    from anthropic import DEFAULT_TIMEOUT, AsyncStream, Stream
+
+    options: Json = {} if request.max_retries is None else {"max_retries": request.max_retries}
+    longest = body["max_tokens"] / _SLOWEST_TOKENS_PER_SECOND
+    if client.timeout == DEFAULT_TIMEOUT and longest > (DEFAULT_TIMEOUT.read or 0) and "stream" not in body:
+        options["timeout"] = type(DEFAULT_TIMEOUT)(longest, connect=DEFAULT_TIMEOUT.connect)
+    return await io.call(
+        client.post,
+        "/v1/messages",
+        body=dict(body),  # Cloud clients move `model` out of it.
+        cast_to=object,
+        options=options,
+        stream="stream" in body,
+        stream_cls=AsyncStream[object] if io.is_async else Stream[object],
+    )
+
+
+def _response(prepared: ReplayPreparation, body: Json, message: object) -> Response:
+    if not isinstance(message, dict) or not isinstance(message.get("content"), list):
+        raise ProviderError(f"the server's answer is not a message: {message!r:.200}", retryable=False)
+    return replace(response_to(prepared.request, body["model"], message), replay_omissions=prepared.omissions)
