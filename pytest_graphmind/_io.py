@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from types import FrameType
 from typing import Any, TypeVar
 
 import anyio
@@ -48,7 +49,7 @@ class _BoxedStop(Exception):
 
 
 def unboxed(error: BaseException) -> BaseException:
-    return error.args[0] if type(error) is _BoxedStop else error  # type: ignore[no-any-return]
+    return error.args[0] if type(error) is _BoxedStop else error
 
 
 def raisable(error: BaseException) -> BaseException:
@@ -103,6 +104,13 @@ def loop_scheduler() -> Callable[[Callable[[], object]], object]:
     import asyncio
 
     return asyncio.get_running_loop().call_soon_threadsafe
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """A frame and its callers, to see what another thread is still busy with."""
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 SYNC, ASYNC = IO(), _AsyncIO()

@@ -15,8 +15,9 @@ def provider_from_env(*, fallback_to_mock: bool = False) -> Provider:
     env = {name: value.strip() for name, value in os.environ.items() if value.strip()}
     if model := env.get("OLLAMA_MODEL"):
         host = env.get("OLLAMA_HOST", "localhost:11434")
-        # Ollama serves the Messages API, and needs no key. Naming one keeps the user's own from being sent there.
-        return anthropic(default_model=model, base_url=host if "://" in host else f"http://{host}", api_key="ollama")
+        url = host if "://" in host else f"http://{host}"
+        # Ollama serves the Messages API, and needs no key. Naming both kinds keeps the user's own from going there.
+        return anthropic(default_model=model, base_url=url, api_key="ollama", auth_token="ollama")
     if key := env.get("ANTHROPIC_API_KEY"):
         return anthropic(default_model=env.get("LLM_MODEL"), api_key=key)
     if fallback_to_mock:

@@ -137,8 +137,6 @@ def test_a_recorded_failure_replays_without_the_wait(api, tmp_path, request):
 def test_the_harness_errors_pass_through_the_wrappers(api, kind):
     second = mock()
     with GraphMind(mode="replay") as gm:
-        if kind is not ReplayError:
-            gm.answer(lambda body: reply("ok"))
         if kind is AbortError:
             gm.on("llm:step").abort()
         breaker = with_circuit_breaker(anthropic(gm.wrap_client(api.client())), 1)

@@ -1,0 +1,1 @@
+"""Recordings: their files, their secrets, and how requests find their replies."""

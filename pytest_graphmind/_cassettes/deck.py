@@ -1,0 +1,152 @@
+"""The recordings of one run: what is left to play, and what the run would save."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .._wire.request import Request
+from .match import Key, Matcher, digest
+from .recording import Exchange, Recording, ToolResult
+from .scrub import Scrubber
+from .store import load
+
+
+class Tape:
+    """One file, which may be missing. It is indexed on first use, when the run's credentials are known."""
+
+    def __init__(self, path: Path | None, matcher: Matcher, scrubber: Scrubber, read: bool = True) -> None:
+        self.path = path
+        self.found = read and path is not None and path.exists()
+        self.recording = load(path) if path and self.found else Recording()
+        self._matcher = matcher
+        self._scrubber = scrubber
+        scrubber.learn(self.recording.secrets)
+
+    @cached_property
+    def exchanges(self) -> dict[Key, list[Exchange]]:
+        index = defaultdict(list)
+        for exchange in self.recording.exchanges:
+            index[self._matcher.key(exchange.request)].append(exchange)
+        return dict(index)
+
+    @cached_property
+    def unanswered(self) -> dict[Key, Request]:
+        return {self._matcher.key(request): request for request in self.recording.unanswered}
+
+    @cached_property
+    def tool_results(self) -> dict[tuple[str, bytes], list[ToolResult]]:
+        index = defaultdict(list)
+        for result in self.recording.tool_results:
+            index[result.name, digest(self._scrubber.value(result.arguments, True))].append(result)
+        return dict(index)
+
+
+class Deck:
+    """Not thread-safe: its owner holds a lock."""
+
+    def __init__(self, own: Tape, base: Tape, matcher: Matcher, scrubber: Scrubber) -> None:
+        self.own, self.base, self.matcher, self.scrubber = own, base, matcher, scrubber
+        self.served_tools = own.recording.served_tools | base.recording.served_tools
+        self.in_teardown = False
+        self._played: Counter[Key] = Counter()
+        self._tool_calls: Counter[tuple[str, bytes]] = Counter()
+        # Both are ordered sets. An exchange maps to whether the run reached it during teardown.
+        self._exchanges: dict[Exchange, bool] = {}
+        self._tool_results: dict[ToolResult, None] = {}
+        self._unanswered: dict[Key, Request] = {}
+        self._set_aside: dict[Key, Exchange] = {}
+        self._went_live = False
+
+    @property
+    def has_recording(self) -> bool:
+        return self.own.found or self.base.found
+
+    def play(self, key: Key, consume: bool = True) -> Exchange | None:
+        """The next reply to this request. The two files share their start, so one count serves both."""
+        if key in self._set_aside:
+            return self._set_aside.pop(key) if consume else self._set_aside[key]
+        for tape in (self.own, self.base):
+            replies = tape.exchanges.get(key, ())
+            if (turn := self._played[key]) < len(replies):
+                self._played[key] += consume
+                self._exchanges.setdefault(replies[turn], self.in_teardown)
+                return replies[turn]
+        return None
+
+    def knows(self, key: Key) -> bool:
+        return any(key in tape.exchanges or key in tape.unanswered for tape in (self.own, self.base))
+
+    def times_played(self, key: Key) -> int:
+        return self._played[key]
+
+    def recorded_requests(self) -> list[tuple[Tape, Request, bool]]:
+        """Each recorded request, with its file and whether the run has yet to make it."""
+        return [
+            (tape, exchange.request, turn >= self._played[key])
+            for tape in (self.own, self.base)
+            for key, replies in tape.exchanges.items()
+            for turn, exchange in enumerate(replies)
+        ] + [
+            (tape, request, key not in self._unanswered)
+            for tape in (self.own, self.base)
+            for key, request in tape.unanswered.items()
+        ]
+
+    def unplayed(self) -> list[Exchange]:
+        return [exchange for exchange in self.own.recording.exchanges if exchange not in self._exchanges]
+
+    def add_live(self, exchange: Exchange) -> None:
+        self._went_live = True
+        self._exchanges[exchange] = self.in_teardown
+
+    def set_aside(self, key: Key, exchange: Exchange) -> None:
+        """Keeps a live reply for the next attempt, because a fault uses up no reply."""
+        self._set_aside[key] = exchange
+
+    def add_unanswered(self, key: Key, request: Request) -> None:
+        self._unanswered.setdefault(key, request)
+
+    def play_tool(self, name: str, arguments: Any) -> ToolResult | None:
+        key = name, digest(self.scrubber.value(arguments, True))
+        results = self.own.tool_results.get(key) or self.base.tool_results.get(key)
+        if not results:
+            return None
+        result = results[min(self._tool_calls[key], len(results) - 1)]
+        self._tool_calls[key] += 1
+        self._tool_results[result] = None
+        return result
+
+    def add_live_tool(self, result: ToolResult) -> None:
+        self._went_live = True
+        self._tool_results[result] = None
+
+    def this_run(self) -> Recording:
+        answered = {self.matcher.key(exchange.request) for exchange in self._exchanges}
+        return Recording(
+            [replace(exchange, in_teardown=late) for exchange, late in self._exchanges.items()],
+            [request for key, request in self._unanswered.items() if key not in answered],
+            self.served_tools,
+            list(self._tool_results),
+        )
+
+    def needs_saving(self) -> bool:
+        if self._went_live or not self.own.found:
+            return self._went_live
+        old, new = self.own.recording, self.this_run()
+        return (
+            set(self._exchanges) != set(old.exchanges)
+            or set(new.tool_results) != set(old.tool_results)
+            or new.served_tools != old.served_tools
+            or set(map(self.matcher.key, new.unanswered)) != set(self.own.unanswered)
+        )
+
+    @property
+    def needs_a_file(self) -> bool:
+        """False when `base` and scripts answered everything."""
+        own = self.own.recording
+        used = {*self._exchanges, *self._tool_results}
+        return self._went_live or not used.isdisjoint([*own.exchanges, *own.tool_results])

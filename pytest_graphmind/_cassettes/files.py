@@ -1,0 +1,135 @@
+"""Reading files within limits, and replacing them whole."""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import json
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .._diff import printable
+from ..errors import CassetteError
+
+MAX_BYTES = 256 * 1024 * 1024
+MAX_NESTING = 200
+TOO_LARGE = "it is larger than 256 MB when unpacked, which is the limit"
+TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limit"
+
+_CONFLICT = re.compile(r"\n(?:<{7}|>{7})(?: |\r?\n)")
+
+
+class Unreadable(Exception):
+    """The place and cause of a fault in a file. Whoever knows the file's name makes it a CassetteError."""
+
+
+def shown(path: Path) -> str:
+    """The path as the user would type it."""
+    here = Path.cwd()
+    return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+
+
+def unreadable(path: Path, cause: object) -> CassetteError:
+    return CassetteError(f"cannot read {shown(path)}: {printable(str(cause))}", path=path)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            # Measuring first keeps a bomb out of memory.
+            if (file.seek(MAX_BYTES + 1) if path.suffix == ".gz" else path.stat().st_size) > MAX_BYTES:
+                raise Unreadable(TOO_LARGE)
+            file.seek(0)
+            data = file.read()
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise Unreadable(f"byte {error.start} is not {error.encoding.upper()}; save the file as UTF-8") from None
+    except (OSError, EOFError, zlib.error) as error:
+        if path.suffix == ".gz" and path.is_file() and path.stat().st_size < 1024:
+            _refuse_pointer(path.read_text("latin-1"))
+        raise Unreadable(getattr(error, "strerror", None) or f"its gzip data is damaged ({error})") from None
+    _refuse_pointer(text)
+    if conflict := _CONFLICT.search("\n" + text[:8]) or _CONFLICT.search(text):
+        line = text.count("\n", 0, conflict.end() - 2) + 1
+        raise Unreadable(f"line {line} is a merge conflict marker; resolve the conflict, or record the file again")
+    if not text or text.isspace():
+        raise Unreadable("it is empty")
+    return text
+
+
+def _refuse_pointer(text: str) -> None:
+    if text.startswith("version https://git-lfs"):
+        raise Unreadable("it is a Git LFS pointer, not the recording; run `git lfs pull`")
+
+
+def parse_json(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        cut_short = "\n" not in text[error.pos :].rstrip() and not text.endswith("\n}\n")
+        cause = "the JSON stops short, so the file looks truncated" if cut_short else "this is not valid JSON"
+        raise Unreadable(f"line {error.lineno}, column {error.colno}: {cause} ({error.msg})") from None
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+    except ValueError as error:
+        raise Unreadable(str(error)) from None
+    check_nesting(value)
+    return value
+
+
+def check_nesting(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise Unreadable(TOO_DEEP)
+
+
+def replace_files(contents: Mapping[Path, str | None]) -> None:
+    """Writes the files, or removes those given as None. No file changes until all are safely on disk.
+
+    The last one is replaced last, so it is the one to trust after a crash.
+    """
+    from filelock import FileLock
+
+    main = list(contents)[-1]
+    lock_name = hashlib.sha256(os.fsencode(main.resolve())).hexdigest()[:24]
+    # Fixed names, used under the lock, so that the next save clears what a killed one left.
+    drafts = {path: path.resolve().with_name(f".{lock_name}-{index}.tmp") for index, path in enumerate(contents)}
+    try:
+        with FileLock(Path(tempfile.gettempdir(), f"pytest-graphmind-{lock_name}.lock"), timeout=60, mode=0o666):
+            try:
+                for path, text in contents.items():
+                    if text is not None:
+                        _write(drafts[path], text, compress=path.suffix == ".gz")
+                for path, text in contents.items():
+                    if text is None:
+                        path.unlink(missing_ok=True)
+                    else:
+                        drafts[path].replace(path.resolve())
+            finally:
+                for draft in drafts.values():
+                    draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise CassetteError(f"cannot write {shown(main)}: {error.strerror or error}", path=main) from None
+
+
+def _write(path: Path, text: str, compress: bool) -> None:
+    # A lone surrogate can only be inside a JSON string, where its escape means the same.
+    data = text.encode(errors="backslashreplace")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(gzip.compress(data, mtime=0) if compress else data)
+        file.flush()
+        os.fsync(file.fileno())

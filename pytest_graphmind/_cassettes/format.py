@@ -1,0 +1,275 @@
+"""Our own cassette format. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from .._diff import dotted
+from .._wire.request import Part, Request
+from .._wire.response import Response
+from .files import Unreadable, check_nesting
+from .recording import Exchange, Recording, ToolResult, kept_headers
+
+NAME = "pytest-graphmind"
+VERSION = 1
+
+_MAX_MESSAGES = 20_000_000
+_LINE_WIDTH = 100
+_compact = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+
+class _Span(_Strict):
+    from_call: int | None = None
+    start: Annotated[int, Field(ge=0)] = 0
+    stop: Annotated[int, Field(ge=0)] = 0
+    new: list[Any] = []
+
+
+class _Request(_Strict):
+    method: str
+    endpoint: str
+    body: dict[str, Any] = {}
+    same_as_call: dict[str, int] = {}
+    messages: list[_Span] | None = None
+
+
+class _Response(_Strict):
+    status: Annotated[int, Field(ge=100, le=999)]
+    headers: dict[str, Annotated[str, Field(pattern=r"^[ -~]*$")]]
+    body: Any = None
+    events: list[Any] | None = None
+    text: str | None = None
+    base64: str | None = None
+    ended: Literal["cut", "abandoned"] | None = None
+    key_order: str = ""
+
+
+class _Call(_Strict):
+    call: int
+    host: str
+    request: _Request
+    response: _Response | None
+    in_teardown: bool = False
+
+
+class _ToolResult(_Strict):
+    tool: str
+    arguments: Any
+    returned: Any = None
+    raised: Any = None
+    key_order: str = ""
+
+
+class _File(_Strict):
+    format: str
+    version: int
+    calls: list[_Call]
+    served_tools: list[str] = []
+    tool_results: list[_ToolResult] = []
+
+
+def decode(document: dict[str, Any]) -> Recording:
+    version = document.get("version")
+    if version != VERSION:
+        advice = "; upgrade pytest-graphmind" if isinstance(version, int) and version > VERSION else ""
+        age = "a newer" if advice else "an unknown"
+        raise Unreadable(f"it has {age} format version, {version!r}, and this release reads {VERSION}{advice}")
+    try:
+        file = _File.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Unreadable(f"{dotted(first['loc'])}: {first['msg']}") from None
+    recording = Recording(served_tools=set(file.served_tools))
+    requests: dict[int, Request] = {}
+    room = _MAX_MESSAGES
+    for index, call in enumerate(file.calls):
+        try:
+            request = requests[call.call] = _decode_request(call, requests, room)
+            room -= len(request.messages or ())
+            if call.response is None:
+                recording.unanswered.append(request)
+            else:
+                recording.exchanges.append(Exchange(request, _decode_response(call.response), call.in_teardown))
+        except KeyError as error:
+            raise Unreadable(f"calls[{index}] refers to {error}, which no earlier call holds") from None
+        except ValueError as error:
+            raise Unreadable(f"calls[{index}]: {error}") from None
+    for index, result in enumerate(file.tool_results):
+        if len(result.model_fields_set & {"returned", "raised"}) != 1:
+            raise Unreadable(f"tool_results[{index}] needs one of 'returned' and 'raised'")
+        raised = "raised" in result.model_fields_set
+        outcome = result.raised if raised else result.returned
+        _restore_key_order(outcome, result.key_order, user_data=True)
+        recording.tool_results.append(ToolResult(result.tool, result.arguments, outcome, raised))
+    return recording
+
+
+def _decode_request(call: _Call, earlier: dict[int, Request], room: int) -> Request:
+    stored = call.request
+    fields = {name: Part(value) for name, value in stored.body.items()}
+    fields.update({name: earlier[number].fields[name] for name, number in stored.same_as_call.items()})
+    messages: list[Part] = []
+    for span in stored.messages or ():
+        if span.from_call is not None:
+            source = earlier[span.from_call].messages or []
+            if not span.start < span.stop <= len(source):
+                raise ValueError(f"call {span.from_call} has no messages from {span.start} to {span.stop}")
+            messages += source[span.start : span.stop]
+        messages += map(Part, span.new)
+        if len(messages) > room:
+            raise ValueError(f"the requests hold more than {_MAX_MESSAGES:,} messages in all, which is the limit")
+    return Request(stored.method, call.host, stored.endpoint, fields, None if stored.messages is None else messages)
+
+
+def _decode_response(stored: _Response) -> Response:
+    if len(stored.model_fields_set & {"body", "events", "text", "base64"}) != 1:
+        raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
+    for frame in stored.events or ():
+        if isinstance(frame, str):
+            frame.encode(errors="surrogateescape")
+        elif not isinstance(frame, dict):
+            raise ValueError("an event of its response is neither an object nor text")
+    raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
+    raw = raw if stored.text is None else stored.text.encode()
+    _restore_key_order(stored.events or stored.body, stored.key_order, user_data=False)
+    return Response(stored.status, kept_headers(stored.headers.items()), stored.body, stored.events, raw, stored.ended)
+
+
+def encode(recording: Recording) -> str:
+    requests = _RequestWriter()
+    calls = []
+    entries: list[tuple[Request, Exchange | None]] = [(exchange.request, exchange) for exchange in recording.exchanges]
+    for number, (request, exchange) in enumerate(entries + [(request, None) for request in recording.unanswered], 1):
+        call = {"call": number, "host": request.host, "request": requests.write(request, number)}
+        call["response"] = exchange and _encode_response(exchange.response)
+        calls.append({**call, "in_teardown": True} if exchange and exchange.in_teardown else call)
+    results = [
+        {"tool": result.name, "arguments": result.arguments, "raised" if result.raised else "returned": result.outcome}
+        | _present(key_order=_key_order(result.outcome, user_data=True))
+        for result in recording.tool_results
+    ]
+    document = {"format": NAME, "version": VERSION, "calls": calls}
+    document |= _present(served_tools=sorted(recording.served_tools), tool_results=results)
+    check_nesting(document)
+    return _layout(document, "", None) + "\n"
+
+
+class _RequestWriter:
+    """Writes each message and each long field once, and refers back to it afterwards."""
+
+    def __init__(self) -> None:
+        self._texts: dict[Part, str] = {}
+        self._fields: dict[tuple[str, str], int] = {}
+        self._places: dict[str, tuple[int, int]] = {}
+        self._messages: dict[int, list[str]] = {}
+
+    def _text(self, part: Part) -> str:
+        if part not in self._texts:
+            self._texts[part] = json.dumps(part.value, sort_keys=True)
+        return self._texts[part]
+
+    def write(self, request: Request, number: int) -> dict[str, Any]:
+        body, same = {}, {}
+        for name, part in request.fields.items():
+            text = self._text(part)
+            first = self._fields.setdefault((name, text), number)
+            if first != number and (name in ("system", "tools") or len(text) > _LINE_WIDTH):
+                same[name] = first
+            else:
+                body[name] = part.value
+        stored = {"method": request.method, "endpoint": request.endpoint, **_present(body=body, same_as_call=same)}
+        return stored if request.messages is None else {**stored, "messages": self._spans(request.messages, number)}
+
+    def _spans(self, parts: list[Part], number: int) -> list[dict[str, Any]]:
+        texts = self._messages[number] = [self._text(part) for part in parts]
+        spans: list[dict[str, Any]] = []
+        for part, text in zip(parts, texts, strict=True):
+            last = spans[-1] if spans else {}
+            if "stop" in last and self._messages[last["from_call"]][last["stop"] : last["stop"] + 1] == [text]:
+                last["stop"] += 1
+            elif text in self._places:
+                call, index = self._places[text]
+                spans.append({"from_call": call, "start": index, "stop": index + 1})
+            elif "new" in last:
+                last["new"].append(part.value)
+            else:
+                spans.append({"new": [part.value]})
+        self._places.update({text: (number, index) for index, text in enumerate(texts)})
+        return spans
+
+
+def _encode_response(response: Response) -> dict[str, Any]:
+    stored: dict[str, Any] = {"status": response.status, "headers": response.headers}
+    if response.frames is not None:
+        stored["events"] = response.frames
+    elif response.raw is None:
+        stored["body"] = response.json
+    else:
+        try:
+            stored["text"] = response.raw.decode()
+        except UnicodeDecodeError:
+            stored["base64"] = base64.b64encode(response.raw).decode()
+    order = _key_order(response.frames or response.json, user_data=False)
+    return stored | _present(ended=response.ended, key_order=order)
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _layout(value: Any, indent: str, key: str | None) -> str:
+    """Indented JSON in which a short value, or one stream event, takes one line."""
+    if not isinstance(value, dict | list) or not value:
+        return _compact(value)
+    if len(indent) > 6 and len(line := _compact(value)) <= _LINE_WIDTH:
+        return line
+    inner = indent + "  "
+    if isinstance(value, dict):
+        items = [f"{_compact(name)}: {_layout(item, inner, name)}" for name, item in value.items()]
+    else:
+        items = [_compact(item) if key == "events" else _layout(item, inner, None) for item in value]
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    return f"{opening}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{closing}"
+
+
+# An agent that turns tool arguments or results into text sends their key order on to the model.
+# So the order is written down, and a formatter that sorts the file's keys cannot change the replay.
+
+
+def _ordered_objects(value: Any, user_data: bool) -> Iterator[dict[str, Any]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _ordered_objects(item, user_data)
+    elif isinstance(value, dict):
+        if user_data and len(value) > 1:
+            yield value
+        for key in sorted(value):
+            yield from _ordered_objects(value[key], user_data or key == "input")
+
+
+def _key_order(value: Any, user_data: bool) -> str:
+    orders = []
+    for mapping in _ordered_objects(value, user_data):
+        ranks = {key: rank for rank, key in enumerate(sorted(mapping))}
+        orders.append("" if list(mapping) == list(ranks) else ",".join(str(ranks[key]) for key in mapping))
+    return ";".join(orders).rstrip(";")
+
+
+def _restore_key_order(value: Any, orders: str, user_data: bool) -> None:
+    if not orders:
+        return
+    for mapping, order in zip(_ordered_objects(value, user_data), orders.split(";"), strict=False):
+        keys = {str(rank): key for rank, key in enumerate(sorted(mapping))}
+        ranks = order.split(",") if order else list(keys)
+        if sorted(ranks) == sorted(keys):
+            for rank in ranks:
+                mapping[keys[rank]] = mapping.pop(keys[rank])

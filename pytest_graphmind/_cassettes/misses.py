@@ -1,0 +1,179 @@
+"""The wording of every ReplayError: what differs, where, and the command that mends it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from .._diff import ABSENT, Difference, clip, differences, printable, shared_length, show
+from .._wire.message import blocks_of, text_of
+from .._wire.request import Request
+from ..errors import ReplayError
+from .deck import Deck, Tape
+from .files import shown
+from .recording import Exchange
+
+
+class Misses:
+    def __init__(self, deck: Deck, test_id: str | None, tool_name: Callable[[str], str | None]) -> None:
+        self._deck = deck
+        self._test_id = test_id
+        self._tool_name = tool_name
+
+    def command(self, mode: str = "record") -> str:
+        if self._test_id is None:
+            return f'  GraphMind(cassette=..., mode="{mode}")'
+        return f"  pytest {self._test_id} --graphmind-{mode}"
+
+    def no_cassette(self, what: str, call: int | None = None) -> ReplayError:
+        own, base = self._deck.own, self._deck.base
+        path = base.path if base.path and not base.found else own.path
+        if path is None:
+            lines = [f"{what} has no answer: there is no cassette, and no scripted reply is left"]
+            lines += ["Queue a reply with answer(reply(...)), or record a cassette:", self.command()]
+        else:
+            lines = [f"{what} has no recording: {shown(path)} does not exist"]
+            if similar := _similar_files(path):
+                lines.append(f"  similar files beside it: {', '.join(similar)}")
+            if path == base.path:
+                lines.append("It is this test's base. Record the test that owns it, or let this one record its own:")
+            else:
+                lines.append("To record it (this calls the API, so it needs a key):")
+            lines.append(self.command())
+        return ReplayError("\n".join(lines), reason="no-cassette", cassette=path, call=call)
+
+    def request(self, request: Request, call: int, is_branch: bool, after_script: bool) -> ReplayError:
+        deck = self._deck
+        key = deck.matcher.key(request)
+        candidates = deck.recorded_requests()
+        if deck.knows(key) or not candidates or (not is_branch and not any(waiting for *_, waiting in candidates)):
+            return self._exhausted(request, call)
+        tape, recorded, _ = min(candidates, key=lambda item: (*self._distance(request, item[1]), not item[2]))
+        old, new = deck.matcher.comparable(recorded), deck.matcher.comparable(request)
+        found = list(islice(differences(old, new), 50))
+        first = found[0]
+        verb = "is on a branch that was never recorded," if is_branch else "differs from its recording"
+        lines = [f"call {call} {verb} at {first.where}: {first.brief()}", *_sides(first)]
+        if tool := self._tool_at(new, first):
+            lines.append(f"  this is the result of the tool {printable(tool)}")
+        if len(found) > 1:
+            more = ", ".join(clip(item.where, 50) for item in found[1:4])
+            lines.append(f"  also differs at: {more}{', ...' if len(found) > 4 else ''}")
+        lines += self._file(tape) + (self._branch_advice() if is_branch else self._advice(tape, tool, after_script))
+        reason: Any = "branch-not-recorded" if is_branch else "changed"
+        return ReplayError("\n".join(lines), reason=reason, cassette=tape.path, call=call, path=first.where)
+
+    def _distance(self, request: Request, recorded: Request) -> tuple[int, int]:
+        one, other = self._deck.matcher.key(request), self._deck.matcher.key(recorded)
+        names = {name for name, _ in one.fields ^ other.fields}
+        ours, theirs = one.messages or (), other.messages or ()
+        unequal = sum(mine != its for mine, its in zip_longest(ours, theirs))
+        elsewhere = 1000 * (request.is_step != recorded.is_step) + (one[:2] != other[:2])
+        return elsewhere + len(names) + unequal - shared_length(ours, theirs), abs(len(ours) - len(theirs))
+
+    def _tool_at(self, body: dict[str, Any], difference: Difference) -> str | None:
+        match difference.path:
+            case ("messages", int(message), "content", int(block), *_) if message < len(body["messages"]):
+                blocks = blocks_of(body["messages"][message])[block : block + 1]
+                return self._tool_name(str(blocks[0].get("tool_use_id"))) if blocks else None
+        return None
+
+    def _file(self, tape: Tape) -> list[str]:
+        return [f"  {'base' if tape is self._deck.base else 'cassette'}: {shown(tape.path or Path())}"]
+
+    def _branch_advice(self) -> list[str]:
+        return [
+            "A decision or fault changed the conversation, so the recorded reply does not apply. Either",
+            "record the model's real reaction:",
+            self.command(),
+            'or script it with graphmind.answer(reply("...")), or end the run with an abort.',
+        ]
+
+    def _advice(self, tape: Tape, tool: str | None, after_script: bool) -> list[str]:
+        lines = []
+        if tool:
+            lines.append(f"If that result varies by itself, serve it with replay=[{tool!r}], or mask it with scrub=.")
+        if after_script:
+            lines.append("If the agent does this in reaction to a fault, script it: answer(..., anywhere=True).")
+        if tape is self._deck.base:
+            lines.append("If the change is intended, record the test that owns the base again, or record this one:")
+        else:
+            lines.append("If the change is intended, record it (this calls the API):")
+        return [*lines, self.command()]
+
+    def _exhausted(self, request: Request, call: int) -> ReplayError:
+        deck = self._deck
+        tape = deck.own if deck.own.found else deck.base
+        key = deck.matcher.key(request)
+        if times := deck.times_played(key):
+            headline = f"call {call} repeats a request that was recorded only {_count(times, 'time')}"
+        elif deck.knows(key):
+            headline = f"call {call} has no recorded reply: a script, fault or abort dealt with it while recording"
+        else:
+            headline = f"call {call} comes after the recording's end ({_count(len(tape.recording.exchanges), 'call')})"
+        lines = [headline, f"  request: {self._summary(request)}", *self._file(tape)]
+        lines += ["If the extra call is intended, record it (this calls the API):", self.command()]
+        return ReplayError("\n".join(lines), reason="exhausted", cassette=tape.path, call=call)
+
+    def past_abandoned_stream(self, call: int) -> ReplayError:
+        tape = self._deck.own if self._deck.own.found else self._deck.base
+        lines = [f"call {call} reads further than the recorded stream, which was closed early", *self._file(tape)]
+        lines += ["To record the whole stream (this calls the API):", self.command("rerecord")]
+        return ReplayError("\n".join(lines), reason="exhausted", cassette=tape.path, call=call)
+
+    def unplayed(self, exchanges: list[Exchange]) -> ReplayError:
+        own = self._deck.own
+        call = own.recording.exchanges.index(exchanges[0]) + 1
+        lines = [
+            f"the run never made {len(exchanges)} of its {_count(len(own.recording.exchanges), 'recorded call')}",
+            f"  the first is call {call}: {self._summary(exchanges[0].request)}",
+            *self._file(own),
+            "If the agent is meant to stop sooner, drop them from the recording:",
+            self.command(),
+        ]
+        return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path, call=call)
+
+    def tool(self, name: str, arguments: Any, is_branch: bool) -> ReplayError:
+        deck = self._deck
+        if not deck.has_recording:
+            return self.no_cassette(f"the tool {printable(name)}, which is served from the cassette,")
+        lines = [f"the tool {printable(name)} has no recorded result for these arguments"]
+        now = deck.scrubber.value(arguments, True)
+        options = [
+            (list(differences(deck.scrubber.value(result.arguments, True), now)), tape)
+            for tape in (deck.own, deck.base)
+            for result in tape.recording.tool_results
+            if result.name == name
+        ]
+        found, tape = min(options, key=lambda option: len(option[0]), default=([], deck.own))
+        tape = tape if tape.found else deck.base
+        if found:
+            lines[0] += f", at {found[0].where}: {found[0].brief()}"
+        lines += _sides(found[0] if found else Difference((), ABSENT, now)) + self._file(tape)
+        lines += ["It is served from the cassette, so its body was not run. To run it and record the result:"]
+        reason: Any = "branch-not-recorded" if is_branch else "changed"
+        return ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=tape.path)
+
+    def _summary(self, request: Request) -> str:
+        where = printable(self._deck.scrubber.text(f"{request.method} {request.endpoint}"))
+        if not request.messages:
+            return where
+        last = self._deck.scrubber.value(request.messages[-1].value)
+        return f"{where}, {_count(len(request.messages), 'message')}, ending in {show(text_of(last) or last, 80)}"
+
+
+def _sides(difference: Difference) -> list[str]:
+    old, new = difference.sides()
+    return [f"  recorded: {old}", f"  now:      {new}"]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _similar_files(path: Path) -> list[str]:
+    names = [file.name for file in path.parent.glob("*") if file.suffix in (".json", ".yaml", ".yml", ".gz")]
+    return [printable(name) for name in difflib.get_close_matches(path.name, names, n=3)]

@@ -1,0 +1,47 @@
+"""What a cassette holds, whichever format it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._wire.request import Request
+from .._wire.response import Response
+
+_KEPT_HEADERS = {"content-type", "request-id", "retry-after", "retry-after-ms", "x-amzn-errortype", "x-should-retry"}
+
+
+def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The response headers that the SDK or an agent acts on. No others are ever stored."""
+    lowered = ((name.lower(), value) for name, value in headers)
+    return {name: value for name, value in lowered if name in _KEPT_HEADERS or name.startswith("anthropic-ratelimit-")}
+
+
+@dataclass(eq=False)
+class Exchange:
+    request: Request
+    response: Response
+    in_teardown: bool = False
+
+
+@dataclass(eq=False)
+class ToolResult:
+    """One outcome of a tool that is served from the cassette, encoded as `values` does."""
+
+    name: str
+    arguments: Any
+    outcome: Any
+    raised: bool = False
+
+
+@dataclass
+class Recording:
+    exchanges: list[Exchange] = field(default_factory=list)
+    # Requests that a script, a fault or an abort dealt with. They have no reply, but still show prompt drift.
+    unanswered: list[Request] = field(default_factory=list)
+    served_tools: set[str] = field(default_factory=set)
+    tool_results: list[ToolResult] = field(default_factory=list)
+    # Of a vcrpy cassette: the credentials found in its headers, which must not reach a file of ours.
+    secrets: set[str] = field(default_factory=set)
+    foreign: bool = False

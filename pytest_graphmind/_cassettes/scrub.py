@@ -1,0 +1,152 @@
+"""Replaces secrets and the user's `scrub` patterns, the same way before matching and before writing."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from .._wire.frames import Frame
+from .._wire.message import DELTA_FIELDS
+from .._wire.request import Part, Request
+from .._wire.response import Response
+from ..errors import UsageError
+from . import secrets
+
+Replacement = str | Callable[[re.Match[str]], str]
+
+# The SDK cannot read a message once these change, and a signature holds no readable text.
+_STRUCTURE = {"type", "role", "signature", "stop_reason"}
+_SCRUBBED_DELTAS = {kind: field for kind, field in DELTA_FIELDS.items() if field != "signature"}
+
+
+class Scrubber:
+    def __init__(self, patterns: Mapping[Any, Replacement] | None = None) -> None:
+        self.patterns = [_compile(pattern, replacement) for pattern, replacement in (patterns or {}).items()]
+        self._secrets: tuple[str, ...] = ()
+
+    def learn(self, candidates: Iterable[object]) -> None:
+        """Remembers credentials, so that they are also caught where a body repeats them."""
+        new = {str(secret) for secret in candidates if secret not in self._secrets and secrets.is_distinctive(secret)}
+        if new := new - {secrets.REDACTED}:
+            self._secrets = tuple(sorted({*self._secrets, *new}, key=len, reverse=True))
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, secrets.REDACTED)
+        text = secrets.without_known_shapes(text)
+        for substitute in self.patterns:
+            text = substitute(text)
+        return text
+
+    def value(self, value: Any, user_data: bool = False) -> Any:
+        """Scrubs every string. In the user's own data, such as tool arguments, that includes keys."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list):
+            return [self.value(item, user_data) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if user_data:
+            return self.mapping(value, partial(self.value, user_data=True))
+        return {
+            key: item if key in _STRUCTURE and isinstance(item, str) else self.value(item, key == "input")
+            for key, item in value.items()
+        }
+
+    def mapping(self, mapping: dict[str, Any], scrub_item: Callable[[Any], Any]) -> dict[str, Any]:
+        scrubbed: dict[str, Any] = {}
+        for key, item in mapping.items():
+            name = self.text(key)
+            while name in scrubbed:  # Two keys that scrub alike must not hide each other's values.
+                name += "'"
+            scrubbed[name] = scrub_item(item)
+        return scrubbed
+
+    def field(self, name: str, value: Any) -> Any:
+        return self.value(self.redact_field(name, value))
+
+    def redact_field(self, name: str, value: Any) -> Any:
+        found: list[str] = []
+        value = secrets.redact_field(name, value, found)
+        self.learn(found)
+        return value
+
+    def pieces(self, pieces: list[str], is_json: bool = False) -> list[str]:
+        """Scrubs text that arrived in pieces, and cuts the result at the same places."""
+        whole = "".join(pieces)
+        scrubbed = self._json_text(whole) if is_json else self.text(whole)
+        if scrubbed == whole:
+            return pieces
+        result, start = [], 0
+        for piece in pieces[:-1]:
+            result.append(scrubbed[start : start + len(piece)])
+            start += len(piece)
+        return [*result, scrubbed[start:]]
+
+    def _json_text(self, text: str) -> str:
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            return self.text(text)
+        scrubbed = self.value(value, user_data=True)
+        return text if scrubbed == value else json.dumps(scrubbed, ensure_ascii=False)
+
+    def request(self, request: Request, done: dict[tuple[str, Part], Part]) -> Request:
+        """`done` carries scrubbed parts from one request to the next."""
+
+        def scrubbed(name: str, part: Part) -> Part:
+            if (name, part) not in done:
+                done[name, part] = Part(self.field(name, part.value))
+            return done[name, part]
+
+        fields = {name: scrubbed(name, part) for name, part in request.fields.items()}
+        messages = request.messages and [scrubbed("messages", part) for part in request.messages]
+        return Request(request.method, self.text(request.host), self.text(request.endpoint), fields, messages)
+
+    def response(self, response: Response) -> Response:
+        headers = {name: text if name == "content-type" else self.text(text) for name, text in response.headers.items()}
+        if response.frames is not None:
+            return replace(response, headers=headers, frames=self._frames(response.frames))
+        if response.raw is not None:
+            text = self.text(response.raw.decode(errors="surrogateescape"))
+            return replace(response, headers=headers, raw=text.encode(errors="surrogateescape"))
+        return replace(response, headers=headers, json=self.field("", response.json))
+
+    def _frames(self, frames: list[Frame]) -> list[Frame]:
+        result: list[Frame] = []
+        blocks: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for frame in frames:
+            delta = frame.get("delta") if isinstance(frame, dict) else None
+            field = _SCRUBBED_DELTAS.get(str(delta.get("type"))) if isinstance(delta, dict) else None
+            if isinstance(frame, dict) and delta and field and isinstance(delta.get(field), str):
+                copy = {**self.value({**delta, field: ""}), field: delta[field]}
+                blocks.setdefault((str(frame.get("index")), field), []).append(copy)
+                result.append({**frame, "delta": copy})
+            else:
+                result.append(self.value(frame))
+        for (_, field), deltas in blocks.items():
+            pieces = self.pieces([delta[field] for delta in deltas], is_json=field == "partial_json")
+            for delta, piece in zip(deltas, pieces, strict=True):
+                delta[field] = piece
+        return result
+
+
+def _compile(pattern: Any, replacement: Replacement) -> Callable[[str], str]:
+    try:
+        regex = re.compile(pattern)
+        regex.sub(replacement, "")
+    except (re.error, TypeError, IndexError) as error:
+        raise UsageError(f"scrub cannot replace {pattern!r} with {replacement!r}: {error}") from None
+    if not isinstance(replacement, str) or "\\" in replacement or not regex.search(replacement):
+        return partial(regex.sub, replacement)
+
+    # A scrubbed reply is scrubbed again when the agent echoes it, so a replacement must stay as it is.
+    def once(match: re.Match[str]) -> str:
+        around = match.string[max(0, match.end() - len(replacement)) : match.start() + len(replacement)]
+        return match[0] if len(match[0]) <= len(replacement) and replacement in around else replacement
+
+    return partial(regex.sub, once)

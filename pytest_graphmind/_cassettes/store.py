@@ -1,0 +1,80 @@
+"""Loading a cassette of any format, and saving one of ours."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from .._wire.request import Part
+from ..errors import CassetteError, GraphMindWarning
+from . import files, format, values, vcr_layouts
+from .recording import Recording
+from .scrub import Scrubber
+
+LARGE_BYTES = 2_000_000
+
+
+def companion(cassette: Path, suffix: str) -> Path:
+    """The file beside a cassette, such as its `.events.ndjson`."""
+    return cassette.with_name(cassette.name.removesuffix(".gz").removesuffix(".json") + suffix)
+
+
+def load(path: Path) -> Recording:
+    try:
+        text = files.read_text(path)
+        if path.name.removesuffix(".gz").endswith(".json") or text.lstrip().startswith("{"):
+            document = files.parse_json(text)
+        else:
+            from .safe_yaml import parse_yaml
+
+            document = parse_yaml(text)
+        if isinstance(document, dict) and document.get("format") == format.NAME:
+            return format.decode(document)
+        if isinstance(document, dict) and vcr_layouts.is_vcr(document):
+            return vcr_layouts.decode(document)
+        raise files.Unreadable("it is neither a pytest-graphmind cassette nor a vcrpy one")
+    except files.Unreadable as error:
+        raise files.unreadable(path, error) from None
+
+
+def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
+    scrubber.learn(recording.secrets)
+    # A secret in the last request's fields may stand in the first one's prompt.
+    requests = [exchange.request for exchange in recording.exchanges] + recording.unanswered
+    for name, part in {item for request in requests for item in request.fields.items()}:
+        scrubber.redact_field(name, part.value)
+    done: dict[tuple[str, Part], Part] = {}
+    return Recording(
+        [
+            replace(item, request=scrubber.request(item.request, done), response=scrubber.response(item.response))
+            for item in recording.exchanges
+        ],
+        [scrubber.request(request, done) for request in recording.unanswered],
+        recording.served_tools,
+        [
+            replace(item, arguments=scrubber.value(item.arguments, True), outcome=values.scrub(item.outcome, scrubber))
+            for item in recording.tool_results
+        ],
+    )
+
+
+def render(path: Path, recording: Recording, scrubber: Scrubber) -> str:
+    """The text of the cassette, free of secrets. What could not be loaded again is refused."""
+    try:
+        text = format.encode(scrubbed(recording, scrubber))
+        size = len(text.encode(errors="backslashreplace"))
+        if size > files.MAX_BYTES:
+            raise files.Unreadable(files.TOO_LARGE)
+    except (files.Unreadable, RecursionError) as error:
+        cause = files.TOO_DEEP if isinstance(error, RecursionError) else error
+        raise CassetteError(f"cannot write {files.shown(path)}: {cause}", path=path) from None
+    if size > LARGE_BYTES:
+        message = f"{files.shown(path)} is unusually large: {size / 1e6:.1f} MB. Could the test send less?"
+        warnings.warn(message, GraphMindWarning, stacklevel=2)
+    return text
+
+
+def save(path: Path, recording: Recording, scrubber: Scrubber, beside: Mapping[Path, str | None] = {}) -> None:
+    files.replace_files({**beside, path: render(path, recording, scrubber)})

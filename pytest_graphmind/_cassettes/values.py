@@ -1,0 +1,197 @@
+"""Tool results and exceptions as JSON, and back as the types they had.
+
+Decoding imports nothing and calls no constructor that a file could choose: a class is looked up among
+the modules already loaded, must be of the kind that the file claims, and is filled in directly.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import datetime
+import decimal
+import enum
+import math
+import pathlib
+import sys
+import uuid
+import zoneinfo
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from .scrub import Scrubber
+
+_TAG = "$kind"
+
+
+def _write_datetime(value: datetime.datetime) -> str:
+    zone = f" {value.tzinfo.key}" if isinstance(value.tzinfo, zoneinfo.ZoneInfo) else ""
+    return value.isoformat() + zone
+
+
+def _read_datetime(text: str) -> datetime.datetime:
+    moment, _, zone = text.partition(" ")
+    value = datetime.datetime.fromisoformat(moment)
+    return value.astimezone(zoneinfo.ZoneInfo(zone)) if zone else value
+
+
+# kind: (type, to text, from text)
+_SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, repr, float),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "uuid": (uuid.UUID, str, uuid.UUID),
+    "datetime": (datetime.datetime, _write_datetime, _read_datetime),
+    "date": (datetime.date, str, datetime.date.fromisoformat),
+    "time": (datetime.time, str, datetime.time.fromisoformat),
+    "timedelta": (
+        datetime.timedelta,
+        lambda value: str(value // datetime.timedelta(microseconds=1)),
+        lambda text: datetime.timedelta(microseconds=int(text)),
+    ),
+    "path": (type(pathlib.Path()), pathlib.Path.as_posix, pathlib.Path),
+    "bytes": (
+        bytes,
+        lambda value: value.decode(errors="surrogateescape"),
+        lambda text: text.encode(errors="surrogateescape"),
+    ),
+}
+_COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS: dict[str, type] = {"dict": dict, "ordered": collections.OrderedDict, "counter": collections.Counter}
+
+
+class Unstorable(Exception):
+    """A value cannot make the trip through a cassette."""
+
+
+def store(value: Any) -> Any:
+    """Encodes a value, and checks that it will come back."""
+    try:
+        encoded = _encode(value)
+    except RecursionError:
+        raise Unstorable("it contains itself, or is nested too deeply") from None
+    restored = restore(encoded)
+    if isinstance(value, BaseException) and str(restored) != str(value):
+        raise Unstorable(f"a restored {type(value).__name__} would not have the same message")
+    return encoded
+
+
+def restore(data: Any) -> Any:
+    try:
+        return _decode(data)
+    except Unstorable:
+        raise
+    except Exception as error:
+        raise Unstorable(f"it does not fit its type ({type(error).__name__}: {error})") from None
+
+
+def scrub(data: Any, scrubber: Scrubber) -> Any:
+    """Scrubs the text in an encoded value. Type names, dates and numbers have to stay readable."""
+    if isinstance(data, list):
+        return [scrub(item, scrubber) for item in data]
+    if not isinstance(data, dict):
+        return scrubber.value(data)
+    if _TAG not in data:
+        return scrubber.mapping(data, lambda item: scrub(item, scrubber))
+    if data[_TAG] in (_SCALARS.keys() - {"path", "bytes"}) | {"enum"}:
+        return data
+    fields = {name: scrub(item, scrubber) for name, item in data.get("fields", {}).items()}
+    return {**data, "value": scrub(data.get("value"), scrubber), **({"fields": fields} if fields else {})}
+
+
+def _encode(value: Any) -> Any:
+    kind = type(value)
+    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is list:
+        return [_encode(item) for item in value]
+    if kind is dict and _TAG not in value and all(type(key) is str for key in value):
+        return {key: _encode(item) for key, item in value.items()}
+    for name, (scalar, write, _) in _SCALARS.items():
+        if kind is scalar:
+            return {_TAG: name, "value": write(value)}
+    for name, container in (_COLLECTIONS | _MAPPINGS).items():
+        if kind is container:
+            items = map(list, value.items()) if name in _MAPPINGS else value
+            return {_TAG: name, "value": _encode(sorted(items, key=repr) if "set" in name else list(items))}
+    return _encode_instance(value)
+
+
+def _encode_instance(value: Any) -> Any:
+    content: Any = None
+    fields: dict[str, Any] = {}
+    if isinstance(value, enum.Enum):
+        kind, content = "enum", value.value
+    elif isinstance(value, BaseException):
+        # An OSError keeps its file name outside `args`.
+        arguments = OSError.__reduce__(value)[1] if isinstance(value, OSError) else value.args
+        kind, content, fields = "exception", list(arguments), vars(value)
+    elif isinstance(value, BaseModel):
+        kind, content, fields = "model", sorted(value.model_fields_set), dict(value)
+    elif dataclasses.is_dataclass(value):
+        declared = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        kind, fields = "dataclass", {**declared, **getattr(value, "__dict__", {})}
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        kind, content = "namedtuple", list(value)
+    else:
+        raise Unstorable(f"a {type(value).__qualname__} cannot be stored")
+    name = f"{type(value).__module__}:{type(value).__qualname__}"
+    if _find_class(name) is not type(value):
+        raise Unstorable(f"{name} is not the class that its module holds under that name")
+    encoded = {key: _encode(item) for key, item in fields.items()}
+    return {_TAG: kind, "class": name, "value": _encode(content), **({"fields": encoded} if encoded else {})}
+
+
+def _decode(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_decode(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if _TAG not in data:
+        return {key: _decode(item) for key, item in data.items()}
+    kind, content = data[_TAG], _decode(data["value"])
+    if kind in _SCALARS:
+        return _SCALARS[kind][2](content)
+    if kind in _COLLECTIONS:
+        return _COLLECTIONS[kind](content)
+    if kind in _MAPPINGS:
+        return _MAPPINGS[kind](dict(content))
+    fields = {name: _decode(item) for name, item in data.get("fields", {}).items()}
+    return _decode_instance(kind, _find_class(data["class"]), content, fields)
+
+
+def _decode_instance(kind: str, cls: Any, content: Any, fields: dict[str, Any]) -> Any:
+    instance: Any
+    if kind == "enum" and issubclass(cls, enum.Enum):
+        return cls(content)
+    if kind == "namedtuple" and issubclass(cls, tuple):
+        return tuple.__new__(cls, content)
+    if kind == "model" and issubclass(cls, BaseModel):
+        if cls.__pydantic_root_model__:
+            return cls.model_construct(fields["root"])
+        return BaseModel.model_construct.__func__(cls, set(content), **fields)  # type: ignore[attr-defined]
+    if kind == "exception" and issubclass(cls, BaseException):
+        builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        instance = builtin.__new__(cls, *content)
+        builtin.__init__(instance, *content)
+    elif kind == "dataclass" and dataclasses.is_dataclass(cls):
+        instance = object.__new__(cls)  # type: ignore[arg-type]
+    else:
+        raise Unstorable(f"{cls.__qualname__} is not a {kind}")
+    for name, item in fields.items():
+        object.__setattr__(instance, name, item)
+    return instance
+
+
+def _find_class(name: str) -> type:
+    module, _, qualified = name.partition(":")
+    if "<locals>" in qualified:
+        raise Unstorable(f"{qualified} is defined inside a function, so it could not be found again")
+    found: Any = sys.modules.get(module)
+    for step in qualified.split("."):
+        # Unlike getattr, this cannot set off a lazy import.
+        found = getattr(found, "__dict__", {}).get(step)
+    if not isinstance(found, type):
+        raise Unstorable(f"{name} is not among the modules imported so far")
+    return found

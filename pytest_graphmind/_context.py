@@ -1,0 +1,40 @@
+"""Which harness, run and call the current code belongs to."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+
+class Hooks(Protocol):
+    """What code outside the harness, such as a provider, may ask of it."""
+
+    @property
+    def offline(self) -> bool:
+        """True unless the last model attempt went to the network. Then there is nothing to wait for."""
+
+    def emit(self, type: str, payload: dict[str, Any]) -> None: ...
+
+    def aborted(self) -> threading.Event: ...
+
+
+class Scope(NamedTuple):
+    session: Any
+    run: Any
+    call: Any
+    outer: Scope | None
+
+
+SCOPE: ContextVar[Scope | None] = ContextVar("graphmind_scope", default=None)
+# Oldest first. Threads do not inherit context variables, so they fall back on this.
+OPEN_SESSIONS: list[Any] = []
+# Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
+OPENED_FILES: set[Path] = set()
+
+
+def active_harness() -> Hooks | None:
+    scope = SCOPE.get()
+    sessions = [scope.session] if scope else OPEN_SESSIONS[-1:]
+    return sessions[0] if sessions else None

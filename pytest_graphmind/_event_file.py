@@ -1,0 +1,107 @@
+"""The events of a run as they are stored: scrubbed, and linear in the length of the conversation."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ._cassettes import files
+from ._cassettes.match import without_cache_marks
+from ._cassettes.scrub import Scrubber
+from ._diff import dotted, shared_length
+from ._log import RawEvent
+from .events import _PAYLOADS, Event
+
+Envelope = dict[str, Any]
+
+# The protocol's own words, which a `scrub` pattern must not touch.
+_VOCABULARY = {"kind", "status", "point", "reason", "action", "by", "cause", "sources", "pauseId", "sdk"}
+
+
+def stored_form(events: Iterable[RawEvent], scrubber: Scrubber) -> list[Envelope]:
+    """Envelopes that are safe to write anywhere.
+
+    A step's input holds only the messages added since the previous step of its invocation, with
+    `messagesBefore` counting the rest. It leaves out a `system` or `tools` that has not changed.
+    """
+    envelopes = []
+    previous: dict[str, dict[str, Any]] = {}
+    deltas: dict[tuple[Any, str], list[dict[str, str]]] = defaultdict(list)
+    for event in events:
+        payload = event.payload
+        if event.type == "node.token":
+            payload = {**payload, "deltas": [dict(delta) for delta in payload["deltas"]]}
+            for delta in payload["deltas"]:
+                deltas[payload.get("callId"), delta["t"]].append(delta)
+        else:
+            if event.type == "node.started" and payload["kind"] == "llm" and isinstance(payload.get("input"), dict):
+                invocation = payload["instanceId"].rpartition(":")[0]
+                earlier, previous[invocation] = previous.get(invocation, {}), payload["input"]
+                payload = {**payload, "input": _added(payload["input"], earlier)}
+            payload = _scrubbed(payload, scrubber, event.type in _PAYLOADS)
+        envelopes.append({**event.to_wire(), "payload": payload})
+    for (_, channel), parts in deltas.items():
+        pieces = scrubber.pieces([delta["v"] for delta in parts], is_json=channel == "tool-args")
+        for delta, piece in zip(parts, pieces, strict=True):
+            delta["v"] = piece
+    return envelopes
+
+
+def _added(current: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    messages, before = current.get("messages", []), earlier.get("messages", [])
+    known = shared_length(messages, before)
+    while known < min(len(messages), len(before)) and (
+        without_cache_marks(messages[known]) == without_cache_marks(before[known])
+    ):
+        known += 1
+    kept = {
+        name: value for name, value in current.items() if name not in ("system", "tools") or earlier.get(name) != value
+    }
+    return {**kept, "messages": messages[known:], "messagesBefore": known}
+
+
+def _scrubbed(payload: dict[str, Any], scrubber: Scrubber, is_standard: bool) -> dict[str, Any]:
+    result = {}
+    of_tool = str(payload.get("nodeId", "tool:")).startswith("tool:")
+    for name, value in payload.items():
+        if name == "error" and isinstance(value, dict):
+            value = {key: text for key, text in value.items() if key != "stack"}  # It names this machine's folders.
+        if is_standard and name in _VOCABULARY:
+            result[name] = value
+        else:
+            user_data = not is_standard or name == "meta" or (of_tool and name in ("input", "output"))
+            result[name] = scrubber.value(value, user_data)
+    return result
+
+
+def dumps(envelopes: Iterable[Envelope]) -> str:
+    return "".join(json.dumps(envelope, ensure_ascii=False) + "\n" for envelope in envelopes)
+
+
+def load(path: Path) -> list[Envelope]:
+    envelopes = []
+    try:
+        for number, line in enumerate(files.read_text(path).split("\n"), 1):
+            if not line.strip():
+                continue
+            try:
+                envelope = files.parse_json(line)
+                Event.from_wire(envelope)
+            except files.Unreadable as error:
+                raise files.Unreadable(f"line {number}: {str(error).removeprefix('line 1, ')}") from None
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise files.Unreadable(
+                    f"line {number} is not an event: {dotted(first['loc'])}: {first['msg']}"
+                ) from None
+            except (AttributeError, TypeError):
+                raise files.Unreadable(f"line {number} is not an event") from None
+            envelopes.append(envelope)
+    except files.Unreadable as error:
+        raise files.unreadable(path, error) from None
+    return envelopes

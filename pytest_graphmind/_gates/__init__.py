@@ -1,0 +1,1 @@
+"""Holding calls, and deciding what becomes of them."""

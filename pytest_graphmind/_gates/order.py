@@ -1,0 +1,89 @@
+"""Makes parallel tools return in a chosen order."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import thread as thread_pools
+from types import FrameType
+
+from .._io import IO, Signal, stack
+from .._session import Session
+from ..errors import InvariantError, UsageError
+from .call import Call
+from .machine import PROCEED, Stop
+
+_HANDOVER_SECONDS = 0.25
+
+
+class FinishingOrder:
+    by = "order"
+
+    def __init__(
+        self, session: Session, names: Sequence[str], timeout: float, explain: Callable[[str], InvariantError]
+    ) -> None:
+        if len(names) < 2 or not all(isinstance(name, str) and name != "llm:step" for name in names):
+            raise UsageError(f"finish_in_order() takes two or more tool nodes or tool_use ids, not {names!r}")
+        self._session, self._names, self._timeout, self._explain = session, names, timeout, explain
+        self._places: dict[Call, int] = {}
+        self._returned = [Signal() for _ in names]
+        self._jobs: dict[int, tuple[threading.Thread, FrameType | None]] = {}
+        self._broken = False
+
+    def __str__(self) -> str:
+        return f"finish_in_order({', '.join(map(repr, self._names))})"
+
+    def enrol(self, call: Call) -> None:
+        """Gives a starting tool call the first free place that names it."""
+        with self._session.lock:
+            for place, name in enumerate(self._names):
+                if name in (call.node, call.instance_id, "tool:*") and place not in self._places.values():
+                    self._places[call] = place
+                    return
+
+    def note_return(self, call: Call, io: IO) -> None:
+        if (place := self._places.get(call)) is not None:
+            if not io.is_async:
+                self._jobs[place] = threading.current_thread(), _pool_job(sys._getframe())
+            self._returned[place].set()
+
+    def claim(self, stop: Stop) -> bool:
+        return self._places.get(stop.call, 0) > 0 and not self._broken
+
+    async def attend(self, stop: Stop, io: IO) -> None:
+        __tracebackhide__ = True
+        ahead = self._places[stop.call] - 1
+        woken = Signal()
+        stop.released.subscribe(woken.set)
+        self._returned[ahead].subscribe(woken.set)
+        if not await io.wait(woken, self._timeout):
+            self._broken = True
+            late = next(name for name, done in zip(self._names, self._returned, strict=True) if not done.is_set)
+            raise self._explain(
+                f"{self} is impossible: {stop.call} waited {self._timeout:g} s for {late} to return.\n"
+                "Does the agent run these tools in parallel?"
+            )
+        # The agent learns of a result only when its thread has handed it over, a moment after the tool returns.
+        deadline = time.monotonic() + _HANDOVER_SECONDS
+        while ahead in self._jobs and _still_working(*self._jobs[ahead]) and time.monotonic() < deadline:
+            await io.sleep(0.0002)
+        self._jobs.pop(ahead, None)
+        self._session.gates.resume(stop, PROCEED)
+
+    def unused(self) -> Iterator[str]:
+        missing = [name for place, name in enumerate(self._names) if place not in self._places.values()]
+        if missing and not self._broken:
+            yield f"{self} never saw a call of {', '.join(missing)}"
+
+
+def _pool_job(frame: FrameType) -> FrameType | None:
+    """The frame of the thread pool's work item that is running here, if any."""
+    return next((outer for outer in stack(frame) if outer.f_code is thread_pools._WorkItem.run.__code__), None)
+
+
+def _still_working(thread: threading.Thread, job: FrameType | None) -> bool:
+    if thread is threading.current_thread() or not thread.is_alive():
+        return False
+    return job is None or job in stack(sys._current_frames().get(thread.ident or 0))

@@ -1,0 +1,73 @@
+"""`with gm.run(name):`"""
+
+from __future__ import annotations
+
+import threading
+from typing import Self
+
+from .._context import SCOPE, Scope
+from .._session import Session
+from ..errors import AbortError, UsageError
+from .call import Call
+
+
+class AgentCall(Call):
+    kind = "agent"
+    gated = False
+
+    def close(self, error: BaseException | None) -> None:
+        if self.run.aborted.is_set():
+            self.error = error or AbortError(f"{self.run.title} was aborted {self.run.abort_reason}")
+            self.finish("aborted")
+        elif error is None:
+            self.finish("ok")
+        else:
+            self.end_with(error)
+        details = {"error": self.describe(self.error)} if self.error else {}
+        self.session.finish_run(self.run, {"status": self.status, **details})
+
+
+class RunScope:
+    """One run of an agent. `aborted` is set when it is aborted, so that a running tool can stop early."""
+
+    id: str
+    aborted: threading.Event
+
+    def __init__(self, session: Session, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise UsageError(f"a run's name is a string, not {name!r}")
+        self.name = name
+        self._session = session
+        self._agent: AgentCall | None = None
+
+    def __enter__(self) -> Self:
+        __tracebackhide__ = True
+        session = self._session
+        if session.passes_through:
+            self.id, self.aborted = "", threading.Event()
+            return self
+        session.check_open()
+        outer, within = session.scope()
+        with session.lock:
+            session.check_alive(outer)
+            run = session.start_run(self.name, outer)
+            self._agent = run.agent = AgentCall(session, run, self.name, run.id, within)
+            parent = within if within and within.run is outer else outer and outer.agent
+            self._agent.start(**({"parentId": parent.node, "parentCallId": parent.id} if parent else {}))
+        self.id, self.aborted = run.id, run.aborted
+        self._outside = SCOPE.get()
+        SCOPE.set(Scope(session, run, within, self._outside))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._agent:
+            # Not a token reset: an async fixture may leave in another context than it entered in.
+            SCOPE.set(self._outside)
+            self._agent.close(error)
+
+    async def __aenter__(self) -> Self:
+        __tracebackhide__ = True
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)

@@ -1,0 +1,324 @@
+"""The harness: the one object that a test talks to."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar, Unpack, overload
+
+from pydantic import ValidationError
+
+from . import _tools
+from ._anthropic import capture, clients
+from ._closing import Closing
+from ._context import OPEN_SESSIONS, OPENED_FILES, SCOPE, Scope
+from ._faults import Fault
+from ._gates import invariants
+from ._gates.hold import HeldGate, Hold
+from ._gates.jobs import Job
+from ._gates.machine import Point
+from ._gates.order import FinishingOrder
+from ._gates.pause import Pause, Target, check_node
+from ._gates.run_scope import RunScope
+from ._gates.scripts import Decisions, PlannedFault, Script
+from ._jsonable import jsonable
+from ._options import Arguments, Options
+from ._player import Player
+from ._records import CallRecord, Counts, SentRequest
+from ._replies import Reply
+from ._session import Session
+from .errors import GraphMindWarning, InvariantError, UnsupportedClientError, UsageError
+from .events import _PAYLOADS, Event
+
+T = TypeVar("T")
+E = TypeVar("E", bound=BaseException)
+_Where = Callable[[Pause], object] | None
+_Replay = bool | Collection[str] | None
+_STATS = ("requests", "live", "recorded", "scripted", "fault", "tools_run", "tools_served", "pauses")
+
+
+@dataclass
+class Raised(Generic[E]):
+    """`value` is the error, once the block has ended."""
+
+    value: E = None  # type: ignore[assignment]
+
+
+class GraphMind:
+    """Records, replays and gates the calls of an agent. docs/reference.md lists the options.
+
+    Leaving a `with` block disposes of it, runs the closing checks and, if all passed, saves.
+    """
+
+    def __init__(self, **options: Unpack[Arguments]) -> None:
+        __tracebackhide__ = True
+        self._open(Options.parse(options))
+
+    @classmethod
+    def _of(cls, options: Options) -> Self:
+        __tracebackhide__ = True
+        harness = cls.__new__(cls)
+        harness._open(options)
+        return harness
+
+    def _open(self, options: Options) -> None:
+        __tracebackhide__ = True
+        OPENED_FILES.update(filter(None, (options.cassette, options.base)))
+        self._session = session = Session(options)
+        self._player = Player(session)
+        self._closing = Closing(session)
+        self._closing.arranged.append(self._player)
+        OPEN_SESSIONS.append(session)
+        if options.capture:
+            capture.start(session, self._player)
+
+    def __enter__(self) -> Self:
+        self._outside = SCOPE.get()
+        SCOPE.set(Scope(self._session, None, None, self._outside))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        SCOPE.set(self._outside)
+        try:
+            if error is None:
+                self._closing.let_jobs_finish()
+        finally:
+            self.dispose()
+        if error is None:
+            self._closing.check(final=True)
+            self._closing.save()
+        elif cause := self._closing.cause_of(error):
+            raise cause
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        self.__exit__(kind, error, traceback)
+
+    def dispose(self) -> None:
+        """Releases every held call and undoes `capture`. It neither checks nor saves, and may be repeated."""
+        try:
+            self._closing.dispose()
+        finally:
+            capture.stop(self._session)
+            with contextlib.suppress(ValueError):
+                OPEN_SESSIONS.remove(self._session)
+
+    @property
+    def mode(self) -> str:
+        return self._session.options.mode
+
+    # Clients, tools and runs
+
+    def wrap_client(self, client: T) -> T:
+        """A client of the same type whose requests go through this harness. Yours is left alone."""
+        __tracebackhide__ = True
+        try:
+            clients.check_client(client)
+        except UnsupportedClientError as error:
+            if self.mode != "live":
+                raise
+            warnings.warn(str(error), GraphMindWarning, stacklevel=2)
+            return client
+        return clients.wrap_client(self._session, self._player, client)  # type: ignore[no-any-return]
+
+    @overload
+    def wrap_tools(self, tools: Mapping[str, T], replay: _Replay = None) -> dict[str, T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def wrap_tools(self, tools: Iterable[T], replay: _Replay = None) -> list[T]: ...
+    def wrap_tools(self, tools: Any, replay: _Replay = None) -> Any:
+        """Gates each tool. Those in `replay` (True for all) are served from the cassette instead of being run."""
+        __tracebackhide__ = True
+        if not isinstance(tools, Iterable) or isinstance(tools, str):
+            raise UsageError(f"wrap_tools() takes a mapping or a list of tools, not {tools!r}")
+        if isinstance(tools, Mapping):
+            named = list(tools.items())
+        else:
+            # A tool runner's list may hold plain definitions too, such as that of web search.
+            named = [(None if isinstance(tool, Mapping) else _tools.name_of(tool), tool) for tool in tools]
+        listed = (
+            None if replay is None or isinstance(replay, bool) else {replay} if isinstance(replay, str) else {*replay}
+        )
+        if unknown := sorted((listed or set()) - {name for name, _ in named}):
+            known = ", ".join(str(name) for name, _ in named if name)
+            raise UsageError(f"replay= names {unknown[0]!r}, which is not among these tools: {known}")
+
+        def wrap(name: str | None, tool: Any) -> Any:
+            served = replay if listed is None else (name in listed or None)
+            return tool if name is None else self.tool(name, tool, served)  # type: ignore[arg-type]
+
+        wrapped = [wrap(name, tool) for name, tool in named]
+        return dict(zip(tools, wrapped, strict=True)) if isinstance(tools, Mapping) else wrapped
+
+    @overload
+    def tool(self, name: str | None = None, *, replay: bool | None = None) -> Callable[[T], T]: ...
+    @overload
+    def tool(self, name: str, fn: T, replay: bool | None = None) -> T: ...
+    @overload
+    def tool(self, name: T, *, replay: bool | None = None) -> T: ...
+    def tool(self, name: Any = None, fn: Any = None, replay: bool | None = None) -> Any:
+        """Gates one tool: `gm.tool("search", fn)`, `@gm.tool`, or `@gm.tool("search", replay=True)`."""
+        __tracebackhide__ = True
+        if name is not None and not isinstance(name, str):
+            name, fn = None, name
+        if fn is None:
+            return functools.partial(self.tool, name, replay=replay)
+        return _tools.wrap_tool(self._session, name or _tools.name_of(fn), fn, replay)
+
+    def run(self, name: str) -> RunScope:
+        """`with gm.run(name) as run:` or `async with`. The calls inside are one run, which an abort ends."""
+        return RunScope(self._session, name)
+
+    # Scripts
+
+    def on(self, node: str, point: Point = "before", *, call: int | None = None, where: _Where = None) -> Decisions:
+        """Scripts decisions for a gate: `gm.on("tool:search", "error").retry(times=2).inject([])`."""
+        __tracebackhide__ = True
+        script = Script(self._session, Target(node, point, call, where))
+        self._arrange(script, self._session.deciders)
+        return Decisions(script)
+
+    def hold(
+        self,
+        node: str,
+        point: Point = "before",
+        *,
+        call: int | None = None,
+        where: _Where = None,
+        timeout: float = 5,
+        dwell: float = 0.05,
+        allow_requests: bool = False,
+    ) -> Hold:
+        """Arms a gate. `with hold as pause:` waits for a call to reach it, and keeps it there for the block."""
+        __tracebackhide__ = True
+        target = Target(node, point, call, where)
+        gate = HeldGate(self._session, target, timeout, dwell, allow_requests, self._closing.explain)
+        self._arrange(gate, self._session.deciders)
+        return Hold(gate)
+
+    def fail(
+        self,
+        node: str,
+        fault: Fault | BaseException | type[Exception],
+        *,
+        call: int | None = None,
+        where: _Where = None,
+        times: int | None = 1,
+        after_body: bool = False,
+    ) -> None:
+        """Makes a tool raise, or a model request fail. `times` counts attempts; None fails them all."""
+        __tracebackhide__ = True
+        planned = PlannedFault(self._session, Target(node, "before", call, where), fault, times, after_body)
+        self._arrange(planned, self._session.faults)
+
+    def finish_in_order(self, *nodes: str, timeout: float = 5) -> None:
+        """Makes parallel tools return in this order. A `tool_use` id can stand for a node."""
+        __tracebackhide__ = True
+        self._arrange(FinishingOrder(self._session, nodes, timeout, self._closing.explain), self._session.orders)
+
+    def _arrange(self, item: Any, among: list[Any]) -> None:
+        with self._session.lock:
+            among.append(item)
+            self._closing.arranged.append(item)
+
+    def answer(self, *replies: Reply | str | Callable[[dict[str, Any]], Reply | str], anywhere: bool = False) -> None:
+        """Queues model replies for requests that no recording answers. A function answers any number of them."""
+        __tracebackhide__ = True
+        self._player.queue(replies, anywhere)
+
+    def start(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Runs a sync or async agent in the background."""
+        __tracebackhide__ = True
+        self._session.check_open()
+        run, call = self._session.scope()
+        token = SCOPE.set(Scope(self._session, run, call, SCOPE.get()))
+        job = Job(functools.partial(fn, *args, **kwargs), getattr(fn, "__name__", type(fn).__name__))
+        SCOPE.reset(token)
+        self._closing.jobs.append(job)
+        job.thread.start()
+        return job
+
+    @contextlib.contextmanager
+    def raises(self, expected: type[E] | tuple[type[E], ...], match: str | None = None) -> Iterator[Raised[E]]:
+        """Expects an error in the block, whether or not the agent catches it. It then no longer fails the test."""
+        __tracebackhide__ = True
+        session, raised = self._session, Raised[E]()
+        earlier = list(session.errors)
+        escaped: list[Any] = []
+        try:
+            yield raised
+        except expected as error:
+            escaped = [error]
+        new = [error for error in list(session.errors) if not any(error is old for old in earlier)]
+        found = escaped + [error for error in new if isinstance(error, expected)]
+        if not found:
+            raise self._closing.explain(f"{getattr(expected, '__name__', expected)} was expected, but not raised.")
+        if match is not None and not re.search(match, str(found[0])):
+            raise InvariantError(f"the error does not match {match!r}:\n{found[0]}")
+        raised.value = found[0]
+        with session.lock:
+            remaining = [error for error in session.errors if not any(error is seen for seen in found)]
+            self._closing.expected_an_error |= len(remaining) < len(session.errors)
+            session.errors.clear()
+            session.errors.extend(remaining)
+
+    # What happened
+
+    @property
+    def events(self) -> list[Event]:
+        return [Event.from_wire(event.to_wire()) for event in self._session.log.snapshot()]
+
+    @property
+    def requests(self) -> list[SentRequest]:
+        """One for each HTTP attempt."""
+        with self._session.lock:
+            return list(self._session.requests)
+
+    def calls(self, node: str) -> list[CallRecord]:
+        """One for each logical call of a node, in the order in which they started."""
+        __tracebackhide__ = True
+        check_node(node, kinds="tool|agent")
+        with self._session.lock:
+            return [call.record() for call in self._session.calls if node in (call.node, f"{call.kind}:*")]
+
+    @property
+    def usage(self) -> Counts:
+        """Tokens summed over all replies, under the SDK's field names."""
+        return Counts(self._session.usage)
+
+    @property
+    def stats(self) -> Counts:
+        session = self._session
+        calls = {"model_calls": session.call_numbers["llm"], "tool_calls": session.call_numbers["tool"]}
+        now = {"held": len(session.gates.paused), "events": session.log.seq}
+        return Counts({**{name: session.stats[name] for name in _STATS}, **calls, **now})
+
+    def emit(self, type: str, payload: Mapping[str, Any] | None = None) -> None:
+        """Adds an event of your own to the current run."""
+        __tracebackhide__ = True
+        data = jsonable({} if payload is None else payload)
+        if not isinstance(type, str) or not isinstance(data, dict):
+            raise UsageError(f"emit() takes a type name and a mapping, not {type!r} and {payload!r}")
+        if type in _PAYLOADS:
+            try:
+                _PAYLOADS[type].model_validate(data)
+            except ValidationError as error:
+                raise UsageError(f"that is not the payload of a {type} event: {error}") from None
+        if not self._session.closed:
+            self._session.emit(type, data)
+
+    def assert_no_requests_during_holds(self) -> None:
+        """Fails if any request left, from any call, while a call was held."""
+        __tracebackhide__ = True
+        with self._session.lock:
+            events, deeds = self._session.log.snapshot(), list(self._session.deeds)
+        if problem := next(invariants.requests_during_holds(events, deeds), None):
+            raise InvariantError(problem)

@@ -1,0 +1,49 @@
+"""Where events are collected. They stay plain data until someone looks, which keeps calls cheap."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class RawEvent(NamedTuple):
+    seq: int
+    ts: int
+    run_id: str
+    type: str
+    payload: dict[str, Any]
+
+    def to_wire(self) -> dict[str, Any]:
+        """The envelope. Its payload is shared, so nobody may change it."""
+        return {
+            "gm": 1,
+            "seq": self.seq,
+            "ts": self.ts,
+            "runId": self.run_id,
+            "type": self.type,
+            "payload": self.payload,
+        }
+
+
+class EventLog:
+    def __init__(self, lock: threading.RLock, limit: int | None = None) -> None:
+        self._lock = lock
+        self._events: deque[RawEvent] = deque(maxlen=limit)
+        self.seq = 0
+        # Called under the lock, in order of `seq`, so they must not block.
+        self.sinks: list[Callable[[RawEvent], None]] = []
+
+    def emit(self, run_id: str, type: str, payload: dict[str, Any]) -> None:
+        with self._lock:
+            self.seq += 1
+            event = RawEvent(self.seq, time.time_ns() // 1_000_000, run_id, type, payload)
+            self._events.append(event)
+            for sink in self.sinks:
+                sink(event)
+
+    def snapshot(self) -> list[RawEvent]:
+        with self._lock:
+            return list(self._events)

@@ -1,0 +1,49 @@
+"""A test's options: its markers, over the `graphmind_config` fixture, over the ini keys."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from ..errors import UsageError
+from .names import named_path
+
+
+def from_markers(item: pytest.Item) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("graphmind"))):
+        if marker.args:
+            options["cassette"] = marker.args[0] if len(marker.args) == 1 else marker.args
+        options |= marker.kwargs
+    return options
+
+
+def _from_ini(config: pytest.Config) -> dict[str, Any]:
+    names = ("mode", "capture", "ignore", "rules", "skip_rules", "http", "app", "url")
+    options = {name: value for name in names if (value := config.getini(f"graphmind_{name}")) != ""}
+    options["scrub"] = {}
+    for line in config.getini("graphmind_scrub"):
+        pattern, arrow, replacement = line.rpartition("=>")
+        if not arrow:
+            raise UsageError(f"graphmind_scrub takes lines such as `\\d{{16}} => <card>`, not {line!r}")
+        options["scrub"][pattern.strip()] = replacement.strip()
+    return options
+
+
+def resolve(item: pytest.Item, configured: object) -> dict[str, Any]:
+    if not isinstance(configured, Mapping):
+        raise UsageError(f"the graphmind_config fixture must return a mapping of options, not {configured!r}")
+    config = item.config
+    chosen = {**configured, **from_markers(item)}
+    options = _from_ini(config)
+    # A flag outranks the ini file. A test that names its own mode keeps it: it may never be meant to go live.
+    flags = [mode for mode in ("record", "rerecord") if config.getoption(f"graphmind_{mode}")]
+    options["mode"] = flags[0] if flags else options.get("mode", "replay")
+    # What must stay secret in one place must stay secret everywhere, so these add up.
+    scrubs = [source.get("scrub") for source in (options, configured, chosen)]
+    options |= {name: value for name, value in chosen.items() if value is not None}
+    if all(isinstance(scrub, Mapping | None) for scrub in scrubs):
+        options["scrub"] = {pattern: text for scrub in scrubs for pattern, text in (scrub or {}).items()}
+    return options | {name: named_path(config, options[name]) for name in ("cassette", "base") if name in options}

@@ -1,0 +1,272 @@
+"""Gated tools, which run their bodies or are served from the cassette."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ._cassettes import values
+from ._cassettes.recording import ToolResult
+from ._context import SCOPE, Scope
+from ._diff import printable, show
+from ._gates.call import Call, Work, run_gated
+from ._gates.invariants import Deed
+from ._gates.scripts import take_fault
+from ._io import ASYNC, IO, SYNC, raisable, run_sync, unboxed
+from ._jsonable import jsonable
+from ._session import Session
+from .errors import CassetteError, GraphMindError, UsageError
+
+_Namer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
+_WRAPPING = "_graphmind_wrapping"
+
+
+def is_sdk_tool(tool: object) -> bool:
+    """`@beta_tool` objects and the SDK's built-in tools. Old SDK versions have no class to test for."""
+    return not inspect.isroutine(tool) and all(hasattr(type(tool), name) for name in ("call", "to_dict"))
+
+
+def name_of(tool: Any) -> str:
+    name = tool.name if is_sdk_tool(tool) else getattr(tool, "__name__", None)
+    if not isinstance(name, str) or name == "<lambda>":
+        raise UsageError(f"{tool!r} has no name; pass it in a mapping, or use gm.tool(name, fn)")
+    return name
+
+
+def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> Any:
+    # A decorator around a wrapped tool copies its attributes, so the mark names what it is on.
+    marked, original, earlier_replay = getattr(tool, "__dict__", {}).get(_WRAPPING, (None, None, None))
+    if marked is tool:
+        tool, replay = original, earlier_replay if replay is None else replay
+    if not callable(tool) and not is_sdk_tool(tool):
+        raise UsageError(f"the tool {name!r} must be a function or a @beta_tool object, not {tool!r}")
+    with session.lock:
+        session.tool_names.add(name)
+        if replay:
+            session.deck.served_tools.add(name)
+        elif replay is False:
+            session.deck.served_tools.discard(name)
+    if is_sdk_tool(tool):
+        wrapped = copy.copy(tool)
+        wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments)
+        if hasattr(tool, "func"):
+            wrapped.func = _gate(session, name, tool.func, replay, _namer(tool.func))
+    else:
+        wrapped = _gate(session, name, tool, replay, _namer(tool))
+    setattr(wrapped, _WRAPPING, (wrapped, tool, replay))
+    return wrapped
+
+
+def _gate(session: Session, name: str, function: Callable[..., Any], replay: bool | None, namer: _Namer) -> Any:
+    async def gated(io: IO, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        if session.passes_through:
+            return await io.call(function, *args, **kwargs)
+        session.check_open()
+        call = ToolCall.begin(session, name, namer(args, kwargs), replay)
+        try:
+            return await run_gated(_ToolWork(call, io, functools.partial(function, *args, **kwargs)), io)
+        finally:
+            for order in session.orders:
+                order.note_return(call, io)
+
+    @functools.wraps(function)
+    def sync_tool(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return run_sync(gated(SYNC, args, kwargs))
+
+    @functools.wraps(function)
+    async def async_tool(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return await gated(ASYNC, args, kwargs)
+
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return async_tool if is_async else sync_tool
+
+
+def _sdk_tool_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    given = args[0] if args else kwargs.get("input")
+    return dict(given) if isinstance(given, dict) else {"input": given}
+
+
+def _namer(function: Callable[..., Any]) -> _Namer:
+    """Names a call's arguments. Unlike `Signature.bind` it never raises: a bad call is the body's to refuse."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    positional = [item.name for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
+    rest = next((item.name for item in parameters if item.kind is item.VAR_POSITIONAL), "args")
+
+    def name_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(positional, args, strict=False))
+        if len(args) > len(positional):
+            named[rest] = args[len(positional) :]
+        return named | kwargs
+
+    return name_arguments
+
+
+class ToolCall(Call):
+    kind = "tool"
+    # How often its effect happened: the body ran, or the cassette stood in for it.
+    effects = 0
+    sources: tuple[str, ...] = ()
+
+    @classmethod
+    def begin(cls, session: Session, name: str, arguments: dict[str, Any], replay: bool | None) -> ToolCall:
+        __tracebackhide__ = True
+        snapshot = jsonable(arguments)
+        with session.lock:
+            run, within, use = session.place_tool(name, snapshot)
+            instance_id = use.id if use else f"call_{session.call_numbers['tool'] + 1}"
+            call = cls(session, run, name, instance_id, within)
+            call.served = name in session.deck.served_tools if replay is None else replay
+            call._use, call._arguments, call.arguments = use, arguments, snapshot
+            if use:
+                call.start(parentId="llm:step", parentCallId=use.step_id, toolUseIndex=use.index, input=snapshot)
+            elif parent := (within if within and within.run is run else run.agent):
+                call.start(parentId=parent.node, parentCallId=parent.id, input=snapshot)
+            else:
+                call.start(input=snapshot)
+            for order in session.orders:
+                order.enrol(call)
+        return call
+
+    _use: Any = None
+    _arguments: dict[str, Any]
+    arguments: dict[str, Any]
+    shown_output: Any = None
+
+    @property
+    def input(self) -> dict[str, Any]:
+        # A body that changes its arguments must not change what the test sees.
+        return {
+            name: copy.deepcopy(self.arguments[name]) if type(value) in (dict, list) else value
+            for name, value in self._arguments.items()
+        }
+
+    def note_changed(self) -> None:
+        if self._use:
+            self.session.branches.note_tool(self._use.id, self._use.reply_id)
+        elif not (self.within and self.within.run is self.run):
+            self.session.branches.note_unrequested_tool(self.run.history_length)
+        super().note_changed()
+
+    def summary(self) -> dict[str, Any]:
+        output = {"output": self.shown_output} if self.status == "ok" else {}
+        return {**output, "sources": list(self.sources)}
+
+
+class _Body:
+    """Describes a deed, only if a broken invariant has to name it."""
+
+    def __init__(self, call: ToolCall) -> None:
+        self._call = call
+
+    def __str__(self) -> str:
+        return f"the body of {self._call} ran with {show(self._call.arguments, 80)}"
+
+
+class _ToolWork(Work):
+    call: ToolCall
+
+    def __init__(self, call: ToolCall, io: IO, body: Callable[[], Any]) -> None:
+        self.call, self._io, self._body = call, io, body
+        self._served: ToolResult | None = None
+
+    async def attempt(self) -> Any:
+        __tracebackhide__ = True
+        call, session = self.call, self.call.session
+        decision = await call.gate(self._io, "before")
+        if decision.action == "inject":
+            return await self.substitute(decision.value)
+        fault = take_fault(call) if session.faults else None
+        if fault is None:
+            return await self.substitute(await (self._serve() if call.served else self._run()))
+        if fault.after_body:
+            await (self._serve() if call.served else self._run())
+        with session.lock:
+            session.check_alive(call.run)
+            session.branches.note_decision()
+            call.note_changed()
+            call.sources += ("fault",)
+        raise raisable(fault.raised)
+
+    async def substitute(self, value: Any) -> Any:
+        self.call.output, self.call.shown_output = value, jsonable(value)
+        return value
+
+    def _note_effect(self, source: str) -> None:
+        __tracebackhide__ = True
+        call, session = self.call, self.call.session
+        with session.lock:
+            session.check_alive(call.run)
+            call.effects += 1
+            call.sources += (source,)
+            session.stats["tools_run" if source == "live" else "tools_served"] += 1
+            session.deeds.append(Deed(session.log.seq, call.run.id, call.id, None, _Body(call)))
+
+    async def _run(self) -> Any:
+        __tracebackhide__ = True
+        call = self.call
+        self._note_effect("live")
+        call.executions += 1
+        token = SCOPE.set(Scope(call.session, call.run, call, SCOPE.get()))
+        try:
+            return await self._io.call(self._body)
+        finally:
+            SCOPE.reset(token)
+
+    async def _serve(self) -> Any:
+        __tracebackhide__ = True
+        call, session = self.call, self.call.session
+        with session.lock:
+            # Retrying a call that succeeded must not repeat its side effect, nor take another call's result.
+            if self._served is None or self._served.raised:
+                self._served = session.deck.play_tool(call.name, call.arguments)
+            if self._served is None and session.options.mode == "replay":
+                raise session.latch(session.misses.tool(call.name, call.arguments, session.branches.changed_the_run))
+        if self._served is None:
+            return await (self._record() if session.options.recording else self._run())
+        self._note_effect("recorded")
+        try:
+            outcome = values.restore(values.scrub(self._served.outcome, session.scrubber))
+            if self._served.raised and not isinstance(outcome, Exception):
+                raise values.Unstorable("what it raised is not an exception")
+        except Exception as cause:
+            path = session.deck.own.path if session.deck.own.found else session.deck.base.path
+            message = f"cannot restore the result of {printable(call.name)} from {path}: {printable(str(cause))}"
+            raise session.latch(CassetteError(message, path=path)) from None
+        if self._served.raised:
+            raise raisable(outcome)
+        return outcome
+
+    async def _record(self) -> Any:
+        __tracebackhide__ = True
+        try:
+            result = await self._run()
+        except Exception as error:
+            if not isinstance(error, GraphMindError):
+                self._store(unboxed(error), raised=True)
+            raise
+        self._store(result, raised=False)
+        return result
+
+    def _store(self, outcome: Any, raised: bool) -> None:
+        __tracebackhide__ = True
+        call, session = self.call, self.call.session
+        try:
+            self._served = ToolResult(call.name, call.arguments, values.store(outcome), raised)
+        except values.Unstorable as cause:
+            message = (
+                f"cannot record what the tool {printable(call.name)} {'raised' if raised else 'returned'}: {cause}.\n"
+                "A served tool may return JSON values, dates, decimals, enums, and dataclasses or pydantic models "
+                "defined at the top of a module. Otherwise let its body run, with replay=False."
+            )
+            raise session.latch(CassetteError(message, path=session.options.cassette)) from None
+        with session.lock:
+            session.deck.add_live_tool(self._served)

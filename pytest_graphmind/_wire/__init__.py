@@ -1,0 +1,1 @@
+"""Messages requests and replies as they travel, in both directions."""

@@ -1,0 +1,145 @@
+"""Stream framing: server-sent events, and the binary frames that Bedrock uses instead.
+
+A frame is the event's JSON object. Anything else, such as a comment or an event whose name is not its
+`type`, is kept as its raw text so that it passes through unchanged.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import struct
+import zlib
+from typing import Any
+
+import pydantic_core
+
+Frame = dict[str, Any] | str
+
+SSE = "text/event-stream"
+AWS = "application/vnd.amazon.eventstream"
+EXCEPTION_TYPE = ":exception-type"
+
+_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_PLAIN_EVENT = re.compile(r"event: ?([^\r\n]*)\r?\ndata: ?([^\r\n]*)\r?\n\r?\n")
+
+
+def dump_json(value: Any) -> bytes:
+    try:
+        return pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:
+        return json.dumps(value).encode()  # Only an escape can carry a lone surrogate.
+
+
+class Framing:
+    """Server-sent events. An instance splits one stream."""
+
+    content_type = SSE
+
+    def __init__(self) -> None:
+        self._buffer = b""
+
+    def feed(self, chunk: bytes) -> list[tuple[Frame, bytes]]:
+        """The frames that this chunk completes, each with its bytes."""
+        data, start, frames = self._buffer + chunk, 0, []
+        while end := self._frame_end(data, start):
+            frames.append((self._decode(data[start:end]), data[start:end]))
+            start = end
+        self._buffer = data[start:]
+        return frames
+
+    def finish(self) -> list[tuple[Frame, bytes]]:
+        rest, self._buffer = self._buffer, b""
+        return [(self._raw(rest), rest)] if rest else []
+
+    @classmethod
+    def split(cls, content: bytes) -> list[Frame]:
+        framing = cls()
+        return [frame for frame, _ in framing.feed(content) + framing.finish()]
+
+    def _frame_end(self, data: bytes, start: int) -> int:
+        blank = _BLANK_LINE.search(data, max(start, len(self._buffer) - 3))
+        return blank.end() if blank else 0
+
+    def _raw(self, data: bytes) -> str:
+        return data.decode(errors="surrogateescape")
+
+    def _decode(self, data: bytes) -> Frame:
+        text = self._raw(data)
+        if plain := _PLAIN_EVENT.fullmatch(text):
+            name, payload = plain.groups()
+        else:
+            lines = [line.partition(":") for line in re.split(r"\r\n|\n|\r", text)]
+            name = "".join(value.strip() for field, _, value in lines if field == "event")
+            payload = "\n".join(value for field, _, value in lines if field == "data")
+        try:
+            event = json.loads(payload)
+        except (ValueError, RecursionError):
+            return text
+        return event if isinstance(event, dict) and event.get("type") == name else text
+
+    @staticmethod
+    def encode(frame: Frame) -> bytes:
+        if isinstance(frame, str):
+            return frame.encode(errors="surrogateescape")
+        return b"event: %b\ndata: %b\n\n" % (str(frame.get("type")).encode(errors="replace"), dump_json(frame))
+
+    @staticmethod
+    def error_frame(kind: str, message: str) -> Frame:
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+class AwsFraming(Framing):
+    """AWS event-stream messages: lengths and a checksum, headers, a payload and another checksum."""
+
+    content_type = AWS
+
+    @staticmethod
+    def starts(content: bytes) -> bool:
+        return len(content) >= 16 and zlib.crc32(content[:8]).to_bytes(4) == content[8:12]
+
+    def _frame_end(self, data: bytes, start: int) -> int:
+        end = start + max(16, int.from_bytes(data[start : start + 4]))
+        return end if end <= len(data) else 0
+
+    def _raw(self, data: bytes) -> str:
+        return data.decode("latin-1")
+
+    def _decode(self, data: bytes) -> Frame:
+        payload_start = 12 + int.from_bytes(data[4:8])
+        headers = data[12:payload_start]
+        try:
+            payload = json.loads(data[payload_start:-4])
+            if (at := headers.find(EXCEPTION_TYPE.encode())) >= 0:
+                at += len(EXCEPTION_TYPE) + 3
+                return {EXCEPTION_TYPE: headers[at : at + int.from_bytes(headers[at - 2 : at])].decode(), **payload}
+            return {**json.loads(base64.b64decode(payload["bytes"]))}
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return self._raw(data)
+
+    @staticmethod
+    def encode(frame: Frame) -> bytes:
+        if isinstance(frame, str):
+            return frame.encode("latin-1", errors="replace")
+        if EXCEPTION_TYPE in frame:
+            names = {EXCEPTION_TYPE: str(frame[EXCEPTION_TYPE])[:200], ":message-type": "exception"}
+            payload = dump_json({key: value for key, value in frame.items() if key != EXCEPTION_TYPE})
+        else:
+            names = {":event-type": "chunk", ":message-type": "event"}
+            payload = b'{"bytes":"%b"}' % base64.b64encode(dump_json(frame))
+        headers = b""
+        for name, value in {**names, ":content-type": "application/json"}.items():
+            text = value.encode(errors="replace")
+            headers += bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(text)) + text
+        lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        message = lengths + zlib.crc32(lengths).to_bytes(4) + headers + payload
+        return message + zlib.crc32(message).to_bytes(4)
+
+    @staticmethod
+    def error_frame(kind: str, message: str) -> Frame:
+        return {EXCEPTION_TYPE: "modelStreamErrorException", "message": message}
+
+
+def framing_for(content_type: str) -> type[Framing] | None:
+    return {SSE: Framing, AWS: AwsFraming}.get(content_type.partition(";")[0].strip().lower())
