@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from . import _event_file
 from ._cassettes import files, store
@@ -20,6 +20,17 @@ from .errors import CassetteError, InvariantError
 _JOB_SECONDS = 5.0
 
 
+class Traffic(Protocol):
+    """The recorder of the requests that are not the SDK's."""
+
+    def stop(self) -> None: ...
+
+    def check(self, final: bool, on_course: bool) -> None: ...
+
+    def changes(self) -> dict[Path, str | None]:
+        """The files to write, or with None to remove."""
+
+
 class Closing:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -27,6 +38,7 @@ class Closing:
         # Everything that the test arranged. Each can say what of it never happened.
         self.arranged: list[Any] = []
         self.expected_an_error = False
+        self.traffic: Traffic | None = None
         self._unfinished: list[Job] = []
 
     def explain(self, problem: str) -> InvariantError:
@@ -73,6 +85,8 @@ class Closing:
             deadline = time.monotonic() + (0.1 if self._unfinished else _JOB_SECONDS)
             for job in self.jobs:
                 job.thread.join(max(0, deadline - time.monotonic()))
+        if self.traffic:
+            self.traffic.stop()
         for run in reversed(list(session.runs)):
             if run.agent:
                 run.agent.close(None)
@@ -123,6 +137,8 @@ class Closing:
         unplayed = [exchange for exchange in session.deck.unplayed() if final or not exchange.in_teardown]
         if unplayed and on_course and options.mode == "replay":
             raise session.misses.unplayed(unplayed)
+        if self.traffic:
+            self.traffic.check(final, on_course)
         if problem_text := next(self._outages(), None):
             raise CassetteError(problem_text, path=options.cassette)
 
@@ -144,18 +160,17 @@ class Closing:
         if not session.options.recording or path is None:
             return None
         events = store.companion(path, ".events.ndjson")
+        changes = self.traffic.changes() if self.traffic else {}
         if not deck.needs_a_file:
             # A stale file would fail the next replay with calls that are never made.
-            if not path.exists():
-                return None
-            files.replace_files({events: None, path: None})
+            changes |= {events: None, path: None} if path.exists() else {}
         elif deck.needs_saving():
             text = store.render(path, deck.this_run(), session.scrubber)
             stream = _event_file.dumps(_event_file.stored_form(session.log.snapshot(), session.scrubber))
-            files.replace_files({events: stream, path: text})
-        else:
-            return None
-        return path
+            changes |= {events: stream, path: text}
+        if changes:
+            files.replace_files(changes)
+        return next(reversed(changes), None)
 
 
 def _one_line(error: BaseException | None) -> str:

@@ -9,16 +9,15 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
 
-from . import _tools
+from . import _assertions, _tools
 from ._anthropic import capture, clients
 from ._closing import Closing
 from ._context import OPEN_SESSIONS, OPENED_FILES, SCOPE, Scope
 from ._faults import Fault
-from ._gates import invariants
 from ._gates.hold import HeldGate, Hold
 from ._gates.jobs import Job
 from ._gates.machine import Point
@@ -34,6 +33,10 @@ from ._replies import Reply
 from ._session import Session
 from .errors import GraphMindWarning, InvariantError, UnsupportedClientError, UsageError
 from .events import _PAYLOADS, Event
+
+if TYPE_CHECKING:
+    from ._explore.report import ExploreReport
+    from ._graph.graph import Graph
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
@@ -73,6 +76,10 @@ class GraphMind:
         self._player = Player(session)
         self._closing = Closing(session)
         self._closing.arranged.append(self._player)
+        if options.http:
+            from ._http.traffic import OtherTraffic
+
+            self._closing.traffic = OtherTraffic(session)
         OPEN_SESSIONS.append(session)
         if options.capture:
             capture.start(session, self._player)
@@ -282,6 +289,13 @@ class GraphMind:
         with self._session.lock:
             return list(self._session.requests)
 
+    @property
+    def graph(self) -> Graph:
+        """The runs, steps and tools so far, ordered by cause. Compare it with `graph_snapshot`."""
+        from ._graph.graph import graph_of
+
+        return graph_of(self._session)
+
     def calls(self, node: str) -> list[CallRecord]:
         """One for each logical call of a node, in the order in which they started."""
         __tracebackhide__ = True
@@ -315,10 +329,32 @@ class GraphMind:
         if not self._session.closed:
             self._session.emit(type, data)
 
+    # Assertions and exploring
+
     def assert_no_requests_during_holds(self) -> None:
         """Fails if any request left, from any call, while a call was held."""
         __tracebackhide__ = True
-        with self._session.lock:
-            events, deeds = self._session.log.snapshot(), list(self._session.deeds)
-        if problem := next(invariants.requests_during_holds(events, deeds), None):
-            raise InvariantError(problem)
+        _assertions.no_requests_during_holds(self._session)
+
+    def assert_order(self, *nodes: str) -> None:
+        """Fails unless these nodes started in this order. Others may come between."""
+        __tracebackhide__ = True
+        _assertions.order(self._session, nodes)
+
+    def assert_at_most_once(self, node: str) -> None:
+        """Fails if this tool had its effect twice with the same arguments. A served result counts as an effect."""
+        __tracebackhide__ = True
+        _assertions.at_most_once(self._session, node)
+
+    def assert_usage(self, *, max_input_tokens: int | None = None, max_output_tokens: int | None = None) -> None:
+        __tracebackhide__ = True
+        _assertions.usage(self._session, max_input_tokens, max_output_tokens)
+
+    def explore(
+        self, scenario: Callable[[GraphMind], object], depth: int = 1, *, max_runs: int = 500, timeout: float = 10
+    ) -> ExploreReport:
+        """Runs `scenario(fresh_harness)` clean, then once for each fault, abort and finishing order."""
+        __tracebackhide__ = True
+        from ._explore.explorer import explore
+
+        return explore(self._session, type(self)._of, scenario, depth, max_runs, timeout)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.lifecycle import Lifecycle
+from ._pytest.snapshots import graph_snapshot as graph_snapshot
 from ._pytest.summary import Summary
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     }
     for name, text in flags.items():
         group.addoption(f"--graphmind-{name}", action="store_true", help=text)
+    group.addoption("--graphmind-report", metavar="FILE", help="Write the runs of the tests to one HTML page.")
     parser.addini("graphmind_cassette_dir", "Folder of the cassettes, from the rootdir.", default="cassettes")
     parser.addini("graphmind_mode", "replay (the default), record, rerecord or live.")
     parser.addini("graphmind_capture", "Also catch clients that were never wrapped.", type="bool", default=True)
@@ -43,6 +46,10 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("give --graphmind-record or --graphmind-rerecord, not both")
     config.pluginmanager.register(Lifecycle(config), "graphmind-lifecycle")
     config.pluginmanager.register(Summary(config), "graphmind-summary")
+    if config.getoption("graphmind_report"):
+        from ._pytest.report import Report
+
+        config.pluginmanager.register(Report(config), "graphmind-report")
 
 
 @pytest.fixture

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def graphmind_example() -> None:
+    raise NotImplementedError

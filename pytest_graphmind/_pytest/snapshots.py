@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def graph_snapshot() -> None:
+    raise NotImplementedError
