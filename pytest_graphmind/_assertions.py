@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ._diff import printable, show
 from ._gates import invariants
+from ._gates.pause import check_node
 from ._session import Session
-from .errors import InvariantError
+from .errors import InvariantError, UsageError
+
+_LISTED = 12
 
 
 def no_requests_during_holds(session: Session) -> None:
@@ -13,3 +22,93 @@ def no_requests_during_holds(session: Session) -> None:
         events, deeds = session.log.snapshot(), list(session.deeds)
     if problem := next(invariants.requests_during_holds(events, deeds), None):
         raise InvariantError(problem)
+
+
+def order(session: Session, nodes: Sequence[str]) -> None:
+    __tracebackhide__ = True
+    if not nodes:
+        raise UsageError("assert_order() takes the nodes in their order, such as 'tool:search', 'tool:book'")
+    for node in nodes:
+        check_node(node, kinds="tool|agent")
+    with session.lock:
+        calls = list(session.calls)
+    remaining = iter(calls)
+    for index, node in enumerate(nodes):
+        if not any(_is_of(call, node) for call in remaining):
+            if any(_is_of(call, node) for call in calls):
+                problem = f"{node} did not start {'again ' * (node in nodes[:index])}after {nodes[index - 1]}"
+            else:
+                problem = f"{node} never started"
+            started = _listed([call.node for call in calls]) or "nothing; are the client and the tools wrapped?"
+            lines = [problem, f"  expected: {', '.join(nodes)}", f"  started:  {started}"]
+            raise InvariantError("\n".join(map(printable, lines)))
+
+
+def at_most_once(session: Session, node: str) -> None:
+    __tracebackhide__ = True
+    check_node(node)
+    with session.lock:
+        calls = [call for call in session.calls if _is_of(call, node)]
+        wrapped = sorted(f"tool:{name}" for name in session.tool_names)
+    if not calls and node not in ("llm:step", "tool:*", *wrapped):
+        known = f"The wrapped tools are {_listed(wrapped)}." if wrapped else "No tool is wrapped."
+        raise UsageError(printable(f"{node} is not a wrapped tool, so its effects cannot be seen. {known}"))
+    alike = defaultdict(list)
+    for call in calls:
+        alike[call.node, _canonical(_arguments(call))].append(call)
+    for group in alike.values():
+        if (times := sum(map(_effects, group))) > 1:
+            first = group[0]
+            arguments = show(session.scrubber.value(_arguments(first), True), 200)
+            lines = [f"{printable(first.node)} had its effect {times} times with the same arguments: {arguments}"]
+            raise InvariantError("\n".join(lines + [f"  {_attempts(call)}" for call in group[:_LISTED]]))
+
+
+def usage(session: Session, max_input_tokens: int | None, max_output_tokens: int | None) -> None:
+    __tracebackhide__ = True
+    given = {"input": max_input_tokens, "output": max_output_tokens}
+    limits = {kind: limit for kind, limit in given.items() if limit is not None}
+    if not limits:
+        raise UsageError("assert_usage() takes max_input_tokens=, max_output_tokens= or both")
+    with session.lock:
+        used, steps = dict(session.usage), session.call_numbers["llm"]
+    problems = []
+    for kind, limit in limits.items():
+        if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
+            raise UsageError(f"max_{kind}_tokens= is a number of tokens, not {limit!r}")
+        if (count := used[f"{kind}_tokens"]) > limit:
+            problems.append(f"{count} {kind} tokens, over the limit of {limit}")
+    if problems:
+        raise InvariantError(f"{steps} model call{'s' * (steps != 1)} used {', and '.join(problems)}")
+
+
+def _is_of(call: Any, node: str) -> bool:
+    return node in (call.node, f"{call.kind}:*")
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - 3 * _LISTED
+    return ", ".join(names[: 3 * _LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _arguments(call: Any) -> Any:
+    return call.arguments if hasattr(call, "arguments") else call.input
+
+
+def _canonical(arguments: Any) -> str:
+    """Charging 20 and charging 20.0 are the same effect."""
+    plain = json.loads(
+        json.dumps(arguments), parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number
+    )
+    return json.dumps(plain, sort_keys=True)
+
+
+def _effects(call: Any) -> int:
+    # A server tool has no attempts of its own: it ran once, before we heard of it.
+    return sum(source != "fault" for source in call.sources) if call.gated else 1
+
+
+def _attempts(call: Any) -> str:
+    words = {"live": "ran", "recorded": "was served from the cassette", "fault": "failed as planted"}
+    did = [words.get(source, "was scripted") for source in call.sources] if call.gated else ["ran on the server"]
+    return f"{call} {', then '.join(did) or 'did not run'}"
