@@ -1,12 +1,37 @@
-"""Keeps every test away from real credentials and real hosts."""
+"""Keeps every test away from real credentials, real hosts and a real debugger."""
 
 import os
+import socket
+import subprocess
 
 import pytest
+
+from pytest_graphmind._link import switches
 
 pytest_plugins = ["pytester"]
 
 _PRIVATE = ("ANTHROPIC_", "GRAPHMIND", "AWS_", "GOOGLE_", "GCLOUD_", "CLOUD_ML_", "CLOUDSDK_", "AZURE_", "OPENAI_")
+
+
+def pytest_configure(config):
+    """Points the debugger's address at a port that we hold and never listen on, for the whole run.
+
+    The default is replaced too, for a test that clears its environment, and so is a child's own `env=`.
+    """
+    if config.getoption("graphmind_attach", False):
+        return  # Someone is stepping through a test in their own debugger.
+    dead_end, patch, start = socket.socket(), pytest.MonkeyPatch(), subprocess.Popen.__init__
+    config.add_cleanup(dead_end.close)
+    config.add_cleanup(patch.undo)
+    dead_end.bind(("127.0.0.1", 0))
+    url = f"ws://127.0.0.1:{dead_end.getsockname()[1]}/ingest"
+
+    def start_child(self, *args, env=None, **options):
+        start(self, *args, env={"GRAPHMIND_URL": url, **(os.environ if env is None else env)}, **options)
+
+    patch.setenv("GRAPHMIND_URL", url)
+    patch.setattr(switches, "DEFAULT_URL", url)
+    patch.setattr(subprocess.Popen, "__init__", start_child)
 
 
 @pytest.fixture(scope="session")
@@ -21,8 +46,8 @@ def _no_credentials(request, monkeypatch, _empty_folder):
     )
     if recording and request.path.parent.name == "example":
         return  # Someone is re-recording the example with their own key.
-    for name in list(os.environ):
-        if name.startswith(_PRIVATE) or name.lower().endswith("_proxy"):
+    for name in set(os.environ) - {"GRAPHMIND_URL"}:
+        if name.startswith(_PRIVATE) or name in switches.STAGES or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(_empty_folder))  # The SDK looks for credential profiles there.
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(_empty_folder / "none"))
