@@ -1,0 +1,1 @@
+"""The graph of a run, built from its events alone."""

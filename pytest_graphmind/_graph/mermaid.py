@@ -1,0 +1,68 @@
+"""Draws a graph as a Mermaid flowchart."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from .._diff import clip
+from .outline import Entry, label, worded
+
+_SHAPES = {"step": '(["{}"])', "server tool": '[["{}"]]'}
+_STYLES = {"failed": "stroke:#d1242f,stroke-width:2px", "decided": "stroke:#bf8700,stroke-width:2px"}
+_STYLES["unseen"] = "stroke-dasharray:4 3"
+# Mermaid reads Markdown, HTML, maths and icons in a label, and finds `direction TB` even inside quotes.
+_MARKUP = re.compile(r"[^\w ,=()?.:-]|(?<![^\W_])[_-]|[_-](?![^\W_])|\.(?=[^\W\d])|:(?! )|(?<=direction) ")
+_WIDTH = 60
+
+
+def draw(entries: list[Entry]) -> str:
+    chart = _Chart()
+    chart.sequence(entries, [], "  ")
+    styles = [f"  classDef {name} {style}" for name, style in _STYLES.items() if name in chart.styles]
+    return "\n".join(["flowchart TD", *chart.nodes, *chart.edges, *styles]) + "\n"
+
+
+class _Chart:
+    def __init__(self) -> None:
+        self.nodes: list[str] = []
+        self.edges: list[str] = []
+        self.styles: set[str] = set()
+        self._numbers = itertools.count(1)
+
+    def sequence(self, entries: list[Entry], tails: list[str], indent: str) -> list[str]:
+        """Draws each entry after the one before, and returns the ends."""
+        heads = tails
+        for entry in entries:
+            # Nothing says that one run or conversation led to the next.
+            if entry.kind == "run" and not heads:
+                self._draw(entry, [], indent)
+            else:
+                tails = self._draw(entry, heads if entry.opens_conversation else tails, indent)
+        return tails
+
+    def _draw(self, entry: Entry, tails: list[str], indent: str) -> list[str]:
+        name = f"n{next(self._numbers)}"
+        title = f"{entry.kind} {label(entry.name)}" if entry.kind in ("run", "step") else entry.call
+        lines = [title, *(f"{fact}: {worded(fact, value)}" for fact, value in entry.facts)]
+        texts = [_MARKUP.sub(lambda found: f"#{ord(found[0])};", clip(line, _WIDTH)) for line in lines]
+        self.edges += [f"  {tail} --> {name}" for tail in tails]
+        if entry.kind == "run":
+            self.nodes.append(f'{indent}subgraph {name} ["{", ".join(texts)}"]')
+            self.sequence(entry.children, [], indent + "  ")
+            self.nodes.append(f"{indent}end")
+            return [name]
+        style = _style(entry)
+        self.styles.add(style)
+        shape = _SHAPES.get(entry.kind, '["{}"]').format("<br>".join(texts))
+        self.nodes.append(f"{indent}{name}{shape}{f':::{style}' if style else ''}")
+        if entry.kind == "step":
+            return [tail for child in entry.children for tail in self._draw(child, [name], indent)] or [name]
+        return self.sequence(entry.children, [name], indent)
+
+
+def _style(entry: Entry) -> str:
+    facts = {name.partition(" ")[0] for name, _ in entry.facts}
+    if "decision" in facts:
+        return "decided"
+    return "failed" if facts & {"raises", "fault"} else "unseen" if entry.kind == "asks for" else ""
