@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from types import CoroutineType
 from typing import Any
 
 from ._cassettes import values
@@ -14,7 +15,7 @@ from ._context import SCOPE, Scope
 from ._diff import printable, show
 from ._gates.call import Call, Work, run_gated
 from ._gates.invariants import Deed
-from ._gates.scripts import take_fault
+from ._gates.scripts import PlannedFault, take_fault
 from ._io import ASYNC, IO, SYNC, raisable, run_sync, unboxed
 from ._jsonable import jsonable
 from ._session import Session
@@ -67,11 +68,7 @@ def _gate(session: Session, name: str, function: Callable[..., Any], replay: boo
             return await io.call(function, *args, **kwargs)
         session.check_open()
         call = ToolCall.begin(session, name, namer(args, kwargs), replay)
-        try:
-            return await run_gated(_ToolWork(call, io, functools.partial(function, *args, **kwargs)), io)
-        finally:
-            for order in session.orders:
-                order.note_return(call, io)
+        return await _ToolWork(call, io, functools.partial(function, *args, **kwargs)).run()
 
     @functools.wraps(function)
     def sync_tool(*args: Any, **kwargs: Any) -> Any:
@@ -177,18 +174,37 @@ class _ToolWork(Work):
     def __init__(self, call: ToolCall, io: IO, body: Callable[[], Any]) -> None:
         self.call, self._io, self._body = call, io, body
         self._served: ToolResult | None = None
+        self._fault: PlannedFault | None = None
+        # What a plain function returned, if it turned out to be an async tool, as a lambda around one does.
+        self._pending: Awaitable[Any] | None = None
+
+    async def run(self) -> Any:
+        __tracebackhide__ = True
+        try:
+            result = await run_gated(self, self._io)
+        finally:
+            for order in () if self._pending else self.call.session.orders:
+                order.note_return(self.call, self._io)
+        if self._pending:
+            self._io, self.call.streaming = ASYNC, False
+            return self.run()
+        return result
 
     async def attempt(self) -> Any:
         __tracebackhide__ = True
         call, session = self.call, self.call.session
-        decision = await call.gate(self._io, "before")
-        if decision.action == "inject":
-            return await self.substitute(decision.value)
-        fault = take_fault(call) if session.faults else None
-        if fault is None:
-            return await self.substitute(await (self._serve() if call.served else self._run()))
-        if fault.after_body:
-            await (self._serve() if call.served else self._run())
+        if not self._pending:
+            decision = await call.gate(self._io, "before")
+            if decision.action == "inject":
+                return await self.substitute(decision.value)
+            self._fault = take_fault(call) if session.faults else None
+        fault = self._fault
+        if fault is None or fault.after_body:
+            result = await (self._serve() if call.served else self._run())
+            if self._pending:
+                return None
+            if fault is None:
+                return await self.substitute(result)
         with session.lock:
             session.check_alive(call.run)
             session.branches.note_decision()
@@ -212,14 +228,22 @@ class _ToolWork(Work):
 
     async def _run(self) -> Any:
         __tracebackhide__ = True
-        call = self.call
-        self._note_effect("live")
-        call.executions += 1
+        call, pending, self._pending = self.call, self._pending, None
+        if not pending:
+            self._note_effect("live")
+            call.executions += 1
         token = SCOPE.set(Scope(call.session, call.run, call, SCOPE.get()))
         try:
-            return await self._io.call(self._body)
+            result = await (pending or self._io.call(self._body))
         finally:
             SCOPE.reset(token)
+        if type(result) is CoroutineType and not self._io.is_async:
+            if call.served:
+                result.close()
+                problem = f"the served tool {printable(call.name)} returned a coroutine; define it with `async def`"
+                raise call.session.latch(UsageError(problem))
+            self._pending, call.streaming = result, True
+        return result
 
     async def _serve(self) -> Any:
         __tracebackhide__ = True

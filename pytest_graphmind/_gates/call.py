@@ -20,7 +20,7 @@ from .runs import Run
 class Call:
     kind = ""
     gated = True
-    # A model step's stream is still open when the SDK returns it, and passes the after gate by itself.
+    # The work goes on after it has returned, as a stream does, and passes the after gate later.
     streaming = False
     # This call is a tool that the cassette stands in for, so replay never sees what it does inside.
     served = False

@@ -54,10 +54,12 @@ def violations(events: Sequence[RawEvent], deeds: Sequence[Deed], open_calls: Co
     for deed in deeds if pauses else ():
         own_deeds[deed.call_id].append(deed)
     for pause in pauses:
-        if len(pause.ends) > 1 or not (pause.ends or pause.began.payload.get("callId") in open_calls):
-            yield f"a pause must end once, but the one at {pause} ended {len(pause.ends)} times"
+        call_id = pause.began.payload.get("callId")
+        if len(pause.ends) > 1 or not (pause.ends or call_id in open_calls):
+            last = "".join(f"; {deed.subject}" for deed in own_deeds[call_id][-1:])
+            yield f"a pause must end once, but the one at {pause} ended {len(pause.ends)} times{last}"
         action = pause.ends[0].payload["action"] if pause.ends else None
-        for deed in own_deeds[pause.began.payload.get("callId")]:
+        for deed in own_deeds[call_id]:
             if pause.covers(deed):
                 yield f"a held call must do nothing, but while it was held at {pause}, {deed.subject}"
             elif action in ("inject", "abort") and deed.after_seq >= pause.began.seq:
