@@ -105,7 +105,8 @@ class Scrubber:
 
         fields = {name: scrubbed(name, part) for name, part in request.fields.items()}
         messages = request.messages and [scrubbed("messages", part) for part in request.messages]
-        return Request(request.method, self.text(request.host), self.text(request.endpoint), fields, messages)
+        host, endpoint, url = map(self.text, (request.host, request.endpoint, request.url))
+        return Request(request.method, host, endpoint, fields, messages, url)
 
     def response(self, response: Response) -> Response:
         headers = {name: text if name == "content-type" else self.text(text) for name, text in response.headers.items()}

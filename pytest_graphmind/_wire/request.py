@@ -44,6 +44,8 @@ class Request:
     endpoint: str
     fields: dict[str, Part]
     messages: list[Part] | None
+    # The endpoint with its scheme, port and `beta`, which vcrpy matches on. Only an export needs it.
+    url: str = ""
 
     def get(self, name: str) -> Any:
         part = self.fields.get(name)
@@ -103,6 +105,13 @@ def split_url(url: str) -> tuple[str, str]:
     return parts.hostname or "", (known[0] if known else path) + (f"?{urlencode(query)}" if query else "")
 
 
+@lru_cache(256)
+def _public_url(url: str) -> str:
+    parts, endpoint = urlsplit(url), split_url(url)[1]
+    beta = ("&" if "?" in endpoint else "?") + "beta=true" if "beta=true" in parts.query.split("&") else ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{endpoint}{beta}"
+
+
 class RequestReader:
     """Parses request bodies, and reuses the parts that it has met before."""
 
@@ -120,7 +129,7 @@ class RequestReader:
             boundary = content_type.partition("boundary=")[2].encode()
             digest = hashlib.sha256(content.replace(boundary, b"") if boundary else content).hexdigest()
             fields, messages = {"(content)": Part(f"sha256:{digest}")}, None
-        return Request(method.upper(), *split_url(url), fields, messages)
+        return Request(method.upper(), *split_url(url), fields, messages, _public_url(url))
 
     def _object(self, text: str) -> tuple[dict[str, Part], list[Part] | None]:
         fields: dict[str, Part] = {}
