@@ -23,6 +23,10 @@ _JOB_SECONDS = 5.0
 class Traffic(Protocol):
     """The recorder of the requests that are not the SDK's."""
 
+    @property
+    def needs_a_file(self) -> bool:
+        """False when `base` answered everything."""
+
     def stop(self) -> None: ...
 
     def check(self, final: bool, on_course: bool) -> None: ...
@@ -161,10 +165,11 @@ class Closing:
             return None
         events = store.companion(path, ".events.ndjson")
         changes = self.traffic.changes() if self.traffic else {}
-        if not deck.needs_a_file:
+        # The two files come and go together, so that neither depends on `base`, and pruning finds both.
+        if not (deck.needs_a_file or (self.traffic and self.traffic.needs_a_file)):
             # A stale file would fail the next replay with calls that are never made.
             changes |= {events: None, path: None} if path.exists() else {}
-        elif deck.needs_saving():
+        elif deck.needs_saving() or not deck.own.found:
             text = store.render(path, deck.this_run(), session.scrubber)
             stream = _event_file.dumps(_event_file.stored_form(session.log.snapshot(), session.scrubber))
             changes |= {events: stream, path: text}

@@ -72,6 +72,11 @@ class Matcher:
             return shown
         return {**shown, "messages": [self._message(*item) for item in enumerate(request.messages)]}
 
+    def without_ignored(self, value: Any) -> Any:
+        """For the body or query of a request that is not the SDK's."""
+        kept = _without(value, self._ignore)
+        return {} if kept is _IGNORED else kept
+
     def _endpoint(self, request: Request) -> str:
         in_url = "model" not in request.fields and request.model
         ignored = in_url and ("model",) in self._ignore

@@ -19,6 +19,7 @@ _USER_DATA = {"input_schema", "schema", "input_examples", "input", "messages", "
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 _ARN_ACCOUNT = re.compile(r"(arn:aws[\w-]*:[\w-]+:[\w-]*:)\d{12}")
+_AZURE_RESOURCE = re.compile(r"(?<![\w-])[\w-]+(?=\.services\.ai\.azure\.com)")
 
 
 @lru_cache(512)
@@ -45,6 +46,8 @@ def is_distinctive(secret: object) -> bool:
 def without_known_shapes(text: str) -> str:
     if "sk-ant-" in text:
         text = _API_KEY.sub(REDACTED, text)
+    if ".services.ai.azure.com" in text:
+        text = _AZURE_RESOURCE.sub("resource", text)
     return _ARN_ACCOUNT.sub(r"\g<1>000000000000", text) if "arn:aws" in text else text
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import zlib
@@ -9,14 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._wire.frames import AWS, SSE, AwsFraming, framing_for
-from .._wire.request import Request, RequestReader
+from .._wire.request import RequestReader, split_url
 from .._wire.response import Response
 from . import secrets
 from .files import MAX_BYTES, TOO_DEEP, TOO_LARGE, Unreadable, check_nesting
-from .recording import Exchange, Recording, kept_headers
+from .format import storable_headers
+from .recording import Exchange, Recording
 
 _ANTHROPIC_ENDPOINT = re.compile(r"/v1/messages|/model/|/publishers/anthropic/")
-_SSE_START = re.compile(rb"\s*(event|data):")
+_SSE_START = re.compile(rb"\s*(event|data|):")
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 _CHUNK = 1 << 20
 
 
@@ -31,14 +34,18 @@ def decode(document: dict[str, Any]) -> Recording:
     number = 1
     try:
         for stored_request, stored_response in _pairs(document):
-            sent, received = _headers(stored_request), _headers(stored_response)
-            content = _unpack(_content(stored_request), dict(sent), room)
-            url = stored_request["uri"]
-            request = reader.read(stored_request["method"], url, content, dict(sent).get("content-type", ""))
-            if _is_anthropic(request, dict(sent)):
+            sent = _headers(stored_request)
+            # Other traffic is not even unpacked, so nothing odd about it can spoil the file.
+            if _is_anthropic(url := _text(stored_request["uri"]), dict(sent)):
+                received = _headers(stored_response)
+                content = _unpack(_content(stored_request), dict(sent), room)
                 body = _unpack(_content(stored_response), dict(received), room - len(content))
                 room -= len(content) + len(body)
-                response = _response(_status(stored_response), kept_headers(received), body)
+                response = _response(_status(stored_response), storable_headers(received), body)
+                if "/" not in url:
+                    url = _guess_url(content, response)
+                method = _text(stored_request["method"])
+                request = reader.read(method, url, content, dict(sent).get("content-type", ""))
                 check_nesting([request.body, response.json, response.frames])
                 recording.exchanges.append(Exchange(request, response))
                 found = [*secrets.in_headers(sent + received)]
@@ -51,38 +58,44 @@ def decode(document: dict[str, Any]) -> Recording:
         raise Unreadable(f"interaction {number}: {TOO_DEEP}") from None
     except Unreadable as error:
         raise Unreadable(f"interaction {number}: {error}") from None
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Unreadable(f"interaction {number} is not laid out as vcrpy writes it ({error})") from None
     return recording
 
 
-def _pairs(document: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def read_pairs(document: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     if "interactions" in document:
         return ((item["request"], item["response"]) for item in document["interactions"])
     return zip(document["requests"], document["responses"], strict=True)
 
 
-def _is_anthropic(request: Request, headers: dict[str, str]) -> bool:
-    return (
-        bool(_ANTHROPIC_ENDPOINT.match(request.endpoint))
-        or "anthropic" in request.host
-        or ("anthropic-version" in headers)
-    )
+def _is_anthropic(url: str, headers: dict[str, str]) -> bool:
+    host, endpoint = split_url(url)
+    return bool(_ANTHROPIC_ENDPOINT.match(endpoint)) or "api.anthropic" in host or "anthropic-version" in headers
+
+
+def _guess_url(content: bytes, response: Response) -> str:
+    """Some projects blank the URL. The two bodies still say which call it was."""
+    if b'"messages"' not in content:
+        return "https://api.anthropic.com/"
+    is_count = isinstance(response.json, dict) and "input_tokens" in response.json
+    return "https://api.anthropic.com/v1/messages" + "/count_tokens" * is_count
+
+
+def _text(value: Any) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 def _headers(stored: dict[str, Any]) -> list[tuple[str, str]]:
-    def text(value: Any) -> str:
-        value = value.decode("latin-1") if isinstance(value, bytes) else str(value)
-        return re.sub(r"[^ -~]", "?", value)
-
+    headers = stored.get("headers") or {}
     return [
-        (text(name).lower(), text(value))
-        for name, values in (stored.get("headers") or {}).items()
+        (_text(name).lower(), _text(value))
+        for name, values in (headers.items() if isinstance(headers, dict) else headers)
         for value in (values if isinstance(values, list) else [values])
     ]
 
 
-def _status(stored: dict[str, Any]) -> int:
+def read_status(stored: dict[str, Any]) -> int:
     status = stored["status_code"] if "status_code" in stored else stored["status"]
     code = int(status["code"] if isinstance(status, dict) else status)
     if not 100 <= code <= 999:
@@ -90,14 +103,31 @@ def _status(stored: dict[str, Any]) -> int:
     return code
 
 
-def _content(stored: dict[str, Any]) -> bytes:
+def read_content(stored: dict[str, Any]) -> bytes:
     if "parsed_body" in stored:
         return json.dumps(stored["parsed_body"]).encode()
-    body = stored["content"] if "content" in stored else stored.get("body")
+    match stored["content"] if "content" in stored else stored.get("body"):
+        case {"base64_string": str(encoded)} if encoded:
+            return base64.b64decode(encoded, validate=True)
+        # cassetter names the type of each body.
+        case {"type": "none"}:
+            return b""
+        case {"type": "binary", "content": digits}:
+            return bytes.fromhex(digits)
+        case {"type": "json", "content": value}:
+            return json.dumps(value).encode()
+        case {"string": body} | {"type": "text", "content": body} | body:
+            pass
     if isinstance(body, dict):
-        body = body["string"] if "string" in body else json.dumps(body)
-    chunks = body if isinstance(body, list) else [body or b""]
-    return b"".join(chunk.encode(errors="surrogateescape") if isinstance(chunk, str) else chunk for chunk in chunks)
+        return json.dumps(body).encode()
+    return b"".join(map(_bytes, body if isinstance(body, list) else [body or b""]))
+
+
+def _bytes(chunk: Any) -> Any:
+    if not isinstance(chunk, str):
+        return chunk
+    # JSON cannot hold bytes, so gzip data gets there with a character for each.
+    return chunk.encode("latin-1") if chunk.startswith("\x1f\x8b") else chunk.encode(errors="surrogateescape")
 
 
 def _response(status: int, headers: dict[str, str], content: bytes) -> Response:
@@ -113,9 +143,11 @@ def _response(status: int, headers: dict[str, str], content: bytes) -> Response:
 
 
 def _unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
-    """Decompresses a body. Its header may be stale or filtered out, so gzip is known by its first bytes."""
-    encoding = "gzip" if content[:2] == b"\x1f\x8b" else headers.get("content-encoding", "").lower()
-    if encoding not in ("gzip", "deflate", "br", "zstd") or _is_plain(content):
+    """Decompresses a body. Its header may be stale or filtered out, so the first bytes count for more."""
+    declared = headers.get("content-encoding", "identity").lower()
+    # Brotli has no mark of its own, which makes it the likeliest meaning of a redacted header.
+    encoding = _MAGIC.get(content[:2]) or (declared if declared in ("identity", "gzip", "zstd", "deflate") else "br")
+    if encoding == "identity" or _is_plain(content):
         return content
     try:
         size = 0
@@ -124,11 +156,9 @@ def _unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
             if size > room:
                 raise Unreadable(TOO_LARGE)
         return b"".join(_decompress(content, encoding))
-    except Unreadable:
+    except (Unreadable, MemoryError):
         raise
-    except ImportError:
-        raise Unreadable("its body is compressed with zstd; run `pip install zstandard`") from None
-    except Exception as error:
+    except Exception as error:  # Each library has errors of its own.
         raise Unreadable(f"its {encoding} body is damaged ({error})") from None
 
 
@@ -151,10 +181,19 @@ def _decompress(content: bytes, encoding: str) -> Iterator[bytes]:
     elif encoding == "zstd":
         import zstandard
 
-        yield from zstandard.ZstdDecompressor().read_to_iter(content, write_size=_CHUNK)
-        finished = True
+        # Its output cannot be limited, but 64 bytes never make more than a few megabytes.
+        zstd_reader = zstandard.ZstdDecompressor().decompressobj()
+        for start in range(0, len(content), 64):
+            piece = content[start : start + 64]
+            while piece:
+                if zstd_reader.eof:  # A stream may be sent as many frames.
+                    zstd_reader = zstandard.ZstdDecompressor().decompressobj()
+                yield zstd_reader.decompress(piece)
+                piece = zstd_reader.unused_data
+        finished = zstd_reader.eof
     else:
-        reader = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        has_header = encoding == "gzip" or (content[0] & 15 == 8 and int.from_bytes(content[:2]) % 31 == 0)
+        reader = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
         while chunk := reader.decompress(content, _CHUNK):
             content = reader.unconsumed_tail
             yield chunk
