@@ -6,7 +6,7 @@ import itertools
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Protocol, TypeVar
 
 import anthropic
@@ -17,22 +17,25 @@ from ._cassettes.match import Matcher
 from ._cassettes.misses import Misses
 from ._cassettes.scrub import Scrubber
 from ._context import SCOPE
+from ._diff import clip, printable
+from ._fail_open import Warner
 from ._gates.invariants import Deed
 from ._gates.machine import GateMachine, Stop
 from ._gates.runs import Run, ToolUse
 from ._io import IO
-from ._jsonable import jsonable
+from ._jsonable import error_text, jsonable
 from ._log import EventLog
 from ._options import Options
 from ._records import SentRequest, Source
 from ._wire.request import Request, RequestReader
-from .errors import AbortError, CassetteError, UsageError
+from .errors import AbortError, CassetteError, GraphMindError, UsageError
 
 E = TypeVar("E", bound=BaseException)
 
 SDK = {"name": "anthropic", "version": anthropic.__version__}
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _KEPT_WHEN_LIVE = 5000
+_SECRETS_WHEN_LIVE = 64
 _MAX_REFUSALS = 100
 
 
@@ -76,6 +79,8 @@ class Session:
         self.gates = GateMachine(self.lock, self._on_pause, self._on_resume)
         self.deciders: list[Decider] = []
         self.debugger: Decider | None = None
+        # Set until the first call or run has waited for the debugger to attach.
+        self.first_use: Callable[[IO], Coroutine[Any, Any, None]] | None = None
         self.orders: list[Any] = []
         self.faults: list[Any] = []
         self.open_streams: dict[Callable[[], None], None] = {}
@@ -85,10 +90,13 @@ class Session:
         self.implicit_run: Run | None = None
 
         self.reader = RequestReader()
-        self.scrubber = Scrubber(options.scrub)
+        self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_LIVE if kept else None)
         self.deck = self._load()
         self.branches = Branches(self.deck)
         self.misses = Misses(self.deck, options.test_id, self._tool_name)
+        self.warn = Warner()
+        # Going on unobserved would skip a recording or a script, so a test that has either clears this.
+        self.fails_open = options.mode == "live" and not self.deck.has_recording
 
     def _load(self) -> Deck:
         options = self.options
@@ -112,6 +120,14 @@ class Session:
     def passes_through(self) -> bool:
         """A live harness that has been disposed of gets out of the way. Any other refuses late calls."""
         return self.closed and self.options.mode == "live"
+
+    def forgives(self, fault: Exception) -> bool:
+        """Whether the app's call goes on in spite of this fault in our own code. If so, it warns."""
+        if not self.fails_open or isinstance(fault, GraphMindError):
+            return False
+        what = clip(printable(self.scrubber.text(f"{type(fault).__name__}: {error_text(fault)}")), 200)
+        self.warn("fault", f"pytest-graphmind failed to observe a call, which went on regardless ({what})")
+        return True
 
     def _tool_name(self, tool_use_id: str) -> str | None:
         return next((call.name for call in self.calls if call.instance_id == tool_use_id), None)
@@ -227,7 +243,7 @@ class Session:
     def _on_pause(self, stop: Stop) -> None:
         self.stats["pauses"] += 1
         stop.first_request = self.stats["requests"]
-        reason = "error" if stop.point == "error" else "breakpoint"
+        reason = "error" if stop.point == "error" else stop.reason
         payload = {"pauseId": stop.id, **stop.call.identity, "point": stop.point, "reason": reason, "by": stop.by}
         self.log.emit(stop.call.run.id, "exec.paused", payload)
 

@@ -8,6 +8,7 @@ import time
 from functools import lru_cache
 from typing import Any
 
+from .._fail_open import observer
 from .._gates.call import Call
 from .._gates.runs import ToolUse
 from .._records import private_copy
@@ -119,6 +120,7 @@ class StepCall(Call):
             with self.session.lock:
                 self.run.forget_tool_uses(self.id)
 
+    @observer
     def add_delta(self, field: str, text: str) -> None:
         channel = _CHANNELS.get(field)
         if channel is None or not text:
@@ -133,6 +135,7 @@ class StepCall(Call):
         if now - self._batch_began >= self.session.options.token_flush_interval:
             self.flush()
 
+    @observer
     def flush(self) -> None:
         with self.session.lock:
             batch, self._batch = self._batch, []
@@ -140,6 +143,7 @@ class StepCall(Call):
                 deltas = [{"t": channel, "v": "".join(pieces)} for channel, pieces in batch]
                 self.session.log.emit(self.run.id, "node.token", {**self.identity, "deltas": deltas})
 
+    @observer
     def announce(self, index: int, block: Json, reply_id: Any) -> None:
         """Lets the tool that this block calls find its id, which may be before the stream ends."""
         if block.get("type") == "tool_use" and index not in self._announced:
@@ -149,6 +153,7 @@ class StepCall(Call):
             with self.session.lock:
                 self.run.awaited.append(use)
 
+    @observer
     def take_reply(self, message: Json, complete: bool) -> None:
         self.flush()
         self.output, self.complete = message, complete
@@ -167,6 +172,7 @@ class StepCall(Call):
             self.flush()
             super().finish(status)
 
+    @observer
     def _report_server_tools(self) -> None:
         blocks = blocks_of(self.output)
         for index, block in enumerate(blocks):

@@ -121,7 +121,15 @@ class Transaction(Work):
         self._last_source = None
         if self._view.is_closed:
             raise _Wire(RuntimeError("Cannot send a request, as the client has been closed."))
-        question = await self._read(http_request)
+        content = await self._io.call(http_request.aread if self._io.is_async else http_request.read)
+        try:
+            question = self._read(http_request, content)
+        except Exception as fault:
+            if not session.forgives(fault):
+                raise
+            question = None
+        if question is None:
+            return await self._send_unobserved()
         request, call = question.request, self.call
         if call:
             call.begin_reply()
@@ -145,14 +153,20 @@ class Transaction(Work):
         self._note(request, "recorded")
         return self._deliver(found, question.number)
 
-    async def _read(self, http_request: Any) -> Question:
+    async def _send_unobserved(self) -> Any:
+        __tracebackhide__ = True
+        self._last_source = "live"
+        try:
+            return await self._io.call(self._client._client.send, self._http_request, **self._send_options)
+        except Exception as error:
+            raise _Wire(error) from None
+
+    def _read(self, http_request: Any, content: bytes) -> Question:
         __tracebackhide__ = True
         session, headers = self._session, http_request.headers
-        content = await self._io.call(http_request.aread if self._io.is_async else http_request.read)
         with session.lock:
             session.check_open()
-            if session.options.mode != "live" or session.deck.has_recording:
-                self._learn_secrets(http_request)
+            self._learn_secrets(http_request)
             url, content_type = str(http_request.url), headers.get("content-type", "")
             request = session.reader.read(http_request.method, url, content, content_type)
             if request.is_step and self.call is None:

@@ -24,15 +24,36 @@ _SCRUBBED_DELTAS = {kind: field for kind, field in DELTA_FIELDS.items() if field
 
 
 class Scrubber:
-    def __init__(self, patterns: Mapping[Any, Replacement] | None = None) -> None:
+    def __init__(self, patterns: Mapping[Any, Replacement] | None = None, memory: int | None = None) -> None:
+        """With `memory`, only that many of the latest secrets are kept: a signature is new on every request."""
         self.patterns = [_compile(pattern, replacement) for pattern, replacement in (patterns or {}).items()]
+        self._memory = memory
+        self._latest: dict[str, None] = {}
         self._secrets: tuple[str, ...] = ()
 
     def learn(self, candidates: Iterable[object]) -> None:
         """Remembers credentials, so that they are also caught where a body repeats them."""
-        new = {str(secret) for secret in candidates if secret not in self._secrets and secrets.is_distinctive(secret)}
-        if new := new - {secrets.REDACTED}:
-            self._secrets = tuple(sorted({*self._secrets, *new}, key=len, reverse=True))
+        met = [str(secret) for secret in candidates if secrets.is_distinctive(secret) and secret != secrets.REDACTED]
+        is_news = any(secret not in self._latest for secret in met)
+        for secret in met:
+            self._latest.pop(secret, None)
+            self._latest[secret] = None
+        if is_news:
+            self._latest = dict.fromkeys(list(self._latest)[-(self._memory or 0) :])
+            self._secrets = tuple(sorted(self._latest, key=len, reverse=True))
+
+    def may_continue(self, text: str) -> bool:
+        """Whether text that is still being streamed could be in the middle of something to scrub."""
+        if self.patterns:
+            return True
+        if not text or text[-1].isspace():
+            return False
+        word = text.rsplit(None, 1)[-1]
+        return any(shape in word for shape in secrets.SHAPE_OPENINGS) or any(
+            word.endswith(secret[:length])
+            for secret in (*self._secrets, *secrets.SHAPE_OPENINGS)
+            for length in range(1, min(len(secret), len(word) + 1))
+        )
 
     def text(self, text: str) -> str:
         for secret in self._secrets:

@@ -10,6 +10,8 @@ from typing import Any
 from .._wire.request import SECRET_PARAMETER
 
 REDACTED = "<redacted>"
+# How the secrets begin that `without_known_shapes` finds.
+SHAPE_OPENINGS = ("sk-ant-", "arn:aws")
 
 _SECRET_HEADER = re.compile(r"key|token|secret|auth|cookie|password|organi[sz]ation|workspace|account|profile-id")
 _HARMLESS_HEADER = re.compile(r"ratelimit|token-count|idempotency|authenticate")

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._diff import printable
+from .._fail_open import observer
 from .._io import IO, unboxed
 from .._jsonable import error_text, jsonable
 from .._records import CallRecord, Status
@@ -83,6 +84,7 @@ class Call:
             payload = {**self.identity, "kind": self.kind, "name": self.name, **details}
             session.log.emit(self.run.id, "node.started", payload)
 
+    @observer
     def report_error(self, error: BaseException, **details: Any) -> None:
         self.error = error
         self.session.log.emit(self.run.id, "node.error", {**self.identity, "error": self.describe(error), **details})
@@ -93,6 +95,7 @@ class Call:
             info["stack"] = "".join(traceback.format_tb(error.__traceback__, limit=-20))
         return info
 
+    @observer
     def finish(self, status: Status) -> None:
         with self.session.lock:
             if self.status:
@@ -123,6 +126,8 @@ class Call:
         """Waits for a decision if anyone wants a say. An abort is raised, the other three returned."""
         __tracebackhide__ = True
         session = self.session
+        if first_use := session.first_use:
+            await first_use(io)
         if not (session.deciders or session.debugger) or self.run.aborted.is_set():
             return PROCEED
         stop = Stop(self, point, output, self.error if point == "error" else None, committed)

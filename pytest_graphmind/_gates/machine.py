@@ -43,6 +43,7 @@ class Stop:
     committed: bool = False
     id: str = ""
     by: str = ""
+    reason: Literal["breakpoint", "step"] = "breakpoint"
     since: float = 0.0
     decision: Decision | None = None
     released: Signal = field(default_factory=Signal)

@@ -6,6 +6,8 @@ import threading
 from typing import Self
 
 from .._context import SCOPE, Scope
+from .._fail_open import observer
+from .._io import ASYNC, SYNC, run_sync
 from .._session import Session
 from ..errors import AbortError, UsageError
 from .call import Call
@@ -15,6 +17,7 @@ class AgentCall(Call):
     kind = "agent"
     gated = False
 
+    @observer
     def close(self, error: BaseException | None) -> None:
         if self.run.aborted.is_set():
             self.error = error or AbortError(f"{self.run.title} was aborted {self.run.abort_reason}")
@@ -43,10 +46,22 @@ class RunScope:
     def __enter__(self) -> Self:
         __tracebackhide__ = True
         session = self._session
-        if session.passes_through:
-            self.id, self.aborted = "", threading.Event()
-            return self
+        self.id, self.aborted = "", threading.Event()
+        if first_use := session.first_use:
+            run_sync(first_use(SYNC))
+        try:
+            if not session.passes_through:
+                self._begin()
+        except Exception as fault:
+            if not session.forgives(fault):
+                raise
+        return self
+
+    def _begin(self) -> None:
+        __tracebackhide__ = True
+        session = self._session
         session.check_open()
+        self._outside = SCOPE.get()
         outer, within = session.scope()
         with session.lock:
             session.check_alive(outer)
@@ -55,9 +70,7 @@ class RunScope:
             parent = within if within and within.run is outer else outer and outer.agent
             self._agent.start(**({"parentId": parent.node, "parentCallId": parent.id} if parent else {}))
         self.id, self.aborted = run.id, run.aborted
-        self._outside = SCOPE.get()
         SCOPE.set(Scope(session, run, within, self._outside))
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._agent:
@@ -67,6 +80,8 @@ class RunScope:
 
     async def __aenter__(self) -> Self:
         __tracebackhide__ = True
+        if first_use := self._session.first_use:
+            await first_use(ASYNC)
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
