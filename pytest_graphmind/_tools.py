@@ -67,7 +67,14 @@ def _gate(session: Session, name: str, function: Callable[..., Any], replay: boo
         if session.passes_through:
             return await io.call(function, *args, **kwargs)
         session.check_open()
-        call = ToolCall.begin(session, name, namer(args, kwargs), replay)
+        try:
+            call = ToolCall.begin(session, name, namer(args, kwargs), replay)
+        except Exception as fault:
+            if not session.forgives(fault):
+                raise
+            call = None
+        if call is None:
+            return await io.call(function, *args, **kwargs)
         return await _ToolWork(call, io, functools.partial(function, *args, **kwargs)).run()
 
     @functools.wraps(function)
