@@ -33,15 +33,15 @@ def decode(document: dict[str, Any]) -> Recording:
     room = MAX_BYTES
     number = 1
     try:
-        for stored_request, stored_response in _pairs(document):
-            sent = _headers(stored_request)
+        for stored_request, stored_response in read_pairs(document):
+            sent = read_headers(stored_request)
             # Other traffic is not even unpacked, so nothing odd about it can spoil the file.
             if _is_anthropic(url := _text(stored_request["uri"]), dict(sent)):
-                received = _headers(stored_response)
-                content = _unpack(_content(stored_request), dict(sent), room)
-                body = _unpack(_content(stored_response), dict(received), room - len(content))
+                received = read_headers(stored_response)
+                content = unpack(read_content(stored_request), dict(sent), room)
+                body = unpack(read_content(stored_response), dict(received), room - len(content))
                 room -= len(content) + len(body)
-                response = _response(_status(stored_response), storable_headers(received), body)
+                response = _response(read_status(stored_response), storable_headers(received), body)
                 if "/" not in url:
                     url = _guess_url(content, response)
                 method = _text(stored_request["method"])
@@ -86,7 +86,7 @@ def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _headers(stored: dict[str, Any]) -> list[tuple[str, str]]:
+def read_headers(stored: dict[str, Any]) -> list[tuple[str, str]]:
     headers = stored.get("headers") or {}
     return [
         (_text(name).lower(), _text(value))
@@ -142,7 +142,7 @@ def _response(status: int, headers: dict[str, str], content: bytes) -> Response:
     return Response.of_content(status, headers, content)
 
 
-def _unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
+def unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
     """Decompresses a body. Its header may be stale or filtered out, so the first bytes count for more."""
     declared = headers.get("content-encoding", "identity").lower()
     # Brotli has no mark of its own, which makes it the likeliest meaning of a redacted header.
