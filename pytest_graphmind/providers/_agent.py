@@ -19,6 +19,13 @@ from ._wrapper import as_provider, at_least
 
 _OnText = Callable[[str], object] | None
 
+# A tool call in a reply that stopped for one of these reasons may lack part of its input.
+_CUT_OFF = {
+    "max_tokens": "raise max_tokens",
+    "model_context_window_exceeded": "shorten the history",
+    "refusal": "the model declined to go on",
+}
+
 
 class Agent:
     """Asks the model, runs the tools that it calls, and repeats until it answers. It keeps no state between runs."""
@@ -100,8 +107,8 @@ class Agent:
         for _ in range(self._max_steps):
             response = await self._ask(io, history, on_text)
             calls = response.tool_calls
-            if calls and response.stop_reason == "max_tokens":
-                raise AgentError("the reply was cut off in a tool call; raise max_tokens", response=response)
+            if calls and (advice := _CUT_OFF.get(response.stop_reason or "")):
+                raise AgentError(f"the reply was cut off in a tool call; {advice}", response=response)
             results = [await self._answer(io, call) for call in calls]
             # Together, so that a run that stops in a tool leaves no call unanswered.
             history += [response.message, *([{"role": "user", "content": results}] if calls else [])]

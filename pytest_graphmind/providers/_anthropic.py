@@ -47,7 +47,13 @@ def anthropic(
     def build(is_async: bool) -> Any:
         from anthropic import Anthropic, AsyncAnthropic
 
-        return client or (AsyncAnthropic if is_async else Anthropic)(**client_options)
+        if client is not None:
+            return client
+        built = (AsyncAnthropic if is_async else Anthropic)(**client_options)
+        # Given one kind of credential, older SDKs add the other from the environment, and send both to any host.
+        if client_options.get("api_key") or client_options.get("auth_token"):
+            built.api_key, built.auth_token = client_options.get("api_key"), client_options.get("auth_token")
+        return built
 
     return SdkProvider("anthropic", build, default_model or _DEFAULT_MODEL, parallel_tool_calls, thinking_mode)
 
@@ -150,21 +156,27 @@ class SdkProvider(WrittenOnce):
 async def _post(io: IO, client: Any, body: Json, request: Request) -> Any:
     """Uses `post`, not `messages.create`, whose keywords and reply types differ from one SDK version to the next."""
     __tracebackhide__ = True
-    from anthropic import DEFAULT_TIMEOUT, AsyncStream, Stream
+    from anthropic import DEFAULT_TIMEOUT, APIConnectionError, AsyncStream, Stream
 
     options: Json = {} if request.max_retries is None else {"max_retries": request.max_retries}
     longest = body["max_tokens"] / _SLOWEST_TOKENS_PER_SECOND
     if client.timeout == DEFAULT_TIMEOUT and longest > (DEFAULT_TIMEOUT.read or 0) and "stream" not in body:
         options["timeout"] = type(DEFAULT_TIMEOUT)(longest, connect=DEFAULT_TIMEOUT.connect)
-    return await io.call(
-        client.post,
-        "/v1/messages",
-        body=dict(body),  # Cloud clients move `model` out of it.
-        cast_to=object,
-        options=options,
-        stream="stream" in body,
-        stream_cls=AsyncStream[object] if io.is_async else Stream[object],
-    )
+    try:
+        return await io.call(
+            client.post,
+            "/v1/messages",
+            body=dict(body),  # Cloud clients move `model` out of it.
+            cast_to=object,
+            options=options,
+            stream="stream" in body,
+            stream_cls=AsyncStream[object] if io.is_async else Stream[object],
+        )
+    except APIConnectionError as error:
+        # The SDK reports whatever its HTTP client raises as a connection error, even a gateway's missing key.
+        if isinstance(mistake := error.__cause__, UsageError):
+            raise mistake from mistake.__cause__
+        raise
 
 
 def _response(prepared: ReplayPreparation, body: Json, message: object) -> Response:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
+from functools import partial
 
 from ..errors import UsageError
-from ._anthropic import anthropic
+from ._anthropic import SdkProvider, anthropic
+from ._foreign import API_VERSION, foreign_client
 from ._mock import mock
 from ._provider import Provider
 
@@ -14,10 +17,7 @@ def provider_from_env(*, fallback_to_mock: bool = False) -> Provider:
     """The first of: Ollama (`OLLAMA_MODEL`), Claude (`ANTHROPIC_API_KEY`), the mock if allowed. It sends nothing."""
     env = {name: value.strip() for name, value in os.environ.items() if value.strip()}
     if model := env.get("OLLAMA_MODEL"):
-        host = env.get("OLLAMA_HOST", "localhost:11434")
-        url = host if "://" in host else f"http://{host}"
-        # Ollama serves the Messages API, and needs no key. Naming both kinds keeps the user's own from going there.
-        return anthropic(default_model=model, base_url=url, api_key="ollama", auth_token="ollama")
+        return _ollama(model, _ollama_url(env.get("OLLAMA_HOST", "localhost")))
     if key := env.get("ANTHROPIC_API_KEY"):
         return anthropic(default_model=env.get("LLM_MODEL"), api_key=key)
     if fallback_to_mock:
@@ -27,3 +27,18 @@ def provider_from_env(*, fallback_to_mock: bool = False) -> Provider:
     raise UsageError(
         f"no provider is configured: set ANTHROPIC_API_KEY or OLLAMA_MODEL, or pass fallback_to_mock=True.{note}"
     )
+
+
+def _ollama_url(host: str) -> str:
+    """As Ollama reads it: its own port is the default, unless a scheme is given."""
+    if "://" not in host:
+        address, slash, path = host.partition("/")
+        port = "" if re.search(r":\d+$", address) else ":11434"
+        host = f"http://{address}{port}{slash}{path}"
+    return host.rstrip("/")
+
+
+def _ollama(model: str, url: str) -> Provider:
+    """Ollama serves the Messages API, and needs no key."""
+    build = partial(foreign_client, route=lambda body: (f"{url}/v1/messages", body, API_VERSION), base_url=url)
+    return SdkProvider("ollama", build, model, parallel_tool_calls=True, thinking_mode=None)

@@ -11,6 +11,7 @@ from typing import Any
 import anyio.to_thread
 
 from .._io import ASYNC, IO, SYNC, run_sync
+from ..errors import UsageError
 from ._types import Chunk, Request, Response, ThinkingMode
 
 _END: Any = object()
@@ -65,15 +66,15 @@ class WrittenOnce(Provider):
 
     def complete(self, request: Request) -> Response:
         __tracebackhide__ = True
-        return run_sync(self._complete(SYNC, request))
+        return run_sync(self._complete(SYNC, _checked(request)))
 
     async def acomplete(self, request: Request) -> Response:
         __tracebackhide__ = True
-        return await self._complete(ASYNC, request)
+        return await self._complete(ASYNC, _checked(request))
 
     def stream(self, request: Request) -> Iterator[Chunk]:
         __tracebackhide__ = True
-        chunks = self._stream(SYNC, request)
+        chunks = self._stream(SYNC, _checked(request))
         try:
             while (chunk := run_sync(_next(chunks))) is not _END:
                 yield chunk
@@ -81,7 +82,13 @@ class WrittenOnce(Provider):
             run_sync(chunks.aclose())
 
     def astream(self, request: Request) -> AsyncIterator[Chunk]:
-        return self._stream(ASYNC, request)
+        return self._stream(ASYNC, _checked(request))
+
+
+def _checked(request: object) -> Request:
+    if not isinstance(request, Request):
+        raise UsageError(f"a provider takes a Request(messages, ...), not a {type(request).__name__}")
+    return request
 
 
 async def _next(items: AsyncIterator[Any]) -> Any:

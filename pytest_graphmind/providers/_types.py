@@ -57,8 +57,10 @@ class Request:
     on_replay_prepared: Callable[[ReplayPreparation], object] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if isinstance(self.messages, str) or not all(isinstance(message, Mapping) for message in self.messages):
+        if not isinstance(self.messages, list | tuple) or not all(isinstance(each, Mapping) for each in self.messages):
             raise UsageError('messages must be a list of dicts, such as [{"role": "user", "content": "Hello"}]')
+        if not isinstance(self.tool_choice, Mapping | None):
+            raise UsageError(f'tool_choice must be a dict, such as {{"type": "any"}}, not {self.tool_choice!r}')
 
     @property
     def forces_tool(self) -> bool:

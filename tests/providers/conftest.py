@@ -18,6 +18,8 @@ class Api(ThreadingHTTPServer):
     An answer is a reply, a status, a status with headers, or a list of stream events.
     """
 
+    names_events = True
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -45,7 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif body.get("stream") or self.path.endswith("stream"):
             events = answer if isinstance(answer, list) else to_events(self._message(answer, body))
             headers = {"content-type": "text/event-stream"}
-            content = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+            name = "event: {type}\n" if api.names_events else ""
+            content = "".join(f"{name.format_map(event)}data: {json.dumps(event)}\n\n" for event in events)
         else:
             content = json.dumps(self._message(answer, body))
         self.send_response(status)

@@ -109,6 +109,15 @@ def test_a_paused_turn_goes_on():
     assert Agent(mock(replies=[reply("Searching", stop_reason="pause_turn"), "Found"])).run("Go") == "Found"
 
 
+@pytest.mark.parametrize("stop_reason", ["max_tokens", "model_context_window_exceeded", "refusal"])
+def test_a_tool_does_not_run_on_input_that_may_be_incomplete(stop_reason):
+    ran = []
+    agent = Agent(mock(reply(tool_use("wipe"), stop_reason=stop_reason)), tools={"wipe": lambda: ran.append(1)})
+    with pytest.raises(AgentError, match="cut off in a tool call"):
+        agent.run("Go")
+    assert ran == []
+
+
 def test_a_runaway_loop_and_a_cut_off_call_are_errors():
     ran = []
     tools = {"again": lambda: ran.append(1)}

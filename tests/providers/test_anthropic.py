@@ -209,6 +209,9 @@ def test_empty_text_and_empty_replies_are_not_sent_back(api):
         (lambda api: api.provider(thinking_mode="enabled").complete(hi()), "not 'enabled'"),
         (lambda api: api.provider().complete(hi(tool_choice={"type": "any"})), "has no tools"),
         (lambda api: Request("Hi"), "list of dicts"),
+        (lambda api: Request(iter([said("Hi")])), "list of dicts"),
+        (lambda api: hi(tool_choice="any"), "tool_choice must be a dict"),
+        (lambda api: api.provider().complete([said("Hi")]), "takes a Request.*not a list"),
     ],
 )
 def test_mistakes_are_named(api, mistake, message):

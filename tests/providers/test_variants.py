@@ -2,14 +2,24 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from anthropic import APIStatusError
 
-from pytest_graphmind import UnsupportedToolChoiceError, UsageError, reply, thinking, tool_use
-from pytest_graphmind.providers import Agent, Request, invoke_model_gateway, mock, provider_from_env
+from pytest_graphmind import GraphMind, UnsupportedToolChoiceError, UsageError, reply, thinking, tool_use
+from pytest_graphmind.providers import (
+    Agent,
+    Request,
+    anthropic,
+    invoke_model_gateway,
+    mock,
+    provider_from_env,
+    with_retry,
+)
+from pytest_graphmind.providers._env import _ollama_url
 
-from .samples import BOUND, BUDGET, NO_THINKING, TOOLS, hi, said
+from .samples import BOUND, BUDGET, NO_THINKING, OVERLOADED, TOOLS, events, hi, said
 
 
 def test_the_mock_prefers_replies_then_reply_then_respond_then_an_echo(ask):
@@ -92,6 +102,37 @@ def test_the_gateway_refuses_before_sending(api):
     assert api.bodies == []
 
 
+@pytest.mark.parametrize("key", [None, " ", {}, {}.get, {}.__getitem__, "SECRET\nkey", "SECRET\u2019"])
+def test_a_missing_or_broken_gateway_key_is_named_and_not_retried(api, ask, key):
+    retried = []
+    provider = with_retry(gateway(api, model=BUDGET, api_key=key), on_retry=lambda *heard: retried.append(heard))
+    with pytest.raises(UsageError, match=f"key for {BUDGET}") as caught:
+        ask(provider, hi())
+    assert (api.bodies, retried) == ([], [])
+    assert "SECRET" not in str(caught.value)
+
+
+def test_a_gateway_key_read_from_a_file_may_end_in_a_newline(api):
+    gateway(api, model=BUDGET, api_key="dummy\r\n").complete(hi())
+    assert api.headers[0]["x-gate-key"] == "dummy"
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+def test_a_gateway_stream_needs_no_event_names(api, ask, cassette):
+    api.names_events, provider = False, gateway(api, model=BUDGET)
+    api.answers = [reply("One\u2028two", tool_use("look", {"a": 1})), [*events("One")[:3], OVERLOADED], "Recorded"]
+    response = ask(provider, hi())
+    assert (response.text, response.tool_calls[0].input) == ("One\u2028two", {"a": 1})
+    with pytest.raises(APIStatusError, match="Overloaded"):
+        ask(provider, hi())
+
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode, capture=True) as gm:
+            assert ask(provider, hi()).text == "Recorded"
+        assert "Recorded" in str(gm.calls("llm:step")[0].output)
+    assert len(api.bodies) == 3
+
+
 def test_the_environment_is_read_in_order(api, monkeypatch):
     for name in ("OLLAMA_MODEL", "LLM_MODEL"):
         monkeypatch.setenv(name, " ")
@@ -103,17 +144,51 @@ def test_the_environment_is_read_in_order(api, monkeypatch):
     for name, value in {"ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": api.url, "LLM_MODEL": BOUND}.items():
         monkeypatch.setenv(name, value)
     claude = provider_from_env(fallback_to_mock=True)
-    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "dummy-token")
     monkeypatch.setenv("OLLAMA_MODEL", "local")
     monkeypatch.setenv("OLLAMA_HOST", api.url.removeprefix("http://"))
     local = provider_from_env()
-    assert api.bodies == []
+    assert (claude.name, local.name, api.bodies) == ("anthropic", "ollama", [])
 
     local.complete(hi())
-    monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN")
     claude.complete(hi())
-    assert [body["model"] for body in api.bodies] == ["local", BOUND]
-    assert ["dummy-" in str(headers) for headers in api.headers] == [False, True]
+    assert ([body["model"] for body in api.bodies], api.paths) == (["local", BOUND], ["/v1/messages"] * 2)
+    assert ["dummy-key" in str(headers) for headers in api.headers] == [False, True]
+
+
+@pytest.mark.parametrize("recording", [False, True])
+def test_nothing_that_is_set_for_anthropic_goes_to_another_vendor(api, ask, monkeypatch, cassette, recording):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "SECRET-key")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "SECRET-token")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-proxy-key: SECRET-header")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{api.url}/SECRET")
+    monkeypatch.setenv("OLLAMA_MODEL", "local")
+    monkeypatch.setenv("OLLAMA_HOST", api.url)
+    with GraphMind(cassette=cassette, mode="record", capture=True) if recording else nullcontext():
+        for provider in (provider_from_env(), gateway(api, model=BUDGET)):
+            assert ask(provider, hi(temperature=0)).text == "ok"
+    assert len(api.headers) == 2
+    assert "SECRET" not in str([api.headers, api.paths, api.bodies])
+
+
+@pytest.mark.parametrize("kind", ["api_key", "auth_token"])
+def test_a_credential_that_is_passed_in_is_the_only_one_sent(api, monkeypatch, kind):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "SECRET-key")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "SECRET-token")
+    anthropic(base_url=api.url, **{kind: "theirs"}).complete(hi())
+    assert "theirs" in str(api.headers) and "SECRET" not in str(api.headers)
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("box.test", "http://box.test:11434"),
+        ("box.test:80/llm/", "http://box.test:80/llm"),
+        ("[::1]", "http://[::1]:11434"),
+        ("https://box.test/", "https://box.test"),
+    ],
+)
+def test_ollama_host_gets_ollamas_port(host, url):
+    assert _ollama_url(host) == url
 
 
 def test_the_sdk_is_imported_only_at_the_first_real_call():
