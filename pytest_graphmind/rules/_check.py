@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from . import _caching, _messages, _parameters, _tools
 from ._catalog import Violation, rule_names
+from ._models import is_other_vendors
 from ._request import Request
 
 _CHECKS = (*_parameters.CHECKS, *_messages.CHECKS, *_tools.CHECKS, *_caching.CHECKS)
@@ -26,5 +28,6 @@ def check_request(
     return sorted((each for each in found if each.rule not in skipped), key=lambda each: each.severity != "refuse")
 
 
-def violations(request: Request) -> list[Violation]:
-    return [found for check in _CHECKS for found in check(request)]
+def violations(request: Request, *more: Callable[[Request], Iterable[Violation]]) -> list[Violation]:
+    found = [each for check in (*_CHECKS, *more) for each in check(request)]
+    return [replace(each, severity="warn") for each in found] if is_other_vendors(request.model_id) else found

@@ -11,8 +11,8 @@ from ._request import SERVER_CALLS, THINKING, Block, Request, shown
 def shape(request: Request) -> Iterator[Violation]:
     messages = request.body.get("messages")
     if not messages:
-        # A thread resumes a paused turn with no new message; the old Text Completions body has a prompt instead.
-        if not request.continues_thread and "prompt" not in request.body:
+        # A thread resumes a paused turn with no new message; Text Completions and batches have other bodies.
+        if not request.continues_thread and not {"prompt", "requests"} & request.body.keys():
             yield violation("messages-empty", "messages", "at least one message is needed")
         return
     if not isinstance(messages, list | tuple):
@@ -46,6 +46,8 @@ def emptiness(request: Request) -> Iterator[Violation]:
     yield from _blank_text(request.system, "system")
     for turn in request.turns:
         last = turn is request.turns[-1]
+        if last and request.resumes_turn:
+            continue
         if turn.blocks:
             yield from _blank_text(turn.blocks, turn.role, prefill=last and turn.role == "assistant")
         elif request.body["messages"][turn.message].get("content") not in ("", [], ()):
@@ -69,14 +71,14 @@ def _blank_text(blocks: list[Block], role: str, prefill: bool = False) -> Iterat
 
 
 def prefill(request: Request) -> Iterator[Violation]:
-    if not request.turns or request.turns[-1].role != "assistant" or not request.generates:
+    if not request.turns or request.turns[-1].role != "assistant" or not request.generates or request.resumes_turn:
         return
     turn = request.turns[-1]
     if all(block.type == "text" and not block.text() for block in turn.blocks):
         return
     if any(b.type in (*SERVER_CALLS, "compaction") or b.is_server_result for b in turn.blocks):
         return  # It resumes a turn that the server paused.
-    if not request.model.prefill and not (request.body.get("fallback_credit_token") or request.body.get("resumption")):
+    if not request.model.prefill and not request.body.get("fallback_credit_token"):
         message = f"{request.model_id} takes no prefill; the conversation must end with a user turn"
         yield violation("prefill-unsupported", turn.path, message)
     elif request.thinking_type == "enabled":
@@ -109,10 +111,11 @@ def system_role(request: Request) -> Iterator[Violation]:
 def placement(request: Request) -> Iterator[Violation]:
     newer = f"API version {request.api_version}" if request.since_2026_10_21 else None
     for turn in request.turns:
+        finished = not (request.resumes_turn and turn is request.turns[-1])
         for block in turn.blocks:
             if turn.role == "user" and block.type in THINKING:
                 yield violation("thinking-in-user-turn", block.path, "thinking belongs in an assistant turn")
-            elif turn.role == "assistant" and block.type == "thinking" and block is turn.blocks[-1]:
+            elif turn.role == "assistant" and block.type == "thinking" and block is turn.blocks[-1] and finished:
                 yield violation("thinking-last-block", block.path, "an assistant turn must not end in thinking")
             elif newer and turn.role == "assistant" and block.type == "document":
                 yield violation("assistant-document", block.path, f"{newer} takes no document in an assistant turn")

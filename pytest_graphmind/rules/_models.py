@@ -81,6 +81,7 @@ _BEDROCK = re.compile(
     rf"(?:(?:us|eu|apac|global|jp|au)\.)?anthropic\.{_FAMILY}(?:-[0-9]{{8}})?(?:-v[0-9]+(?::[0-9]+)?)?"
 )
 _DECORATED = re.compile(rf"{_FAMILY}(?:-0|-latest|-[0-9]{{8}})?(?:(?:[@:\[]|-v[0-9]).*)?")
+_OTHER_VENDOR = re.compile(r"(?<![a-z])(deepseek|qwen|kimi|glm|minimax|llama|mistral|gemma|gemini|gpt|grok)(?![a-z])")
 
 
 def find_model(model_id: object) -> Model | None:
@@ -89,6 +90,12 @@ def find_model(model_id: object) -> Model | None:
         return None
     match = _DIRECT_OR_VERTEX.fullmatch(model_id) or _BEDROCK.fullmatch(model_id)
     return MODELS.get(model_id) or (MODELS.get(match[1]) if match else None)
+
+
+def is_other_vendors(model_id: str) -> bool:
+    """Whether the id names another vendor's model. Those serve this API too, and are often more lenient."""
+    lowered = model_id.lower()
+    return model_id not in MODELS and "claude" not in lowered and _OTHER_VENDOR.search(lowered) is not None
 
 
 def guess_model(model_id: str) -> Model | None:

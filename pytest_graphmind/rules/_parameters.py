@@ -8,7 +8,6 @@ from ._catalog import Violation, violation
 from ._request import Request, as_object, shown
 
 MIN_BUDGET = 1024
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 def thinking_type(request: Request) -> Iterator[Violation]:
@@ -31,8 +30,9 @@ def thinking_type(request: Request) -> Iterator[Violation]:
     if request.thinking.get("block_binding") is not None:
         if asked in ("disabled", "between_tools"):
             yield violation("thinking-block-binding", "thinking.block_binding", "this needs thinking to be on")
-        elif _BINDING_BETA not in request.betas:
-            yield violation("thinking-block-binding", "thinking.block_binding", f"this needs the beta {_BINDING_BETA}")
+        elif not request.has_beta("thinking-binding-controls-"):
+            message = "this needs the beta thinking-binding-controls-2026-08-01"
+            yield violation("thinking-block-binding", "thinking.block_binding", message, sure=request.knows_betas)
 
 
 def thinking_budget(request: Request) -> Iterator[Violation]:
@@ -44,7 +44,7 @@ def thinking_budget(request: Request) -> Iterator[Violation]:
         # Whether 2048.0 passes for a whole number is not known.
         whole = isinstance(budget, float) and budget.is_integer() and budget >= MIN_BUDGET
         yield violation("thinking-budget", "thinking.budget_tokens", message, sure=not whole)
-    elif isinstance(limit, int) and budget >= limit and "interleaved-thinking-2025-05-14" not in request.betas:
+    elif isinstance(limit, int) and budget >= limit and not request.has_beta("interleaved-thinking-"):
         message = f"thinking counts toward max_tokens ({limit}), which must be above the budget ({budget})"
         yield violation("thinking-budget-max-tokens", "thinking.budget_tokens", message)
 
@@ -77,7 +77,7 @@ def _off_default(key: str, value: float, least_top_p: float) -> bool:
 def limits(request: Request) -> Iterator[Violation]:
     model, name, body = request.model, request.model_id, request.body
     limit = body.get("max_tokens")
-    lifted = any(beta.startswith("output-300k") for beta in request.betas)
+    lifted = request.has_beta("output-")
     if isinstance(limit, int) and model.max_tokens and limit > model.max_tokens and not lifted:
         yield violation("max-tokens-limit", "max_tokens", f"{name} allows at most {model.max_tokens}, not {limit}")
     if isinstance(limit, float):

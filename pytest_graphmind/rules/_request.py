@@ -95,20 +95,25 @@ def _merged(turns: Iterable[Turn]) -> list[Turn]:
 
 
 class Request:
-    def __init__(self, body: Json, api_version: str | None = None, betas: Iterable[str] | None = ()) -> None:
+    def __init__(
+        self, body: Json, api_version: str | None = None, betas: Iterable[str] | None = (), *, saw_headers: bool = False
+    ) -> None:
         self.body = body
         self.model_id = as_text(body.get("model"))
         self.model = find_model(self.model_id) or Model()
         self.thinking = as_object(body.get("thinking"))
         self.thinking_type = as_text(self.thinking.get("type"))
         self.continues_thread = as_object(body.get("thread")).get("type") == "continue"
+        self.resumes_turn = bool(as_object(body.get("resumption")).get("token"))
 
         # Bedrock and Vertex carry the version and the betas in the body.
         date = re.search(r"\d{4}-\d\d-\d\d", as_text(body.get("anthropic_version")) or as_text(api_version))
         self.api_version = date[0] if date else ""
         named = [betas] if isinstance(betas, str) else [*(betas or ())]
         named += as_list(body.get("anthropic_beta"))
-        self.betas = {beta.strip() for header in named for beta in as_text(header).split(",")}
+        self.betas = {beta.strip() for header in named for beta in as_text(header).split(",")} - {""}
+        # Recordings often lack the header, so an empty list from a caller does not show that none was sent.
+        self.knows_betas = saw_headers or bool(self.betas)
 
         self.tools = blocks_of(as_list(body.get("tools")), "tools")
         self.system = blocks_of(body.get("system"), "system")
@@ -125,6 +130,15 @@ class Request:
     @property
     def since_2026_10_21(self) -> bool:
         return self.api_version >= "2026-10-21"
+
+    def has_beta(self, name: str) -> bool:
+        """In any of its dated versions."""
+        return any(beta.startswith(name) for beta in self.betas)
+
+    @property
+    def read_from(self) -> int:
+        """The message that holds the last summary. The API reads nothing before that."""
+        return max((block.message for block in self.blocks if block.type == "compaction"), default=-1)
 
     @property
     def declares_tools_elsewhere(self) -> bool:

@@ -30,7 +30,8 @@ def definitions(request: Request) -> Iterator[Violation]:
         elif combinator := next((key for key in ("oneOf", "anyOf", "allOf") if key in schema), None):
             yield violation("tool-schema", f"{path}.{combinator}", "this is not allowed at the root of a schema")
     if request.tools and all(tool.data.get("defer_loading") for tool in request.tools):
-        yield violation("tools-all-deferred", "tools", "at least one tool must be without `defer_loading`")
+        message = "at least one tool must be without `defer_loading`"
+        yield violation("tools-all-deferred", "tools", message, sure=not request.body.get("mcp_servers"))
 
 
 def _is_custom(tool: Block) -> bool:
@@ -90,18 +91,21 @@ def error_results(request: Request) -> Iterator[Violation]:
 def pairing(request: Request) -> Iterator[Violation]:
     if request.continues_thread:
         return
-    # The API reads nothing before the last summary.
-    start = max((block.message for block in request.blocks if block.type == "compaction"), default=0)
+    start = request.read_from
+    # A summary may have replaced the start of a call that is still running.
+    hidden = start >= 0 and any(tool.type.startswith("wait_") for tool in request.tools)
     asked: list[Block] = []
+    running: set[str] = set()
     for turn in request.dialogue:
-        if turn.message > start or not start:
-            yield from _answers(asked, turn)
+        found = list(_answers(asked, turn, running, sure_of_orphans=not hidden))
+        yield from found if turn.message > start else ()
         asked = turn.of_type("tool_use") if turn.role == "assistant" else []
-    for call in asked:
-        yield _unanswered(call, "no message follows", sure=request.generates)
+    if not request.resumes_turn:
+        yield from (_unanswered(call, "no message follows", sure=request.generates) for call in asked)
 
 
-def _answers(asked: list[Block], turn: Turn) -> Iterator[Violation]:
+def _answers(asked: list[Block], turn: Turn, running: set[str], sure_of_orphans: bool) -> Iterator[Violation]:
+    """Keeps `running` up to date: the calls whose last result said so, and which may get more in any later turn."""
     expected = {call.text("id") for call in asked}
     answered: set[str] = set()
     other: Block | None = None
@@ -110,15 +114,18 @@ def _answers(asked: list[Block], turn: Turn) -> Iterator[Violation]:
             other = other or block
             continue
         call_id = block.text("tool_use_id")
-        if call_id not in expected:
+        if call_id in running:
+            pass
+        elif call_id not in expected:
             message = f"the turn before has no tool_use with the id {shown(block.data.get('tool_use_id'))}"
-            yield violation("tool-result-orphan", f"{block.path}.tool_use_id", message)
+            yield violation("tool-result-orphan", f"{block.path}.tool_use_id", message, sure=sure_of_orphans)
         elif call_id in answered:
             yield violation("tool-result-duplicate", block.path, f"the call {shown(call_id)} already has a result")
         elif other:
             message = f"this stands before the result at {block.path}; tool results must come first"
             yield violation("tool-result-not-first", other.path, message)
         answered.add(call_id)
+        (running.add if block.data.get("status") == "running" else running.discard)(call_id)
     for call in asked:
         if call.text("id") not in answered:
             yield _unanswered(call, f"{turn.path} has none")
@@ -132,6 +139,7 @@ def _unanswered(call: Block, why: str, sure: bool = True) -> Violation:
 def server_pairing(request: Request) -> Iterator[Violation]:
     if request.continues_thread:
         return
+    start = request.read_from
     seen: set[str] = set()
     open_calls: dict[str, Block] = {}
     for block in request.blocks:
@@ -143,7 +151,7 @@ def server_pairing(request: Request) -> Iterator[Violation]:
         elif block.is_server_result:
             call_id = block.text("tool_use_id")
             open_calls.pop(call_id, None)
-            if call_id not in seen:
+            if call_id not in seen and block.message >= start:
                 message = f"no earlier server tool call has the id {shown(call_id)}"
                 yield violation("server-tool-result-orphan", f"{block.path}.tool_use_id", message)
     if not open_calls:

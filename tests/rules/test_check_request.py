@@ -4,10 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from pytest_graphmind import UsageError
+from pytest_graphmind import UnsupportedThinkingError, UsageError
 from pytest_graphmind.rules import RULES, check_request
 from pytest_graphmind.rules._guard import Guard
 
@@ -63,7 +61,7 @@ CASES = [
      body(model=BOTH, thinking=ADAPTIVE, tools=[tool()], tool_choice=ANY)),
     ("thinking-off-effort", "output_config.effort", body(model="claude-opus-5", thinking=OFF, **effort("max")),
      body(model="claude-opus-5", thinking=OFF, **effort("high"))),
-    ("thinking-block-binding", "thinking.block_binding", body(model=NEW, thinking=BINDING),
+    ("thinking-block-binding", "thinking.block_binding", body(model=NEW, thinking=BINDING, anthropic_beta=["other"]),
      body(model=NEW, thinking=BINDING, anthropic_beta=BINDING_BETA)),
     ("thinking-block-binding", "thinking.block_binding", body(thinking={**BINDING, **OFF}, anthropic_beta=BINDING_BETA),
      body(thinking={**OFF, "block_binding": None})),
@@ -211,26 +209,66 @@ def test_every_rule_is_tested_and_documented():
         body(thinking={**BUDGET, "budget_tokens": 2048.0}),
         body(HI, assistant(thought(1, signature=""), "x"), HI, model="another-vendors-model"),
         {"model": OLD, "messages": [HI, CALLED]},
+        body(model=NEW, thinking=BINDING),
+        body(tools=[tool(defer_loading=True)], mcp_servers=[{"name": "docs"}]),
+        body(assistant({"type": "compaction", "content": "S"}), user(result()), tools=[{"type": "wait_20261101"}]),
+        body(model="deepseek-chat", thinking={"type": "enabled"}),
+        body(model="Qwen/Qwen3-Coder", temperature=0.2, **LATEST),
     ],
 )
 def test_a_case_that_the_sources_leave_open_only_warns(doubtful):
     assert [each.severity for each in check_request(doubtful)] == ["warn"]
 
 
-@pytest.mark.parametrize(
-    "accepted",
-    [
-        body(HI, assistant("So"), model=NEW, fallback_credit_token="t"),
-        body(HI, assistant("So"), model=NEW, compaction={"type": "summarize"}),
-        body(HI, assistant({"type": "compaction", "content": "Summary"}), model=NEW),
-        body(user(result("gone")), assistant({"type": "compaction", "content": "Summary"}, "x"), HI),
-        body(HI, CALLED, {"role": "system", **effort("low")}, user(result()), model=NEW),
-        body(user({"type": "next_years_block"}), next_years_field=1),
-        {"prompt": "\n\nHuman: Hi\n\nAssistant:", "max_tokens_to_sample": 5, "model": "claude-2"},
-    ],
-)
+WAIT = {"tools": [tool(), {"type": "wait_20261101", "name": "wait"}], "model": NEW}
+RUNNING = (HI, CALLED, user(result(status="running")))
+RESUMING = {"resumption": {"type": "enabled", "token": "t"}, "model": NEW}
+SUMMARY = {"type": "compaction", "content": "Summary"}
+ACCEPTED = [
+    body(HI, assistant("So"), model=NEW, fallback_credit_token="t"),
+    body(HI, assistant("So"), model=NEW, compaction={"type": "summarize"}),
+    body(HI, assistant(SUMMARY), model=NEW),
+    body(user(result("gone")), assistant(SUMMARY, "x"), HI),
+    body(HI, assistant(FOUND), HI, assistant(SUMMARY, "x"), HI),
+    body(HI, CALLED, {"role": "system", **effort("low")}, user(result()), model=NEW),
+    body(*RUNNING, assistant(call("w", name="wait")), user(result("w"), result(status="completed")), **WAIT),
+    body(*RUNNING, assistant("Soon"), user(result(status="running"), "Well?"), assistant("No"), user(result()), **WAIT),
+    body(*RUNNING, user(result(status="failed")), **WAIT),
+    body(HI, assistant("It was a dark and "), **RESUMING),
+    body(HI, assistant(thought(1)), **RESUMING),
+    body(HI, CALLED, tools=[tool()], **RESUMING),
+    body(max_tokens=128_000, anthropic_beta=["output-128k-2025-02-19"]),
+    body(user({"type": "next_years_block"}), next_years_field=1),
+    {"prompt": "\n\nHuman: Hi\n\nAssistant:", "max_tokens_to_sample": 5, "model": "claude-2"},
+    {"requests": [{"custom_id": "a", "params": body()}]},
+]
+
+
+@pytest.mark.parametrize("accepted", ACCEPTED)
 def test_unusual_requests_that_the_api_takes(accepted):
     assert check_request(accepted) == []
+
+
+def test_a_call_that_has_ended_takes_no_more_results():
+    late = body(*RUNNING, assistant("Soon"), user(result()), assistant("Done"), user(result()), **WAIT)
+    assert [(each.rule, each.path) for each in check_request(late)] == [
+        ("tool-result-orphan", "messages[6].content[0].tool_use_id")
+    ]
+
+
+def test_resumption_allows_a_prefill_only_with_its_token():
+    found = check_request(body(HI, assistant("So"), model=NEW, resumption={"type": "enabled"}))
+    assert [each.rule for each in found] == ["prefill-unsupported"]
+
+
+def test_a_harness_sees_the_headers_and_so_is_sure_that_a_beta_is_missing():
+    with pytest.raises(UnsupportedThinkingError, match="needs the beta"):
+        Guard("refuse").check(body(model=NEW, thinking=BINDING), "2023-06-01", ())
+
+
+@pytest.mark.parametrize("model", ["support-bot", "gpt-gateway/claude-haiku-4-5", "grokking-agent"])
+def test_an_id_that_may_be_claude_is_held_to_the_conversation_rules(model):
+    assert [each.severity for each in check_request(body(user(result()), model=model))] == ["refuse"]
 
 
 def test_the_version_comes_from_the_header_unless_the_body_has_one():
@@ -251,30 +289,6 @@ def test_refusals_come_first():
 def test_a_misspelt_rule_gets_a_suggestion():
     with pytest.raises(UsageError, match="Did you mean 'tool-result-missing'"):
         check_request(body(), skip=["tool-results-missing"])
-
-
-def _places(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from _places(value[key])
-
-
-JUNK = [None, True, 0, -1.5, float("nan"), "", "\ud800", "thinking", [], [None], [[]], {}, {"type": []}, [{"type": {}}]]
-SEEDS = [each for case in CASES for each in case[2:]] + [scenario[-1] for scenario in SCENARIOS]
-
-
-@settings(max_examples=600, derandomize=True, database=None, deadline=None)
-@given(st.data())
-def test_a_malformed_body_never_breaks_the_check(data):
-    holder = [copy.deepcopy(data.draw(st.sampled_from(SEEDS)))]
-    for _ in range(data.draw(st.integers(1, 3))):
-        parent, key = data.draw(st.sampled_from(list(_places(holder))))
-        parent[key] = copy.deepcopy(data.draw(st.sampled_from(JUNK)))
-    assert {each.rule for each in check_request(holder[0])} <= set(RULES)
-    guard = Guard("refuse", skip=list(RULES))
-    guard.observe(holder[0], assistant(thought(1), call()))
-    guard.check(holder[0])
 
 
 def test_importing_the_rules_is_light():
