@@ -6,16 +6,18 @@ between retries, and the steps that need credentials, which wait until a request
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Coroutine
 from types import ModuleType
 from typing import Any
 
+from .._http.direct import direct, step_around_vcrpy
 from .._io import IO, run_sync
 
 VIEW_MARK = "_graphmind_view"
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
-_ACCOUNTS = ("project_id", "workspace_id")
+_ACCOUNTS = ("project_id", "workspace_id", "_project")
 
 
 def http_library(http_client: object) -> ModuleType | None:
@@ -60,6 +62,11 @@ class View:
             sdk._prepare_request = self._method(_unchanged)
         if mode == "replay":
             self._do_without_accounts()
+        elif mode == "live":
+            sdk._prepare_request = self._method(functools.partial(self._call_directly, client._prepare_request))
+        if mode != "replay" and (hasattr(sdk, "_azure_ad_token_provider") or hasattr(sdk, "_creds_state")):
+            # These two fetch a token while they build the request.
+            sdk._prepare_options = self._method(functools.partial(self._call_directly, sdk._prepare_options))
         if getattr(client, "_middleware", None):
             sdk._middleware_chain = sdk._build_middleware_chain()
 
@@ -110,13 +117,21 @@ class View:
         if self._defers_credentials:
             if self._header_check:
                 self._client._validate_headers(*self._header_check)
-            await self._io.call(self._client._prepare_request, request)
+            await self._call_directly(self._client._prepare_request, request)
             if clean := getattr(self._client, "_clean_credential_headers", None):
                 clean(request)
 
     async def send_live(self, request: Any, options: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        return await self._io.call(self._client._client.send, request, **{**options, "stream": True})
+        if self._defers_credentials:
+            step_around_vcrpy()
+        return await self._call_directly(self._client._client.send, request, **{**options, "stream": True})
+
+    async def _call_directly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """What the SDK sends, a request for a token included, is not the tools' traffic."""
+        __tracebackhide__ = True
+        with direct():
+            return await self._io.call(function, *args, **kwargs)
 
     def status_error(self, body: Any, response: Any) -> Exception:
         return self._client._make_status_error(str(body), body=body, response=response)  # type: ignore[no-any-return]
