@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,12 +16,13 @@ from ._cassettes.match import without_cache_marks
 from ._cassettes.scrub import Scrubber
 from ._diff import dotted, shared_length
 from ._log import RawEvent
-from .events import _PAYLOADS, Event
+from .events import _PAYLOADS, Event, Payload
 
 Envelope = dict[str, Any]
 
 # The protocol's own words, which a `scrub` pattern must not touch.
 _VOCABULARY = {"kind", "status", "point", "reason", "action", "by", "cause", "sources", "pauseId", "sdk"}
+_CASSETTE_START = re.compile(r'\s*(\{\s*"(format|calls|version|interactions)"|(interactions|requests|version):)')
 
 
 def stored_form(events: Iterable[RawEvent], scrubber: Scrubber) -> list[Envelope]:
@@ -84,24 +86,34 @@ def dumps(envelopes: Iterable[Envelope]) -> str:
 
 
 def load(path: Path) -> list[Envelope]:
-    envelopes = []
+    """The envelopes of a file. Each field that `events` types is of that type."""
+    with files.reading(path):
+        text = files.read_text(path)
+        if _CASSETTE_START.match(text):
+            raise files.Unreadable("it is a cassette; its events are in the .events.ndjson file beside it")
+        # Not splitlines(), which also breaks at characters that a JSON string may hold.
+        lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        return [_envelope(line, number) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def _envelope(line: str, number: int) -> Envelope:
     try:
-        for number, line in enumerate(files.read_text(path).split("\n"), 1):
-            if not line.strip():
-                continue
-            try:
-                envelope = files.parse_json(line)
-                Event.from_wire(envelope)
-            except files.Unreadable as error:
-                raise files.Unreadable(f"line {number}: {str(error).removeprefix('line 1, ')}") from None
-            except ValidationError as error:
-                first = error.errors()[0]
-                raise files.Unreadable(
-                    f"line {number} is not an event: {dotted(first['loc'])}: {first['msg']}"
-                ) from None
-            except (AttributeError, TypeError):
-                raise files.Unreadable(f"line {number} is not an event") from None
-            envelopes.append(envelope)
+        envelope = files.parse_json(line)
     except files.Unreadable as error:
-        raise files.unreadable(path, error) from None
-    return envelopes
+        cause = str(error)
+        raise files.Unreadable(f"line {number}{cause[6:] if cause.startswith('line 1,') else ': ' + cause}") from None
+    if not isinstance(envelope, dict) or "gm" not in envelope or not isinstance(envelope.get("type"), str):
+        raise files.Unreadable(f"line {number} is not an event")
+    if type(envelope["gm"]) is int and envelope["gm"] > 1:
+        raise files.Unreadable(
+            f"line {number} has a newer format version, {envelope['gm']}, and this release reads 1; "
+            "upgrade pytest-graphmind"
+        )
+    try:
+        _PAYLOADS.get(envelope["type"], Payload).model_validate(envelope.get("payload"), strict=True)
+        Event.model_validate(envelope, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = dotted(first["loc"]) or "payload"
+        raise files.Unreadable(f"line {number} is not an event: {place}: {first['msg']}") from None
+    return envelope

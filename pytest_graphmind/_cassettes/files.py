@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import hashlib
 import json
 import os
 import re
-import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ MAX_NESTING = 200
 TOO_LARGE = "it is larger than 256 MB when unpacked, which is the limit"
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limit"
 
+_CHUNK = 1 << 20
+_LAST_TOKEN = re.compile(r"[\w\\.+-]{0,12}\s*")
 _CONFLICT = re.compile(r"\n(?:<{7}|>{7})(?: |\r?\n)")
 
 
@@ -34,25 +36,29 @@ def shown(path: Path) -> str:
     return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
 
-def unreadable(path: Path, cause: object) -> CassetteError:
-    return CassetteError(f"cannot read {shown(path)}: {printable(str(cause))}", path=path)
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns what goes wrong in the block into a CassetteError that names the file."""
+    try:
+        yield
+    except (Unreadable, MemoryError) as error:
+        cause = str(error) if isinstance(error, Unreadable) else "there is not enough memory to load it"
+        raise CassetteError(f"cannot read {shown(path)}: {printable(cause)}", path=path) from None
 
 
 def read_text(path: Path) -> str:
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            # Measuring first keeps a bomb out of memory.
-            if (file.seek(MAX_BYTES + 1) if path.suffix == ".gz" else path.stat().st_size) > MAX_BYTES:
-                raise Unreadable(TOO_LARGE)
-            file.seek(0)
-            data = file.read()
+        data = _read_bytes(path)
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
+        if error.reason == "unexpected end of data":
+            raise Unreadable("it stops inside a character, so the file looks truncated") from None
         raise Unreadable(f"byte {error.start} is not {error.encoding.upper()}; save the file as UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         if path.suffix == ".gz" and path.is_file() and path.stat().st_size < 1024:
             _refuse_pointer(path.read_text("latin-1"))
-        raise Unreadable(getattr(error, "strerror", None) or f"its gzip data is damaged ({error})") from None
+        state = "stops short, so the file looks truncated" if isinstance(error, EOFError) else f"is damaged ({error})"
+        raise Unreadable(getattr(error, "strerror", None) or f"its gzip data {state}") from None
     _refuse_pointer(text)
     if conflict := _CONFLICT.search("\n" + text[:8]) or _CONFLICT.search(text):
         line = text.count("\n", 0, conflict.end() - 2) + 1
@@ -60,6 +66,21 @@ def read_text(path: Path) -> str:
     if not text or text.isspace():
         raise Unreadable("it is empty")
     return text
+
+
+def _read_bytes(path: Path) -> bytes:
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        # Measuring first keeps a bomb out of memory.
+        if (file.seek(MAX_BYTES + 1) if path.suffix == ".gz" else path.stat().st_size) > MAX_BYTES:
+            raise Unreadable(TOO_LARGE)
+        if path.suffix == ".gz":
+            file.seek(0)
+        chunks, size = [], 0
+        while chunk := file.read(_CHUNK):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BYTES:  # A pipe cannot be measured first.
+                raise Unreadable(TOO_LARGE)
+        return b"".join(chunks)
 
 
 def _refuse_pointer(text: str) -> None:
@@ -71,7 +92,7 @@ def parse_json(text: str) -> Any:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        cut_short = "\n" not in text[error.pos :].rstrip() and not text.endswith("\n}\n")
+        cut_short = error.msg.startswith("Unterminated") or _LAST_TOKEN.fullmatch(text, error.pos)
         cause = "the JSON stops short, so the file looks truncated" if cut_short else "this is not valid JSON"
         raise Unreadable(f"line {error.lineno}, column {error.colno}: {cause} ({error.msg})") from None
     except RecursionError:
@@ -104,11 +125,16 @@ def replace_files(contents: Mapping[Path, str | None]) -> None:
     from filelock import FileLock
 
     main = list(contents)[-1]
-    lock_name = hashlib.sha256(os.fsencode(main.resolve())).hexdigest()[:24]
+    for path in contents:
+        if path.exists() and not path.is_file():
+            raise CassetteError(f"cannot write {shown(path)}: it is not a regular file", path=path)
     # Fixed names, used under the lock, so that the next save clears what a killed one left.
-    drafts = {path: path.resolve().with_name(f".{lock_name}-{index}.tmp") for index, path in enumerate(contents)}
+    drafts = {path: _scratch(path, "tmp") for path in contents}
+    # It is beside the cassette because two users, or two containers, may share no other folder.
+    lock = _scratch(main, "lock")
     try:
-        with FileLock(Path(tempfile.gettempdir(), f"pytest-graphmind-{lock_name}.lock"), timeout=60, mode=0o666):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(lock, timeout=60):
             try:
                 for path, text in contents.items():
                     if text is not None:
@@ -119,10 +145,18 @@ def replace_files(contents: Mapping[Path, str | None]) -> None:
                     else:
                         drafts[path].replace(path.resolve())
             finally:
-                for draft in drafts.values():
-                    draft.unlink(missing_ok=True)
+                for leftover in (*drafts.values(), lock):
+                    with contextlib.suppress(OSError):
+                        leftover.unlink()
     except OSError as error:
-        raise CassetteError(f"cannot write {shown(main)}: {error.strerror or error}", path=main) from None
+        cause = printable(str(error.strerror or error))
+        raise CassetteError(f"cannot write {shown(main)}: {cause}", path=main) from None
+
+
+def _scratch(path: Path, kind: str) -> Path:
+    """A hidden name beside the real file, which is short however long the file's is."""
+    real = path.resolve()
+    return real.parent / f".graphmind-{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}.{kind}"
 
 
 def _write(path: Path, text: str, compress: bool) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -19,6 +20,8 @@ NAME = "pytest-graphmind"
 VERSION = 1
 
 _MAX_MESSAGES = 20_000_000
+_TOO_MANY = f"the requests hold more than {_MAX_MESSAGES:,} messages in all, which is the limit"
+_NOT_IN_HEADERS = re.compile(r"[^ -~]")
 _LINE_WIDTH = 100
 _compact = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -44,7 +47,7 @@ class _Request(_Strict):
 
 class _Response(_Strict):
     status: Annotated[int, Field(ge=100, le=999)]
-    headers: dict[str, Annotated[str, Field(pattern=r"^[ -~]*$")]]
+    headers: dict[str, str]
     body: Any = None
     events: list[Any] | None = None
     text: str | None = None
@@ -77,6 +80,12 @@ class _File(_Strict):
     tool_results: list[_ToolResult] = []
 
 
+def storable_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The allowed headers, in characters that every HTTP library takes."""
+    clean = _NOT_IN_HEADERS.sub
+    return {clean("?", name): clean("?", value) for name, value in kept_headers(headers).items()}
+
+
 def decode(document: dict[str, Any]) -> Recording:
     version = document.get("version")
     if version != VERSION:
@@ -93,6 +102,8 @@ def decode(document: dict[str, Any]) -> Recording:
     room = _MAX_MESSAGES
     for index, call in enumerate(file.calls):
         try:
+            if call.call in requests:
+                raise ValueError(f"there is already a call {call.call}, as after a merge; record the file again")
             request = requests[call.call] = _decode_request(call, requests, room)
             room -= len(request.messages or ())
             if call.response is None:
@@ -126,12 +137,13 @@ def _decode_request(call: _Call, earlier: dict[int, Request], room: int) -> Requ
             messages += source[span.start : span.stop]
         messages += map(Part, span.new)
         if len(messages) > room:
-            raise ValueError(f"the requests hold more than {_MAX_MESSAGES:,} messages in all, which is the limit")
+            raise ValueError(_TOO_MANY)
     return Request(stored.method, call.host, stored.endpoint, fields, None if stored.messages is None else messages)
 
 
 def _decode_response(stored: _Response) -> Response:
-    if len(stored.model_fields_set & {"body", "events", "text", "base64"}) != 1:
+    others = [stored.events, stored.text, stored.base64]
+    if ("body" in stored.model_fields_set) + len(others) - others.count(None) != 1:
         raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
     for frame in stored.events or ():
         if isinstance(frame, str):
@@ -141,17 +153,21 @@ def _decode_response(stored: _Response) -> Response:
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()
     _restore_key_order(stored.events or stored.body, stored.key_order, user_data=False)
-    return Response(stored.status, kept_headers(stored.headers.items()), stored.body, stored.events, raw, stored.ended)
+    headers = storable_headers(stored.headers.items())
+    return Response(stored.status, headers, stored.body, stored.events, raw, stored.ended)
 
 
 def encode(recording: Recording) -> str:
     requests = _RequestWriter()
     calls = []
     entries: list[tuple[Request, Exchange | None]] = [(exchange.request, exchange) for exchange in recording.exchanges]
-    for number, (request, exchange) in enumerate(entries + [(request, None) for request in recording.unanswered], 1):
+    entries += [(request, None) for request in recording.unanswered]
+    for number, (request, exchange) in enumerate(entries, 1):
         call = {"call": number, "host": request.host, "request": requests.write(request, number)}
         call["response"] = exchange and _encode_response(exchange.response)
         calls.append({**call, "in_teardown": True} if exchange and exchange.in_teardown else call)
+    if sum(len(request.messages or ()) for request, _ in entries) > _MAX_MESSAGES:
+        raise Unreadable(_TOO_MANY)
     results = [
         {"tool": result.name, "arguments": result.arguments, "raised" if result.raised else "returned": result.outcome}
         | _present(key_order=_key_order(result.outcome, user_data=True))
@@ -208,7 +224,7 @@ class _RequestWriter:
 
 
 def _encode_response(response: Response) -> dict[str, Any]:
-    stored: dict[str, Any] = {"status": response.status, "headers": response.headers}
+    stored: dict[str, Any] = {"status": response.status, "headers": storable_headers(response.headers.items())}
     if response.frames is not None:
         stored["events"] = response.frames
     elif response.raw is None:

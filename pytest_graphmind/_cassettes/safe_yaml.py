@@ -13,7 +13,7 @@ import yaml
 from .files import MAX_BYTES, MAX_NESTING, TOO_DEEP, Unreadable
 
 _PYTHON = "tag:yaml.org,2002:python/"
-_NODE_COST = 32
+_NODE_COST = 64  # About what the smallest value takes in memory.
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -21,10 +21,18 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 def _first_argument(loader: Any, node: Any) -> Any:
+    """What the object was made from, which stands in for the object."""
     if isinstance(node, yaml.MappingNode):
         fields = loader.construct_mapping(node, deep=True)
-        return (fields.get("state") or fields.get("args") or [b""])[0]
-    return loader.construct_sequence(node, deep=True)[0]
+        arguments = fields.get("args") or fields.get("state")
+    else:
+        arguments = loader.construct_sequence(node, deep=True)
+    return arguments[0] if arguments else b""
+
+
+def _bytearray(loader: Any, node: Any) -> Any:
+    content = _first_argument(loader, node)
+    return content.encode("latin-1") if isinstance(content, str) else content
 
 
 def _unsupported(loader: Any, node: Any) -> Any:
@@ -39,9 +47,12 @@ _CONSTRUCTORS: dict[str | None, Callable[[Any, Any], Any]] = {
     "tag:yaml.org,2002:value": _Loader.construct_scalar,
     _PYTHON + "str": _Loader.construct_scalar,
     _PYTHON + "unicode": _Loader.construct_scalar,
+    _PYTHON + "bytes": _Loader.construct_yaml_binary,
     _PYTHON + "tuple": lambda loader, node: loader.construct_sequence(node, deep=True),
     _PYTHON + "object/new:_io.BytesIO": _first_argument,
     _PYTHON + "object/apply:builtins.iter": _first_argument,
+    _PYTHON + "object/apply:builtins.bytearray": _bytearray,
+    _PYTHON + "object/apply:http.HTTPStatus": _first_argument,
     _PYTHON + "object/apply:multidict._multidict.istr": _first_argument,
     _PYTHON + "object/new:multidict._multidict.istr": _first_argument,
 }
@@ -58,13 +69,15 @@ def parse_yaml(text: str) -> Any:
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         cause = "the file looks truncated" if "end of stream" in str(error.problem) else "this is not valid YAML"
         raise Unreadable(f"{place}{cause} ({error.problem})") from None
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise Unreadable(f"this is not valid YAML ({' '.join(str(error).split())})") from None
 
 
 def _check_limits(text: str) -> None:
     """Measures the document from its events, before anything recurses into it or expands an alias."""
-    size = 0
+    size = expanded = 0
     anchors: dict[str | None, tuple[int, int]] = {}  # The size and height of each anchored node.
     open_nodes: list[list[Any]] = []  # Anchor, size at its start, and height so far.
     for event in yaml.parse(text, _Loader):
@@ -77,16 +90,17 @@ def _check_limits(text: str) -> None:
             anchor, start, height = open_nodes.pop()
             anchors[anchor] = size - start, height
         elif isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = len(event.value) + 1, 0
-            size += len(event.value) + 1
+            anchors[event.anchor] = len(event.value) + _NODE_COST, 0
+            size += len(event.value) + _NODE_COST
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 raise Unreadable(f"the YAML alias *{event.anchor} refers to itself or to nothing")
             grown, height = anchors[event.anchor]
             size += grown
+            expanded += grown
         if open_nodes:
             open_nodes[-1][2] = max(open_nodes[-1][2], height + 1)
         if len(open_nodes) + height > MAX_NESTING:
             raise Unreadable(TOO_DEEP)
-        if size > MAX_BYTES:
+        if expanded > MAX_BYTES:
             raise Unreadable("its YAML aliases expand to more than 256 MB, which is the limit")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +16,9 @@ from .scrub import Scrubber
 
 LARGE_BYTES = 2_000_000
 
+_JSON_START = re.compile(r'\s*\{\s*["}]')
+_EVENTS_START = re.compile(r'\s*\{\s*"gm"')
+
 
 def companion(cassette: Path, suffix: str) -> Path:
     """The file beside a cassette, such as its `.events.ndjson`."""
@@ -22,9 +26,11 @@ def companion(cassette: Path, suffix: str) -> Path:
 
 
 def load(path: Path) -> Recording:
-    try:
+    with files.reading(path):
         text = files.read_text(path)
-        if path.name.removesuffix(".gz").endswith(".json") or text.lstrip().startswith("{"):
+        if _EVENTS_START.match(text):
+            raise files.Unreadable("it is an events file, not a cassette")
+        if path.name.removesuffix(".gz").endswith(".json") or _JSON_START.match(text):
             document = files.parse_json(text)
         else:
             from .safe_yaml import parse_yaml
@@ -35,8 +41,6 @@ def load(path: Path) -> Recording:
         if isinstance(document, dict) and vcr_layouts.is_vcr(document):
             return vcr_layouts.decode(document)
         raise files.Unreadable("it is neither a pytest-graphmind cassette nor a vcrpy one")
-    except files.Unreadable as error:
-        raise files.unreadable(path, error) from None
 
 
 def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:

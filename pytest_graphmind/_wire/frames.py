@@ -21,7 +21,7 @@ SSE = "text/event-stream"
 AWS = "application/vnd.amazon.eventstream"
 EXCEPTION_TYPE = ":exception-type"
 
-_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _PLAIN_EVENT = re.compile(r"event: ?([^\r\n]*)\r?\ndata: ?([^\r\n]*)\r?\n\r?\n")
 
 
@@ -38,19 +38,21 @@ class Framing:
     content_type = SSE
 
     def __init__(self) -> None:
-        self._buffer = b""
+        self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[tuple[Frame, bytes]]:
         """The frames that this chunk completes, each with its bytes."""
-        data, start, frames = self._buffer + chunk, 0, []
-        while end := self._frame_end(data, start):
-            frames.append((self._decode(data[start:end]), data[start:end]))
+        seen, start, frames = len(self._buffer), 0, []
+        self._buffer += chunk
+        while end := self._frame_end(start, seen):
+            data = bytes(self._buffer[start:end])
+            frames.append((self._decode(data), data))
             start = end
-        self._buffer = data[start:]
+        del self._buffer[:start]
         return frames
 
     def finish(self) -> list[tuple[Frame, bytes]]:
-        rest, self._buffer = self._buffer, b""
+        rest, self._buffer = bytes(self._buffer), bytearray()
         return [(self._raw(rest), rest)] if rest else []
 
     @classmethod
@@ -58,8 +60,8 @@ class Framing:
         framing = cls()
         return [frame for frame, _ in framing.feed(content) + framing.finish()]
 
-    def _frame_end(self, data: bytes, start: int) -> int:
-        blank = _BLANK_LINE.search(data, max(start, len(self._buffer) - 3))
+    def _frame_end(self, start: int, seen: int) -> int:
+        blank = _BLANK_LINE.search(self._buffer, max(start, seen - 2))
         return blank.end() if blank else 0
 
     def _raw(self, data: bytes) -> str:
@@ -99,9 +101,9 @@ class AwsFraming(Framing):
     def starts(content: bytes) -> bool:
         return len(content) >= 16 and zlib.crc32(content[:8]).to_bytes(4) == content[8:12]
 
-    def _frame_end(self, data: bytes, start: int) -> int:
-        end = start + max(16, int.from_bytes(data[start : start + 4]))
-        return end if end <= len(data) else 0
+    def _frame_end(self, start: int, seen: int) -> int:
+        end = start + max(16, int.from_bytes(self._buffer[start : start + 4]))
+        return end if end <= len(self._buffer) else 0
 
     def _raw(self, data: bytes) -> str:
         return data.decode("latin-1")
