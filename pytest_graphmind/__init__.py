@@ -22,6 +22,7 @@ from .errors import (
 
 if TYPE_CHECKING:
     from ._faults import connection_error, cut_stream, http_error, stream_error, timeout
+    from ._graph.graph import Graph
     from ._graphmind import GraphMind
     from ._replies import reply, thinking, tool_use
 
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AbortError",
     "CassetteError",
+    "Graph",
     "GraphMind",
     "GraphMindError",
     "GraphMindWarning",
@@ -53,6 +55,7 @@ __all__ = [
 
 # Every pytest run imports this module, so these load on first use.
 _LAZY = {
+    "Graph": "_graph.graph",
     "GraphMind": "_graphmind",
     **dict.fromkeys(("connection_error", "cut_stream", "http_error", "stream_error", "timeout"), "_faults"),
     **dict.fromkeys(("reply", "thinking", "tool_use"), "_replies"),

@@ -24,6 +24,7 @@ from ._gates.machine import GateMachine, Stop
 from ._gates.runs import Run, ToolUse
 from ._io import IO
 from ._jsonable import error_text, jsonable
+from ._lanes import Lanes
 from ._log import EventLog
 from ._options import Options
 from ._records import SentRequest, Source
@@ -72,6 +73,7 @@ class Session:
         self.call_numbers: Counter[str] = Counter()
         self.call_ids = itertools.count(1)
         self.invocation_ids = itertools.count(1)
+        self.lanes = Lanes()
         # The explorer sets this to end a scenario that never stops calling.
         self.call_limit: int | None = None
         self.offline = options.mode != "live"

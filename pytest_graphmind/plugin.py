@@ -9,6 +9,7 @@ import pytest
 from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.lifecycle import Lifecycle
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
+from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_compare
 from ._pytest.summary import Summary
 
 if TYPE_CHECKING:

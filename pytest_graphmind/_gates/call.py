@@ -82,6 +82,7 @@ class Call:
                 self.number_of_kind = numbers[self.kind] = numbers[self.kind] + 1
             session.calls.append(self)
             payload = {**self.identity, "kind": self.kind, "name": self.name, **details}
+            payload.update(session.lanes.enter(self.id), **({"served": True} if self.served else {}))
             session.log.emit(self.run.id, "node.started", payload)
 
     @observer

@@ -1,0 +1,70 @@
+"""Which flow of control makes a call. Calls in one lane cause each other in turn; calls in two lanes only race."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import sys
+import threading
+from concurrent.futures import thread as thread_pools
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+from ._io import stack
+
+
+class _Lane(NamedTuple):
+    owner: object
+    thread: threading.Thread
+    number: int
+    # The harness that was last called in this lane, and the id of that call.
+    lanes: Lanes
+    last_call: int
+
+
+_LANE: ContextVar[_Lane | None] = ContextVar("graphmind_lane", default=None)
+
+
+class Lanes:
+    """Lane 0 is where the harness was opened."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._home = _owner()
+        _LANE.set(_Lane(self._home, threading.current_thread(), 0, self, 0))
+
+    def enter(self, call_id: int) -> dict[str, int]:
+        """For `node.started`: the call's `lane`, and with a lane's first call, the call that it was `forkedAfter`."""
+        owner, thread, last = _owner(), threading.current_thread(), _LANE.get()
+        # A pool's thread keeps its context from one job to the next, which is no sign of cause.
+        left_over = last and last.owner is not owner and last.thread is thread and isinstance(owner, FrameType)
+        if last and (left_over or last.lanes is not self):
+            last = None
+        marks = {}
+        if owner is self._home:
+            number = 0
+        elif last and last.owner is owner:
+            number = marks["lane"] = last.number
+        else:
+            number = marks["lane"] = next(self._numbers)
+            marks.update({"forkedAfter": last.last_call} if last else {})
+        _LANE.set(_Lane(owner, thread, number, self, call_id))
+        return marks
+
+
+def _owner() -> object:
+    """The task, else the thread pool's job, else the thread."""
+    if asyncio._get_running_loop() and (task := asyncio.current_task()):
+        return task
+    if trio := sys.modules.get("trio"):
+        with contextlib.suppress(RuntimeError, AttributeError):
+            return trio.lowlevel.current_task()
+    thread = threading.current_thread()
+    return (thread is not threading.main_thread() and pool_job(sys._getframe())) or thread
+
+
+def pool_job(frame: FrameType) -> FrameType | None:
+    """The frame of the thread pool's work item that is running here, if any."""
+    return next((outer for outer in stack(frame) if outer.f_code is thread_pools._WorkItem.run.__code__), None)
