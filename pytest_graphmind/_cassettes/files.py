@@ -36,14 +36,19 @@ def shown(path: Path) -> str:
     return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
 
+def unreadable(path: Path, cause: object) -> CassetteError:
+    return CassetteError(f"cannot read {shown(path)}: {printable(str(cause))}", path=path)
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turns what goes wrong in the block into a CassetteError that names the file."""
     try:
         yield
-    except (Unreadable, MemoryError) as error:
-        cause = str(error) if isinstance(error, Unreadable) else "there is not enough memory to load it"
-        raise CassetteError(f"cannot read {shown(path)}: {printable(cause)}", path=path) from None
+    except Unreadable as error:
+        raise unreadable(path, error) from None
+    except MemoryError:
+        raise unreadable(path, "there is not enough memory to load it") from None
 
 
 def read_text(path: Path) -> str:

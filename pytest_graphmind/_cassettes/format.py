@@ -40,6 +40,7 @@ class _Span(_Strict):
 class _Request(_Strict):
     method: str
     endpoint: str
+    url: str = ""
     body: dict[str, Any] = {}
     same_as_call: dict[str, int] = {}
     messages: list[_Span] | None = None
@@ -138,7 +139,12 @@ def _decode_request(call: _Call, earlier: dict[int, Request], room: int) -> Requ
         messages += map(Part, span.new)
         if len(messages) > room:
             raise ValueError(_TOO_MANY)
-    return Request(stored.method, call.host, stored.endpoint, fields, None if stored.messages is None else messages)
+    sent = None if stored.messages is None else messages
+    return Request(stored.method, call.host, stored.endpoint, fields, sent, stored.url or _usual_url(call.host, stored))
+
+
+def _usual_url(host: str, request: Request | _Request) -> str:
+    return f"https://{host}{request.endpoint}"
 
 
 def _decode_response(stored: _Response) -> Response:
@@ -202,7 +208,9 @@ class _RequestWriter:
                 same[name] = first
             else:
                 body[name] = part.value
-        stored = {"method": request.method, "endpoint": request.endpoint, **_present(body=body, same_as_call=same)}
+        url = "" if request.url == _usual_url(request.host, request) else request.url
+        stored = {"method": request.method, "endpoint": request.endpoint}
+        stored |= _present(url=url, body=body, same_as_call=same)
         return stored if request.messages is None else {**stored, "messages": self._spans(request.messages, number)}
 
     def _spans(self, parts: list[Part], number: int) -> list[dict[str, Any]]:

@@ -144,11 +144,11 @@ def _response(status: int, headers: dict[str, str], content: bytes) -> Response:
 
 def unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
     """Decompresses a body. Its header may be stale or filtered out, so the first bytes count for more."""
-    declared = headers.get("content-encoding", "identity").lower()
-    # Brotli has no mark of its own, which makes it the likeliest meaning of a redacted header.
-    encoding = _MAGIC.get(content[:2]) or (declared if declared in ("identity", "gzip", "zstd", "deflate") else "br")
-    if encoding == "identity" or _is_plain(content):
+    declared = _MAGIC.get(content[:2]) or headers.get("content-encoding", "identity").lower()
+    if declared == "identity" or _is_plain(content):
         return content
+    # Brotli has no mark of its own, which makes it the likeliest meaning of a redacted header.
+    encoding = declared if declared in ("gzip", "zstd", "deflate") else "br"
     try:
         size = 0
         for chunk in _decompress(content, encoding):
@@ -159,6 +159,8 @@ def unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
     except (Unreadable, MemoryError):
         raise
     except Exception as error:  # Each library has errors of its own.
+        if encoding != declared:
+            return content
         raise Unreadable(f"its {encoding} body is damaged ({error})") from None
 
 

@@ -1,0 +1,97 @@
+"""One function for each command. It returns the exit status."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from .._cassettes import files
+from .._diff import printable
+from ..errors import CassetteError, GraphMindError, UsageError
+from .terminal import count, tell, write
+
+
+def show(arguments: Namespace) -> int:
+    from .show import lines
+    from .transcript import read
+
+    write(lines(read(arguments.file)))
+    return 0
+
+
+def diff(arguments: Namespace) -> int:
+    from .diff import changes
+    from .transcript import read
+
+    found = changes(read(arguments.old), read(arguments.new))
+    if found:
+        write([f"--- {files.shown(arguments.old)}", f"+++ {files.shown(arguments.new)}", *found])
+    return 1 if found else 0
+
+
+def import_(arguments: Namespace) -> int:
+    from .._cassettes import store
+    from .._cassettes.scrub import Scrubber
+
+    source, output = arguments.file, arguments.output
+    _check_output(output, [source], ".json", ".json.gz")
+    recording = store.load(source)
+    if not recording.exchanges:
+        raise CassetteError(f"{files.shown(source)} holds no call to Anthropic, so nothing was written")
+    # The events of an earlier recording under that name would not be those of this one.
+    store.save(output, recording, Scrubber(dict(arguments.scrub)), {store.companion(output, ".events.ndjson"): None})
+    tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
+    return 0
+
+
+def export(arguments: Namespace) -> int:
+    from .._cassettes import store
+    from .._cassettes.scrub import Scrubber
+    from .export import losses, render
+
+    source, output = arguments.file, arguments.output
+    _check_output(output, [source], ".yaml", ".yml", ".json")
+    recording = store.scrubbed(store.load(source), Scrubber())
+    files.replace_files({output: render(recording, output, arguments.base_url)})
+    for loss in losses(recording):
+        tell(f"warning: {loss}")
+    tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
+    return 0
+
+
+def script(arguments: Namespace) -> int:
+    from .. import _event_file
+    from .script import lines
+
+    envelopes = _event_file.load(arguments.file)
+    with files.reading(arguments.file):
+        write(lines(envelopes))
+    return 0
+
+
+def push(arguments: Namespace) -> int:
+    from .. import _event_file
+    from .._link import push
+
+    envelopes = _event_file.load(arguments.file)
+    try:
+        write([printable(push.push(envelopes, arguments.url))])
+    except GraphMindError as error:
+        raise GraphMindError(f"cannot push {files.shown(arguments.file)}: {error}") from None
+    return 0
+
+
+def serve(arguments: Namespace) -> int:
+    from .serve import Replayer, serve_until_done
+
+    replayer = Replayer(arguments.file, arguments.ignore, dict(arguments.scrub))
+    status = serve_until_done(replayer, arguments.port, arguments.program)
+    is_true = replayer.conclude(arguments.allow_unplayed)
+    return status or (0 if is_true else 1)
+
+
+def _check_output(output: Path, sources: list[Path], *suffixes: str) -> None:
+    if not output.name.endswith(suffixes):
+        raise UsageError(f"cannot write {files.shown(output)}: its name must end in {' or '.join(suffixes)}")
+    if output.exists() and any(source.exists() and output.samefile(source) for source in sources):
+        raise UsageError(f"{files.shown(output)} is also the input; give -o another name")

@@ -1,0 +1,132 @@
+"""What changed between two transcripts. A change is told once, at the call where it first shows."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import TypeVar
+
+from .._diff import clip, printable, shared_length
+from .terminal import count
+from .transcript import Call, Entry, Message, Transcript
+
+T = TypeVar("T")
+_WIDTH = 160
+_LINES_OF_ONE_TEXT = 20
+
+
+def changes(old: Transcript, new: Transcript) -> list[str]:
+    teller = _Teller()
+    lines: list[str] = []
+    for before, after in _paired(old.calls, new.calls):
+        if before and after:
+            title = f"call {after.number}" + (f" (was call {before.number})" if before.number != after.number else "")
+            found = teller.compare(before, after)
+        else:
+            call, sign, word = (after, "+", "added") if after else (before, "-", "removed")
+            assert call
+            title, found = f"call {call.number} was {word}: {printable(call.endpoint)}", teller.whole(call, sign)
+        lines += ["", title, *found] if found or not (before and after) else []
+    served = [line for pair in _unequal(old.served, new.served, _label) for line in _sides(*pair)]
+    return lines + (["", "served from the cassette", *served] if served else [])
+
+
+def _paired(old: list[Call], new: list[Call]) -> list[tuple[Call | None, Call | None]]:
+    """Equal requests pair up first, wherever they stand: a replay does not mind their order either."""
+    waiting: dict[Hashable, deque[Call]] = defaultdict(deque)
+    for call in old:
+        waiting[_request(call)].append(call)
+    pairs: list[tuple[Call | None, Call | None]] = []
+    new_rest = []
+    for call in new:
+        if equal := waiting.get(_request(call)):
+            pairs.append((equal.popleft(), call))
+        else:
+            new_rest.append(call)
+    old_rest = sorted((call for calls in waiting.values() for call in calls), key=lambda call: call.number)
+    pairs += _aligned(old_rest, new_rest, lambda call: (call.endpoint, *call.messages[-1:]))
+    return sorted(pairs, key=lambda pair: next(call.number for call in reversed(pair) if call))
+
+
+def _request(call: Call) -> Hashable:
+    return call.endpoint, frozenset(call.settings.items()), tuple(call.messages)
+
+
+def _label(entry: Entry) -> str:
+    return entry.label
+
+
+def _aligned(old: Sequence[T], new: Sequence[T], key: Callable[[T], Hashable]) -> Iterator[tuple[T | None, T | None]]:
+    """Pairs items with equal keys, and those between them by position."""
+    matcher = SequenceMatcher(None, list(map(key, old)), list(map(key, new)))
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        yield from zip_longest(old[old_start:old_end], new[new_start:new_end])
+
+
+def _unequal(
+    old: Sequence[T], new: Sequence[T], kind: Callable[[T], Hashable] = type
+) -> Iterator[tuple[T | None, T | None]]:
+    """The items that differ, each beside the one of its kind that took its place."""
+    start = shared_length(old, new)
+    old, new = old[start:], new[start:]
+    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
+            pairs = _aligned(old[old_start:old_end], new[new_start:new_end], kind)
+            yield from (pair for pair in pairs if pair[0] != pair[1])
+
+
+class _Teller:
+    """Every request repeats the settings and the history, so this remembers what it has already told."""
+
+    def __init__(self) -> None:
+        self._told: set[Hashable] = set()
+
+    def compare(self, old: Call, new: Call) -> list[str]:
+        lines = []
+        before, after = ({"request": call.endpoint, **call.settings} for call in (old, new))
+        for name in {**before, **after}:
+            pair = [Entry(name, side[name]) if name in side else None for side in (before, after)]
+            if pair[0] != pair[1] and self._is_news(*pair):
+                lines += _sides(*pair)
+        for messages in _unequal(old.messages, new.messages):
+            if self._is_news(*messages):
+                lines += _entries(*messages)
+        self._is_news(old.said, new.said)  # The next request sends it back.
+        return lines + _entries(old.said + old.ending, new.said + new.ending)
+
+    def whole(self, call: Call, sign: str) -> list[str]:
+        last = call.messages[-1] if call.messages else ()
+        for message in (last, call.said):
+            self._is_news(*((None, message) if sign == "+" else (message, None)))
+        return [_line(sign, entry.label, entry.text) for entry in (*last, *call.said, *call.ending)]
+
+    def _is_news(self, *change: Hashable) -> bool:
+        is_news = change not in self._told
+        self._told.add(change)
+        return is_news
+
+
+def _entries(old: Message | None, new: Message | None) -> list[str]:
+    return [line for pair in _unequal(old or (), new or (), _label) for line in _sides(*pair)]
+
+
+def _sides(old: Entry | None, new: Entry | None) -> list[str]:
+    if not (old and new and old.label == new.label):
+        return [_line(sign, *entry) for sign, entry in (("-", old), ("+", new)) if entry]
+    pairs = list(_unequal(old.text.split("\n"), new.text.split("\n")))
+    lines = []
+    for before, after in pairs[:_LINES_OF_ONE_TEXT]:
+        is_long = max(len(before or ""), len(after or "")) > _WIDTH
+        start = max(0, shared_length(before or "", after or "") - _WIDTH // 3) if is_long else 0
+        lines += [
+            _line(sign, old.label, text, start) for sign, text in (("-", before), ("+", after)) if text is not None
+        ]
+    if len(pairs) > _LINES_OF_ONE_TEXT:
+        lines.append(f"    and {count(len(pairs) - _LINES_OF_ONE_TEXT, 'more line')}")
+    return lines
+
+
+def _line(sign: str, label: str, text: str, start: int = 0) -> str:
+    return printable(f"  {sign} {clip(label, _WIDTH)}: {'...' if start else ''}{clip(text[start:], _WIDTH)}")

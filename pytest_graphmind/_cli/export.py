@@ -1,0 +1,88 @@
+"""A recording as a cassette that stock vcrpy plays."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+
+from .._cassettes import files
+from .._cassettes.recording import Exchange, Recording
+from .._wire.frames import dump_json
+from .._wire.request import Request
+from ..errors import CassetteError, UsageError
+from .terminal import count
+
+_BEDROCK_MODEL = re.compile(r"(?<=^/model/).+(?=/[^/]+$)")
+
+
+def render(recording: Recording, output: Path, base_url: str | None) -> str:
+    if base_url is not None and not re.match(r"https?://[^/]", base_url):
+        raise UsageError(f"--base-url takes an address such as https://api.anthropic.com, not {base_url!r}")
+    cannot = f"cannot write {files.shown(output)}"
+    if _size(recording) > files.MAX_BYTES:
+        raise CassetteError(f"{cannot}: {files.TOO_LARGE}, because vcrpy stores the whole history for each call")
+    document = {"interactions": [_interaction(item, base_url) for item in recording.exchanges], "version": 1}
+    if output.suffix != ".json":
+        return yaml.dump(document, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper))
+    try:
+        return json.dumps(document, indent=4) + "\n"
+    except TypeError:
+        raise CassetteError(f"{cannot}: a reply is binary, which only vcrpy's YAML format can hold") from None
+
+
+def losses(recording: Recording) -> Iterator[str]:
+    """What vcrpy's format has no place for."""
+    if recording.served_tools:
+        names = ", ".join(map(repr, sorted(recording.served_tools)))
+        yield f"vcrpy serves no tool results, so these tools will really run: {names}"
+    if recording.unanswered:
+        yield f"left out {count(len(recording.unanswered), 'request')} with no recorded reply"
+    for number, exchange in enumerate(recording.exchanges, 1):
+        if exchange.response.ended:
+            yield f"the stream of call {number} stops short, and vcrpy will end it there without an error"
+        if _is_upload(exchange.request):
+            yield f"call {number} is an upload, whose content was never stored, so vcrpy cannot match its body"
+
+
+def _size(recording: Recording) -> int:
+    parts = [(*item.request.fields.values(), *(item.request.messages or ())) for item in recording.exchanges]
+    sizes = {part: len(dump_json(part.value)) for part in set().union(*parts)}
+    return sum(sum(map(sizes.__getitem__, sent)) for sent in parts)
+
+
+def _is_upload(request: Request) -> bool:
+    return "(content)" in request.fields
+
+
+def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, Any]:
+    request, response = exchange.request, exchange.response
+    body = None if _is_upload(request) or not request.body else dump_json(request.body).decode()
+    # With a JSON content type, vcrpy's body matcher compares values, not bytes.
+    headers = {"anthropic-version": ["2023-06-01"], **({"content-type": ["application/json"]} if body else {})}
+    try:
+        content: str | bytes = response.content.decode()
+    except UnicodeDecodeError:
+        content = response.content
+    return {
+        "request": {"body": body, "headers": headers, "method": request.method, "uri": _uri(request, base_url)},
+        "response": {
+            "body": {"string": content},
+            "headers": {name: [value] for name, value in response.headers.items()},
+            "status": {"code": response.status, "message": http.client.responses.get(response.status, "")},
+        },
+    }
+
+
+def _uri(request: Request, base_url: str | None) -> str:
+    origin, path, query = re.split(r"^(\w+://[^/]*)?([^?]*)", request.url, maxsplit=1)[1:]
+    origin = base_url.rstrip("/") if base_url else origin or f"https://{request.host}"
+    # A Bedrock model may be an ARN, whose slashes the SDK escapes.
+    path = quote(path, safe="/:@", errors="replace")
+    return origin + _BEDROCK_MODEL.sub(lambda model: model[0].replace("/", "%2F"), path) + query

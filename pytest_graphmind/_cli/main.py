@@ -1,0 +1,162 @@
+"""The arguments of each command. A command imports what it needs only when it runs, which keeps `--help` quick."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._diff import printable
+from ..errors import GraphMindError
+from . import commands
+from .terminal import tell
+
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+_READER_LEFT = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # What follows `--` belongs to the program that `serve` runs, options and all.
+    end = words.index("--") if words[:1] == ["serve"] and "--" in words else len(words)
+    arguments = _parser().parse_args(words[:end], argparse.Namespace(program=words[end + 1 :]))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Git and Python read it as that, whatever the locale.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except GraphMindError as error:
+        tell(printable(str(error)))
+        return _BAD_INPUT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
+        return _READER_LEFT
+    except OSError as error:
+        tell(printable(str(error)))
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pytest-graphmind",
+        description="Read, compare, convert and serve the recordings of an agent.",
+        epilog="example:\n  pytest-graphmind show cassettes/refund.json",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    version = importlib.metadata.version("pytest-graphmind")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, summary: str, details: str, *examples: str) -> argparse.ArgumentParser:
+        command = subparsers.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.\n{details}",
+            epilog="example:" + "".join(f"\n  pytest-graphmind {name} {example}" for example in examples),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.set_defaults(run=getattr(commands, "import_" if name == "import" else name))
+        return command
+
+    command = add(
+        "show",
+        "print a cassette as a transcript",
+        "Ids and signatures are left out, so it also serves as a git textconv.",
+        "cassettes/refund.json",
+    )
+    _add_cassette(command)
+
+    command = add(
+        "diff",
+        "say what changed between two recordings",
+        "Ids, signatures and token counts do not count. Exits with 1 if anything else changed.",
+        "old/refund.json cassettes/refund.json",
+    )
+    command.add_argument("old", metavar="A", type=Path, help="the earlier cassette, ours or vcrpy's")
+    command.add_argument("new", metavar="B", type=Path, help="the later one")
+
+    command = add(
+        "import",
+        "convert a vcrpy cassette to our format",
+        "It keeps the calls to Anthropic, and drops keys, cookies and account ids.",
+        "tests/cassettes/test_refund.yaml -o cassettes/refund.json",
+    )
+    command.add_argument("file", metavar="FILE", type=Path, help="a vcrpy cassette")
+    _add_output(command, "the .json or .json.gz file to write")
+    _add_scrub(command)
+
+    command = add(
+        "export",
+        "convert a cassette to vcrpy's format",
+        "The results of served tools have no place there, and are left out.",
+        "cassettes/refund.json -o refund.yaml",
+    )
+    _add_cassette(command)
+    _add_output(command, "the .yaml file to write, or .json for vcrpy's JSON serializer")
+    command.add_argument(
+        "--base-url", metavar="URL", help="the address that the client will call (default: as recorded)"
+    )
+
+    command = add(
+        "script",
+        "print the decisions of a run as test code",
+        "Paste the graphmind.on(...) lines into a test, ahead of the agent's call.",
+        "cassettes/refund.events.ndjson",
+    )
+    _add_events(command)
+
+    command = add(
+        "push",
+        "send a saved run to the debugger",
+        "It arrives under a fresh run id, so one file can be sent any number of times.",
+        "cassettes/refund.events.ndjson",
+    )
+    _add_events(command)
+    command.add_argument("--url", help="the debugger's ws:// address (default: GRAPHMIND_URL, else its usual one)")
+
+    command = add(
+        "serve",
+        "answer the Messages API from a cassette, on loopback",
+        "It runs the program after -- with ANTHROPIC_BASE_URL set, or prints its URL and waits for Ctrl-C.\n"
+        "Exits with 1 if a request missed or a recorded call was never made.",
+        "cassettes/refund.json -- node agent.js",
+        "cassettes/refund.json --port 8787",
+    )
+    command.usage = "%(prog)s FILE [options] [-- PROGRAM ...]"
+    _add_cassette(command)
+    command.add_argument("--port", type=int, default=0, help="the port on 127.0.0.1 (default: a free one)")
+    command.add_argument(
+        "--ignore", metavar="PATH", action="append", default=[], help="a request field to leave out of matching"
+    )
+    _add_scrub(command)
+    command.add_argument("--allow-unplayed", action="store_true", help="let recorded calls go unused")
+    return parser
+
+
+def _add_cassette(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", type=Path, help="a cassette, ours or vcrpy's")
+
+
+def _add_events(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="EVENTS", type=Path, help="an .events.ndjson file")
+
+
+def _add_output(command: argparse.ArgumentParser, meaning: str) -> None:
+    command.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help=meaning)
+
+
+def _add_scrub(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--scrub", nargs=2, metavar=("REGEX", "TEXT"), action="append", default=[], help="replace each match with TEXT"
+    )

@@ -1,0 +1,18 @@
+"""What the commands say. Results go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+
+def write(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def tell(message: str) -> None:
+    print(f"pytest-graphmind: {message}", file=sys.stderr, flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
