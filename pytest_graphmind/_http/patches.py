@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, Generic, TypeVar
@@ -17,6 +18,7 @@ T = TypeVar("T")
 # An object, the name of its attribute, and a function from the attribute's value to its replacement.
 Target = tuple[Any, str, Callable[[Any], Any]]
 
+_GRACE_SECONDS = 0.1
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -33,10 +35,12 @@ class Patches(Generic[T]):
 
     def start(self, session: Session, handler: T, targets: Callable[[], Iterable[Target]]) -> None:
         with self._lock:
-            for owner, name, replace in [] if self._applied else list(targets()):
+            for owner, name, replace in list(targets()):
                 original = getattr(owner, name)
-                setattr(owner, name, replacement := replace(original))
-                self._applied.append((owner, name, original, replacement))
+                # Someone else may have undone a patch that was left in place for a straggler.
+                if not any(original is ours for *_, ours in self._applied):
+                    setattr(owner, name, replacement := replace(original))
+                    self._applied.append((owner, name, original, replacement))
             self._open[session] = handler, set(threading.enumerate())
 
     def stop(self, session: Session) -> None:
@@ -50,7 +54,15 @@ class Patches(Generic[T]):
                 frames = stack(stacks.get(thread.ident or 0))
                 if work := [frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)]:
                     self._stragglers.setdefault(thread, (session, work))
+        # Most are about to finish, such as a test server's handler that has just answered.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._has_stragglers(session) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def _has_stragglers(self, session: Session) -> bool:
+        with self._lock:
             self._undo_if_idle()
+            return any(owner is session for owner, _ in self._stragglers.values())
 
     def _undo_if_idle(self) -> None:
         """The patches outlive a test only while a straggler could otherwise go live."""

@@ -1,0 +1,145 @@
+"""The stored file: its frozen form, what vcrpy makes of it, and what users do to it."""
+
+import contextlib
+import gzip
+import random
+from pathlib import Path
+
+import pytest
+import requests
+import vcr
+
+from pytest_graphmind import CassetteError, ReplayError
+
+from ..conftest import KEY, ask, connect
+from ..integrations.offline import assert_kept_out, no_sockets
+
+FROZEN = Path(__file__).with_name("format-1.http.yaml")
+SHOP = {r"127\.0\.0\.1:\d+": "shop.invalid"}
+ANSWERS = [(200, "application/json", '{"status": "déjà"}'.encode()), (404, "image/png", b"\x89PNG\x00")]
+
+
+def shop(url):
+    responses = [
+        requests.post(f"{url}/orders", params={"api_key": "dummy", "page": 1}, json={"id": "4471"}),
+        requests.get(f"{url}/logo"),
+    ]
+    return [(item.status_code, item.headers["content-type"], item.content) for item in responses]
+
+
+@pytest.fixture
+def replay(harness, service):
+    def replay():
+        with no_sockets(), harness(scrub=SHOP):
+            return shop(service.url)
+
+    return replay
+
+
+def test_the_frozen_sample_is_what_is_written(harness, service, tape):
+    for path, (status, kind, body) in zip(["/orders", "/logo"], ANSWERS, strict=True):
+        service.routes[path] = (status, {"Content-Type": kind}, body)
+    with harness("record", scrub=SHOP):
+        shop(service.url)
+    assert tape.read_bytes() == FROZEN.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.rstrip().encode("utf-16"),
+    ],
+    ids=["as-is", "crlf-bom", "utf-16"],
+)
+def test_the_frozen_sample_replays(replay, tape, resave):
+    tape.write_bytes(resave(FROZEN.read_text("utf-8")))
+    assert replay() == ANSWERS
+
+
+def test_vcrpy_replays_our_file(harness, service, tape):
+    with harness("record"):
+        requests.post(f"{service.url}/a?b=1", json={"c": 2})
+    with no_sockets(), vcr.use_cassette(str(tape), record_mode="none", match_on=["method", "uri", "body"]):
+        assert requests.post(f"{service.url}/a?b=1", json={"c": 2}).json()["number"] == 1
+
+
+@pytest.mark.parametrize("serializer", ["yaml", "json"])
+def test_a_vcrpy_cassette_is_a_base_for_the_model_and_the_tools(harness, service, server, tmp_path, serializer):
+    def agent(client, order="4471"):
+        found = requests.post(service.url, json={"order": order}, headers={"X-Key": "shop-key-0123"}).json()
+        return client.messages.create(**ask(str(found))).content[0].text
+
+    old, new = tmp_path / f"old.{serializer}", tmp_path / "new"
+    with vcr.use_cassette(str(old), serializer=serializer):
+        expected = agent(connect(server))
+    with no_sockets(), harness(cassette=None, base=old) as gm:
+        assert agent(gm.wrap_client(connect(server))) == expected
+    with no_sockets(), pytest.raises(ReplayError, match=r"body\.order"), harness(cassette=None, base=old) as gm:
+        agent(gm.wrap_client(connect(server)), "1")
+    with harness("record", cassette=new / "tape.json", base=old) as gm:
+        agent(gm.wrap_client(connect(server)))
+        requests.get(service.url)
+    assert_kept_out(new, KEY, "shop-key-0123")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[: text.rindex("- request:")], "looks truncated"),
+        (lambda text: text.replace("graphmind: 1", "graphmind: 2"), "version 2, not 1; upgrade"),
+        (lambda text: text.replace("- request:", "<<<<<<< HEAD\n- request:"), "line 3 is a merge conflict"),
+        (lambda text: text.replace("method: GET", "verb: GET"), "interaction 2 has no 'method'"),
+        (lambda text: text.replace("code: 404", "code: [404]"), "interaction 2 is not laid out"),
+        (lambda text: text.replace("GET", "!!python/object/apply:os.getcwd []"), "unsupported YAML tag"),
+        (lambda text: "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (lambda text: "- a list\n", "not a vcrpy cassette"),
+    ],
+)
+def test_a_damaged_file_is_named_with_its_cause_and_can_be_recorded_again(harness, service, tape, damage, cause):
+    tape.write_text(damage(FROZEN.read_text("utf-8")), "utf-8")
+    with pytest.raises(CassetteError, match=rf"tape\.http\.yaml: .*{cause}"):
+        harness()
+    with harness("rerecord"):
+        requests.get(service.url)
+    with harness():
+        assert requests.get(service.url).ok
+
+
+def test_a_mutated_file_gives_a_result_or_an_error_of_ours(replay, tape):
+    rng, lines, outcomes = random.Random(7), FROZEN.read_text("utf-8").splitlines(), set()
+    for _ in range(200):
+        changed, at = list(lines), rng.randrange(len(lines))
+        value = rng.choice(["", "null", "1", "[]", "{}", "[[1]]", "{a: 1}", "'x'", "true", "!!binary /w==", "'//['"])
+        changed[at] = rng.choice(["", f"{lines[at].partition(':')[0]}: {value}"])
+        tape.write_text("\n".join(changed), "utf-8")
+        try:
+            with contextlib.suppress(KeyError):  # The scenario reads a header that may be gone.
+                replay()
+            outcomes.add("result")
+        except (CassetteError, ReplayError) as error:
+            outcomes.add(type(error).__name__)
+    assert outcomes == {"result", "CassetteError", "ReplayError"}
+
+
+def test_any_body_survives_saving(harness, service):
+    rng = random.Random(7)
+    pieces = [*"a '\"#:-\\\n\r\t\0\x1b\x85\u2028\ufeffé😀{}[]", "\n<<<<<<< ", "null", "1e3", "\udcff", '{"a": NaN}']
+    bodies = ["".join(rng.choices(pieces, k=rng.randrange(6))).encode(errors="surrogateescape") for _ in range(150)]
+    bodies += [b'{"a": NaN}', b'["\\ud800"]', gzip.compress(b"a")]
+    service.routes = {f"/{number}": (200, {}, body) for number, body in enumerate(bodies)}
+    with requests.Session() as session:
+        for mode in ("record", "replay"):
+            with harness(mode):
+                assert [
+                    session.post(f"{service.url}/{n}", data=body).content for n, body in enumerate(bodies)
+                ] == bodies
+    assert len(service.requests) == len(bodies)
+
+
+def test_a_response_that_could_not_be_read_back_is_refused(harness, service, tape):
+    service.routes["/"] = (200, {}, b"[" * 300 + b"]" * 300)
+    with pytest.raises(CassetteError, match=r"cannot record GET .*nested more than 200"), harness("record"):
+        requests.get(service.url)
+    assert not tape.exists()

@@ -1,0 +1,158 @@
+"""Which differences count, and what stays out of the file."""
+
+import contextlib
+import json
+
+import pytest
+import requests
+
+from pytest_graphmind import ReplayError
+
+from ..conftest import ask, connect
+from ..integrations.offline import assert_kept_out, no_sockets
+
+SECRET = "s3cr3t/v4lue+0123456789"
+
+
+@pytest.fixture
+def send(service):
+    def send(path="/", method="POST", **options):
+        return requests.request(method, service.url + path, timeout=5, **options)
+
+    return send
+
+
+@pytest.mark.parametrize(
+    ("recorded", "now", "where"),
+    [
+        ({"method": "POST"}, {"method": "PUT"}, "method"),
+        ({"path": "/a"}, {"path": "/b"}, "url"),
+        ({"path": "/a/b"}, {"path": "/a%2Fb"}, "url"),
+        ({"path": "/?q=1"}, {"path": "/"}, "query.q"),
+        ({"path": "/?q=1&q=2"}, {"path": "/?q=2&q=1"}, "query.q[0]"),
+        ({"params": {"country_code": "DE"}}, {"params": {"country_code": "FR"}}, "query.country_code"),
+        ({"params": {"key": "PROJ-12"}}, {"params": {"key": "PROJ-13"}}, "query.key"),
+        ({"params": {"page_token": SECRET}}, {"params": {"page_token": SECRET + "2"}}, "query.page_token"),
+        ({"json": {"sort_key": "a"}}, {"json": {"sort_key": "b"}}, "body.sort_key"),
+        ({"json": {"on": 1}}, {"json": {"on": True}}, "body.on"),
+        ({"json": {"a": None}}, {"json": {}}, "body.a"),
+        ({"json": [1, 2]}, {"json": [2, 1]}, "body[0]"),
+        ({"json": {}}, {}, "body"),
+        ({"data": {"to": "ann"}}, {"data": {"to": "bob"}}, "body.to"),
+        ({"data": b"\xff1"}, {"data": b"\xfe1"}, "body"),
+    ],
+)
+def test_a_difference_is_named_by_its_path(harness, send, recorded, now, where):
+    with harness("record"):
+        send(**recorded)
+    with no_sockets(), pytest.raises(ReplayError) as caught, harness():
+        send(**now)
+    assert (caught.value.reason, caught.value.path) == ("changed", where)
+    str(caught.value).encode()
+
+
+def test_another_port_is_another_service_unless_scrubbed(harness, send, server):
+    with harness("record"):
+        send()
+    with pytest.raises(ReplayError, match="at url"), harness():
+        requests.post(server.url)
+    with no_sockets(), harness(scrub={r"127\.0\.0\.1:\d+": "localhost"}):
+        assert requests.post(server.url).json()["number"] == 1
+
+
+def test_the_message_of_a_miss(harness, send, service, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    with harness("record"):
+        send("/other")
+        send("/pay", json={"cents": 1999, "note": "x" * 100_000})
+    with pytest.raises(ReplayError) as caught, harness():
+        send("/pay", json={"cents": 5, "note": "\x1b" * 100_000}, params={"token": SECRET})
+    assert str(caught.value).splitlines() == [
+        f"request 1 (POST {service.url}/pay) differs from its recording at body.cents",
+        "  recorded: 1999",
+        "  now:      5",
+        "  also differs at: body.note",
+        "  cassette: tape.http.yaml",
+        "If that value varies by itself, leave it out with ignore=, or mask it with scrub=.",
+        "If the change is intended, record it (this sends the request):",
+        '  GraphMind(cassette=..., mode="record")',
+    ]
+
+
+def test_ignore_applies_to_bodies_and_queries(harness, send):
+    for mode, time in (("record", 1), ("replay", 2)):
+        with harness(mode, ignore=["at", "items.*.id"]):
+            assert send(params={"at": time}, json={"items": [{"id": time, "n": 1}]}).json()["number"] == 1
+
+
+@pytest.mark.parametrize(
+    "carrying",
+    [
+        lambda key: {"params": {"key": key}},
+        lambda key: {"params": {"X-Amz-Signature": key}},
+        lambda key: {"data": {"client_secret": key, "grant_type": "client_credentials"}},
+        lambda key: {"json": {"auth": [{"apiKey": key}]}},
+        lambda key: {"json": {"text": f"my key is {key}"}, "headers": {"X-Shop-Key": key}},
+        lambda key: {"json": {"callback": f"http://shop.invalid/done?token={key}"}},
+        lambda key: {"files": {"api_key": (None, key), "file": b"content"}},
+        lambda key: {"cookies": {"visit": key}, "data": f"<visit>{key}</visit>"},
+    ],
+)
+def test_a_secret_in_a_request_is_sent_but_not_stored(harness, send, service, tmp_path, carrying):
+    with harness("record"):
+        send(**carrying(SECRET))
+    assert "0123456789" in str([(path, head.items(), body) for _, path, head, body in service.requests])
+    assert_kept_out(tmp_path, "0123456789", "s3cr3t")
+    for key in (SECRET, "dummy"):
+        with no_sockets(), harness():
+            assert send(**carrying(key)).ok
+
+
+def test_a_login_in_the_url_is_not_stored(harness, service, tmp_path):
+    with harness("record"):
+        requests.get(service.url.replace("//", "//ann:hunter2@"))
+    assert_kept_out(tmp_path, "ann:", "hunter2", service.requests[0][2]["Authorization"].split()[1])
+
+
+@pytest.mark.parametrize(
+    ("headers", "body"),
+    [
+        ({}, {"session": {"refreshToken": SECRET}}),
+        ({}, {"download": "http://files.invalid/a?sig=s3cr3t%2F0123456789"}),
+        ({}, b"access_token=s3cr3t0123456789&scope=repo"),
+        ({}, b'data: {"api_key": "s3cr3t0123456789"}\n\n'),
+        ({"Location": "http://files.invalid/a?sig=s3cr3t%2F0123456789"}, b""),
+    ],
+)
+def test_a_secret_in_a_response_is_not_stored(harness, send, service, tmp_path, headers, body):
+    service.routes["/"] = (200, headers, body)
+    with harness("record"):
+        send()
+    assert_kept_out(tmp_path, "0123456789", "s3cr3t")
+
+
+def test_what_a_tool_passes_on_to_the_model_is_scrubbed_alike(harness, send, service, server, tmp_path):
+    service.routes["/users/ann@shop.invalid"] = (200, {}, {"email": "änn@shop.invalid", "api_key": SECRET})
+    for mode in ("record", "replay"):
+        with harness(mode, scrub={r"\w+@shop\.invalid": "<email>"}) as gm:
+            address = "ann@shop.invalid"
+            user = send(f"/users/{address}", params={"to": address}, data={"to": address}).json()
+            gm.wrap_client(connect(server)).messages.create(**ask(json.dumps(user, ensure_ascii=False)))
+    assert user == {"email": "<email>", "api_key": "<redacted>"}
+    assert_kept_out(tmp_path, "shop.invalid", "0123456789")
+
+
+def test_a_secret_that_shows_itself_late_is_taken_out_of_earlier_requests(harness, send, tmp_path):
+    for mode in ("record", "replay"):
+        with harness(mode):
+            send(json={"value": SECRET})
+            send(headers={"X-Api-Key": SECRET})
+    assert_kept_out(tmp_path, "0123456789")
+
+
+def test_a_secret_does_not_excuse_the_text_around_it(harness, send):
+    with harness("record"):
+        send(json={"text": f"pay ann with {SECRET}"}, headers={"X-Api-Key": SECRET})
+    for text in ("pay bob with dummy", "pay ann with dummy and bob too"):
+        with pytest.raises(ReplayError, match=r"body\.text"), harness(), contextlib.suppress(ReplayError):
+            send(json={"text": text})
