@@ -17,9 +17,8 @@ def pytest_configure(config):
     """Points the debugger's address at a port that we hold and never listen on, for the whole run.
 
     The default is replaced too, for a test that clears its environment, and so is a child's own `env=`.
+    To step through one of these tests, name your debugger: `--graphmind-attach -o graphmind_url=ws://...`.
     """
-    if config.getoption("graphmind_attach", False):
-        return  # Someone is stepping through a test in their own debugger.
     dead_end, patch, start = socket.socket(), pytest.MonkeyPatch(), subprocess.Popen.__init__
     config.add_cleanup(dead_end.close)
     config.add_cleanup(patch.undo)
@@ -27,7 +26,8 @@ def pytest_configure(config):
     url = f"ws://127.0.0.1:{dead_end.getsockname()[1]}/ingest"
 
     def start_child(self, *args, env=None, **options):
-        start(self, *args, env={"GRAPHMIND_URL": url, **(os.environ if env is None else env)}, **options)
+        env = os.environ if env is None else env
+        start(self, *args, env={**env, "GRAPHMIND_URL": env.get("GRAPHMIND_URL") or url}, **options)
 
     patch.setenv("GRAPHMIND_URL", url)
     patch.setattr(switches, "DEFAULT_URL", url)

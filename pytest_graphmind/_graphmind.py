@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
 
-from . import _assertions, _tools
+from . import _assertions, _event_file, _tools
 from ._anthropic import capture, clients
+from ._cassettes import files
 from ._closing import Closing
 from ._context import OPEN_SESSIONS, OPENED_FILES, SCOPE, Scope
 from ._faults import Fault
@@ -25,8 +28,9 @@ from ._gates.order import FinishingOrder
 from ._gates.pause import Pause, Target, check_node
 from ._gates.run_scope import RunScope
 from ._gates.scripts import Decisions, PlannedFault, Script
+from ._io import ASYNC, IO, SYNC, run_sync
 from ._jsonable import jsonable
-from ._options import Arguments, Options
+from ._options import Arguments, Options, seconds
 from ._player import Player
 from ._records import CallRecord, Counts, SentRequest
 from ._replies import Reply
@@ -37,6 +41,7 @@ from .events import _PAYLOADS, Event
 if TYPE_CHECKING:
     from ._explore.report import ExploreReport
     from ._graph.graph import Graph
+    from ._link.link import Link
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
@@ -76,6 +81,11 @@ class GraphMind:
         self._player = Player(session)
         self._closing = Closing(session)
         self._closing.arranged.append(self._player)
+        self._link: Link | None = None
+        self._disabled_by = options.disabled_by
+        if self._disabled_by:
+            session.closed = True  # A live session that is closed gets out of the way.
+            return
         if options.http:
             from ._http.traffic import OtherTraffic
 
@@ -83,10 +93,18 @@ class GraphMind:
         OPEN_SESSIONS.append(session)
         if options.capture:
             capture.start(session, self._player)
+        if url := options.debugger_url:
+            from ._link.link import open_link
+
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.dispose)
+                self._link = open_link(session, url)
+                on_failure.pop_all()
 
     def __enter__(self) -> Self:
         self._outside = SCOPE.get()
-        SCOPE.set(Scope(self._session, None, None, self._outside))
+        if self.enabled:
+            SCOPE.set(Scope(self._session, None, None, self._outside))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -111,10 +129,12 @@ class GraphMind:
         self.__exit__(kind, error, traceback)
 
     def dispose(self) -> None:
-        """Releases every held call and undoes `capture`. It neither checks nor saves, and may be repeated."""
+        """Releases held calls, hangs up and undoes `capture`. It neither checks nor saves, and may be repeated."""
         try:
             self._closing.dispose()
         finally:
+            if self._link:
+                self._link.close()
             capture.stop(self._session)
             with contextlib.suppress(ValueError):
                 OPEN_SESSIONS.remove(self._session)
@@ -123,11 +143,48 @@ class GraphMind:
     def mode(self) -> str:
         return self._session.options.mode
 
+    # The debugger
+
+    @property
+    def enabled(self) -> bool:
+        """False if a switch has turned this live harness off, so that it wraps nothing."""
+        return self._disabled_by is None
+
+    @property
+    def attached(self) -> bool:
+        return self._session.debugger is not None
+
+    def ready(self, timeout: float = 2.0) -> bool:
+        """Waits for a debugger. After True its breakpoints apply to the very next call; after False, carry on."""
+        return run_sync(self._ready(SYNC, timeout))
+
+    async def ready_async(self, timeout: float = 2.0) -> bool:
+        """`ready` for asyncio and trio."""
+        return await self._ready(ASYNC, timeout)
+
+    async def _ready(self, io: IO, timeout: float) -> bool:
+        timeout = seconds("timeout", timeout)
+        return self._link is not None and await self._link.ready(io, timeout)
+
+    def save_events(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the events so far, scrubbed, for `pytest-graphmind script`, `push` and `report`."""
+        __tracebackhide__ = True
+        session, path = self._session, Path(path)
+        if path.resolve() in [file.resolve() for file in (session.options.cassette, session.options.base) if file]:
+            raise UsageError(f"{path.name} is this harness's recording; save the events to another file")
+        events = session.log.snapshot()
+        if events and (lost := events[0].seq - 1):
+            session.warn("saved", f"{path.name} lacks the first {lost} events: live mode keeps the last {len(events)}")
+        files.replace_files({path: _event_file.dumps(_event_file.stored_form(events, session.scrubber))})
+        return path
+
     # Clients, tools and runs
 
     def wrap_client(self, client: T) -> T:
         """A client of the same type whose requests go through this harness. Yours is left alone."""
         __tracebackhide__ = True
+        if not self.enabled:
+            return client
         try:
             clients.check_client(client)
         except UnsupportedClientError as error:
@@ -135,6 +192,9 @@ class GraphMind:
                 raise
             warnings.warn(str(error), GraphMindWarning, stacklevel=2)
             return client
+        # A tool's event may hold the key, and reach the debugger, before any request has shown it to us.
+        with self._session.lock:
+            self._session.scrubber.learn(getattr(client, name, None) for name in ("api_key", "auth_token"))
         return clients.wrap_client(self._session, self._player, client)  # type: ignore[no-any-return]
 
     @overload
@@ -144,6 +204,8 @@ class GraphMind:
     def wrap_tools(self, tools: Any, replay: _Replay = None) -> Any:
         """Gates each tool. Those in `replay` (True for all) are served from the cassette instead of being run."""
         __tracebackhide__ = True
+        if not self.enabled:
+            return tools
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             raise UsageError(f"wrap_tools() takes a mapping or a list of tools, not {tools!r}")
         if isinstance(tools, Mapping):
@@ -178,7 +240,7 @@ class GraphMind:
             name, fn = None, name
         if fn is None:
             return functools.partial(self.tool, name, replay=replay)
-        return _tools.wrap_tool(self._session, name or _tools.name_of(fn), fn, replay)
+        return _tools.wrap_tool(self._session, name or _tools.name_of(fn), fn, replay) if self.enabled else fn
 
     def run(self, name: str) -> RunScope:
         """`with gm.run(name) as run:` or `async with`. The calls inside are one run, which an abort ends."""
@@ -231,7 +293,19 @@ class GraphMind:
         __tracebackhide__ = True
         self._arrange(FinishingOrder(self._session, nodes, timeout, self._closing.explain), self._session.orders)
 
+    def _begin_scripting(self) -> None:
+        """From here on, a call that went unobserved would do for real what the test meant to fake."""
+        __tracebackhide__ = True
+        if self._disabled_by:
+            raise UsageError(
+                f"{self._disabled_by} has disabled this live harness, so its calls would ignore the script and "
+                "really happen.\nUse mode='replay', which no switch disables."
+            )
+        self._session.fails_open = False
+
     def _arrange(self, item: Any, among: list[Any]) -> None:
+        __tracebackhide__ = True
+        self._begin_scripting()
         with self._session.lock:
             among.append(item)
             self._closing.arranged.append(item)
@@ -239,12 +313,14 @@ class GraphMind:
     def answer(self, *replies: Reply | str | Callable[[dict[str, Any]], Reply | str], anywhere: bool = False) -> None:
         """Queues model replies for requests that no recording answers. A function answers any number of them."""
         __tracebackhide__ = True
+        self._begin_scripting()
         self._player.queue(replies, anywhere)
 
     def start(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Runs a sync or async agent in the background."""
         __tracebackhide__ = True
-        self._session.check_open()
+        if self.enabled:
+            self._session.check_open()
         run, call = self._session.scope()
         token = SCOPE.set(Scope(self._session, run, call, SCOPE.get()))
         job = Job(functools.partial(fn, *args, **kwargs), getattr(fn, "__name__", type(fn).__name__))

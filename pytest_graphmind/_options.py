@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from ._link import switches
 from .errors import UsageError
 
 Mode = Literal["replay", "record", "rerecord", "live"]
@@ -28,7 +29,7 @@ class Arguments(TypedDict, total=False):
     meta: Mapping[str, Any]
     enabled: bool | None
     url: str | None
-    wait_for_attach: bool | float
+    wait_for_attach: bool | float | None
     pause_timeout: float | None
     token_flush_interval: float
 
@@ -48,7 +49,7 @@ class Options:
     meta: Mapping[str, Any] = field(default_factory=dict)
     enabled: bool | None = None
     url: str | None = None
-    wait_for_attach: bool | float = False
+    wait_for_attach: bool | float | None = None
     pause_timeout: float | None = None
     token_flush_interval: float = 0.034
     # Only the pytest plugin and the explorer set these.
@@ -60,6 +61,18 @@ class Options:
     @property
     def recording(self) -> bool:
         return self.mode in ("record", "rerecord")
+
+    @property
+    def disabled_by(self) -> str | None:
+        """The switch that takes the whole harness out. Where a recording should answer, that would be a live call."""
+        is_plain = self.mode == "live" and not (self.cassette or self.base)
+        return switches.switched_off_by(self.enabled) if is_plain else None
+
+    @property
+    def debugger_url(self) -> str | None:
+        """The address to dial, if any."""
+        wanted = (self.mode == "live" or self.url or self.attach) and not self.exploring
+        return switches.address(self.url) if wanted and not switches.switched_off_by(self.enabled) else None
 
     @classmethod
     def parse(cls, arguments: Mapping[str, Any], **internal: Any) -> Options:
@@ -73,6 +86,8 @@ class Options:
                 given[name] = Path(value).absolute()
             elif name in ("ignore", "skip_rules"):
                 given[name] = (value,) if isinstance(value, str) else tuple(value)
+            elif name in ("wait_for_attach", "pause_timeout", "token_flush_interval"):
+                given[name] = seconds(name, value)
         mode = given.setdefault("mode", "replay" if "cassette" in given or "base" in given else "live")
         given.setdefault("rules", "off" if mode == "live" else "refuse")
         options = cls(**given, **{item.name: internal[item.name] for item in fields(cls) if item.name in internal})
@@ -90,6 +105,7 @@ class Options:
             raise UsageError(f"recordings are saved as JSON, so {self.cassette.name} can only be a base=")
 
 
+_A_MONTH = 30 * 24 * 3600
 _SECONDS = (int | float, "a number of seconds")
 _KINDS: dict[str, tuple[Any, str]] = {
     "cassette": (str | os.PathLike, "a path"),
@@ -109,6 +125,12 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "pause_timeout": _SECONDS,
     "token_flush_interval": _SECONDS,
 }
+
+
+def seconds(name: str, value: object) -> float:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise UsageError(f"{name}= takes a number of seconds from 0 up, not {value!r}")
+    return min(value, _A_MONTH)  # Locks cannot wait for infinity.
 
 
 def check_names(arguments: Iterable[str]) -> None:

@@ -1,0 +1,105 @@
+"""An attached debugger's say at the gates: its breakpoints, its mode and its decisions. No I/O."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._gates.machine import Decision, Stop
+from .._gates.pause import STEP, injection
+from .._io import IO
+from .._replies import reply, tool_use
+from .._session import Session
+from ..errors import UsageError
+from .protocol import Ack, Breakpoint, Frame, Mode, Resume, read
+
+_Breakpoint = tuple[str | None, str | None, str | None]
+
+
+class Controls:
+    """Lasts for one connection, so the next debugger inherits nothing."""
+
+    by = "debugger"
+
+    def __init__(self, session: Session, ack: Ack) -> None:
+        self._session = session
+        self._reset(ack)
+
+    def _reset(self, ack: Ack) -> None:
+        # Replaced and never changed, because calls read it without the lock.
+        self._breakpoints: frozenset[_Breakpoint] = frozenset((m.kind, m.name, m.point) for m in ack.breakpoints)
+        self._stepping = ack.mode == "step"
+
+    # In the thread or task of a call
+
+    def claim(self, stop: Stop) -> bool:
+        call = stop.call
+        for kind, name, point in self._breakpoints:
+            if kind in (None, call.kind) and name in (None, call.name) and (point or "before") == stop.point:
+                return True
+        stop.reason = "step"
+        return self._stepping
+
+    async def attend(self, stop: Stop, io: IO) -> None:
+        session = self._session
+        if session.debugger is not self:  # It left while the call was on its way here.
+            self.release(stop, "detached")
+        elif not await io.wait(stop.released, session.options.pause_timeout):
+            self.release(stop, "timeout")
+
+    # In the link's thread
+
+    def held(self) -> list[Stop]:
+        """A pause that belongs to the test's own hold or script is not the debugger's to end."""
+        with self._session.lock:
+            return [stop for stop in self._session.gates.paused.values() if stop.by == self.by]
+
+    def release(self, stop: Stop, cause: str) -> None:
+        self._session.gates.resume(stop, Decision("continue", cause=cause))
+
+    def obey(self, text: str) -> None:
+        """Raises Malformed. Types that we do not know are no fault."""
+        frame = read(Frame, text)
+        if frame.type == "exec.resume":
+            self._resume(read(Resume, frame.payload))
+        elif frame.type == "mode.set":
+            self._stepping = read(Mode, frame.payload).mode == "step"
+        elif frame.type == "hello.ack":
+            self._reset(read(Ack, frame.payload))
+        elif frame.type in ("breakpoint.set", "breakpoint.clear"):
+            matcher = read(Breakpoint, frame.payload).matcher
+            named = {(matcher.kind, matcher.name, matcher.point)}
+            self._breakpoints = (
+                self._breakpoints | named if frame.type == "breakpoint.set" else self._breakpoints - named
+            )
+
+    def _resume(self, order: Resume) -> None:
+        session = self._session
+        stop = next((stop for stop in self.held() if stop.id == order.pause_id), None)
+        if stop is None:
+            return
+        try:
+            session.gates.resume(stop, self._decision(stop, order))
+        except UsageError as obstacle:
+            where = f"at the {stop.point} gate of {stop.call}"
+            session.warn("decision", f"the debugger cannot {order.action} {where}, so the call went on: {obstacle}")
+            self.release(stop, "refused")
+
+    def _decision(self, stop: Stop, order: Resume) -> Decision:
+        # In a test, the gate itself raises an error for this.
+        if stop.committed and order.action in ("inject", "retry") and self._session.options.mode == "live":
+            raise UsageError("part of its stream has already been delivered")
+        if order.action != "inject":
+            return Decision(order.action)
+        node = stop.call.node
+        try:
+            return injection(node, _as_reply(order.output) if node == STEP else order.output)
+        except (UsageError, KeyError, TypeError):
+            raise UsageError("a reply is a string, a content block, a message, or {text, toolCalls}") from None
+
+
+def _as_reply(value: Any) -> Any:
+    """A person is likely to edit the output that the debugger showed them, so that shape is a reply too."""
+    if not isinstance(value, dict) or "type" in value or not value.keys() & {"text", "toolCalls"}:
+        return value
+    uses = [tool_use(call["name"], call.get("input"), id=call.get("id")) for call in value.get("toolCalls") or ()]
+    return reply(*filter(None, [value.get("text")]), *uses, stop_reason=value.get("stopReason"))
