@@ -75,11 +75,9 @@ def wrap_client(session: Session, player: Player, client: Any) -> Any:
     twin = object.__new__(type(client))
     for name, value in vars(client).items():
         # Resources are bound to their client. Most are made on first use, and the twin will make its own.
-        if (
-            name in _OVERRIDES
-            or name == VIEW_MARK
-            or isinstance(getattr(type(client), name, None), functools.cached_property)
-        ):
+        # Vertex keeps its region and project in such properties too, and those cannot be made again.
+        is_cached = isinstance(getattr(type(client), name, None), functools.cached_property)
+        if name in _OVERRIDES or name == VIEW_MARK or (is_cached and not isinstance(value, str | None)):
             continue
         vars(twin)[name] = type(value)(twin) if isinstance(value, SyncAPIResource | AsyncAPIResource) else value
     return _adopt(session, player, twin, [False])
