@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -31,7 +32,7 @@ SCOPE: ContextVar[Scope | None] = ContextVar("graphmind_scope", default=None)
 # Oldest first. Threads do not inherit context variables, so they fall back on this.
 OPEN_SESSIONS: list[Any] = []
 # Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
-OPENED_FILES: set[Path] = set()
+OPENED_FILES: Counter[Path] = Counter()
 
 
 def active_harness() -> Hooks | None:

@@ -36,6 +36,7 @@ class Census:
         self._expected: set[str] = set()
         self._skipped: set[str] = set()
         self._doubt: str | None = None
+        self._opened_earlier = OPENED_FILES.copy()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -61,7 +62,7 @@ class Census:
     def _findings(self) -> dict[str, Any]:
         """What the process that collected the tests knows of their files, whether or not they ran."""
         lifecycle: Lifecycle = self._config.pluginmanager.getplugin("graphmind-lifecycle")
-        used, doubt = set(OPENED_FILES), self._doubt
+        used, doubt = set(OPENED_FILES - self._opened_earlier), self._doubt
         for item in lifecycle.collected:
             used.add(lifecycle.names.default_path(item))
             marked = settings.from_markers(item)
