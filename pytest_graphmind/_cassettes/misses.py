@@ -64,7 +64,8 @@ class Misses:
             lines.append(f"  also differs at: {more}{', ...' if len(found) > 4 else ''}")
         lines += self._file(tape) + (self._branch_advice() if is_branch else self._advice(tape, tool, after_script))
         reason: Any = "branch-not-recorded" if is_branch else "changed"
-        return ReplayError("\n".join(lines), reason=reason, cassette=tape.path, call=call, path=first.where)
+        error = ReplayError("\n".join(lines), reason=reason, cassette=tape.path, call=call, path=first.where)
+        return _with_sides(error, old, new)
 
     def _distance(self, request: Request, recorded: Request) -> tuple[int, int]:
         one, other = self._deck.matcher.key(request), self._deck.matcher.key(recorded)
@@ -143,19 +144,21 @@ class Misses:
         lines = [f"the tool {printable(name)} has no recorded result for these arguments"]
         now = deck.scrubber.value(arguments, True)
         options = [
-            (list(differences(deck.scrubber.value(result.arguments, True), now)), tape)
+            (deck.scrubber.value(result.arguments, True), tape)
             for tape in (deck.own, deck.base)
             for result in tape.recording.tool_results
             if result.name == name
         ]
-        found, tape = min(options, key=lambda option: len(option[0]), default=([], deck.own))
+        old, tape = min(options, key=lambda option: len([*differences(option[0], now)]), default=(now, deck.own))
+        found = list(differences(old, now))
         tape = tape if tape.found else deck.base
         if found:
             lines[0] += f", at {found[0].where}: {found[0].brief()}"
         lines += _sides(found[0] if found else Difference((), ABSENT, now)) + self._file(tape)
         lines += ["It is served from the cassette, so its body was not run. To run it and record the result:"]
         reason: Any = "branch-not-recorded" if is_branch else "changed"
-        return ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=tape.path)
+        error = ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=tape.path)
+        return _with_sides(error, old, now) if found else error
 
     def _summary(self, request: Request) -> str:
         where = printable(self._deck.scrubber.text(f"{request.method} {request.endpoint}"))
@@ -163,6 +166,16 @@ class Misses:
             return where
         last = self._deck.scrubber.value(request.messages[-1].value)
         return f"{where}, {_count(len(request.messages), 'message')}, ending in {show(text_of(last) or last, 80)}"
+
+
+def _with_sides(error: ReplayError, recorded: Any, now: Any) -> ReplayError:
+    vars(error)["_sides"] = recorded, now
+    return error
+
+
+def sides_of(error: BaseException) -> tuple[Any, Any] | None:
+    """What was recorded and what came now, scrubbed, for a miss that had something to be compared with."""
+    return vars(error).get("_sides")
 
 
 def _sides(difference: Difference) -> list[str]:

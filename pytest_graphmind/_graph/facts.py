@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import errors
@@ -43,11 +43,11 @@ class Describer:
         if parent.started.get("served"):
             return []
         entries = []
-        for stage in stages(parent):
+        for number, stage in enumerate(stages(parent)):
             chains = [[self._entry(node) for node in chain] for chain in stage]
             if parent.kind != "llm" and len(chains) > 1:
                 chains.sort(key=lambda chain: [line for entry in chain for line in entry.lines()])
-            entries += [entry for chain in chains for entry in chain]
+            entries += [replace(entry, stage=number, chain=at) for at, chain in enumerate(chains) for entry in chain]
         for number, step in enumerate((entry for entry in entries if entry.kind == "step"), 1):
             step.name = str(number)
             step.opens_conversation &= number > 1

@@ -13,6 +13,8 @@ _STYLES = {"failed": "stroke:#d1242f,stroke-width:2px", "decided": "stroke:#bf87
 _STYLES["unseen"] = "stroke-dasharray:4 3"
 # Mermaid reads Markdown, HTML, maths and icons in a label, and finds `direction TB` even inside quotes.
 _MARKUP = re.compile(r"[^\w ,=()?.:-]|(?<![^\W_])[_-]|[_-](?![^\W_])|\.(?=[^\W\d])|:(?! )|(?<=direction) ")
+# It finds `$$` and `\n` even when they are escaped, so a zero-width space has to part them.
+_PAIRS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=n)")
 _WIDTH = 60
 
 
@@ -31,24 +33,23 @@ class _Chart:
         self._numbers = itertools.count(1)
 
     def sequence(self, entries: list[Entry], tails: list[str], indent: str) -> list[str]:
-        """Draws each entry after the one before, and returns the ends."""
-        heads = tails
-        for entry in entries:
-            # Nothing says that one run or conversation led to the next.
-            if entry.kind == "run" and not heads:
-                self._draw(entry, [], indent)
-            else:
-                tails = self._draw(entry, heads if entry.opens_conversation else tails, indent)
+        """Draws the entries after `tails`, and returns their own ends."""
+        for _, stage in itertools.groupby(entries, lambda entry: entry.stage):
+            ends: dict[int, list[str]] = {}
+            for entry in stage:
+                ends[entry.chain] = self._draw(entry, ends.get(entry.chain, tails), indent)
+            tails = [name for names in ends.values() for name in names]
         return tails
 
     def _draw(self, entry: Entry, tails: list[str], indent: str) -> list[str]:
         name = f"n{next(self._numbers)}"
         title = f"{entry.kind} {label(entry.name)}" if entry.kind in ("run", "step") else entry.call
         lines = [title, *(f"{fact}: {worded(fact, value)}" for fact, value in entry.facts)]
-        texts = [_MARKUP.sub(lambda found: f"#{ord(found[0])};", clip(line, _WIDTH)) for line in lines]
+        texts = [_escaped(clip(line, _WIDTH)) for line in lines]
         self.edges += [f"  {tail} --> {name}" for tail in tails]
         if entry.kind == "run":
             self.nodes.append(f'{indent}subgraph {name} ["{", ".join(texts)}"]')
+            self.nodes.append(f"{indent}  direction TB")
             self.sequence(entry.children, [], indent + "  ")
             self.nodes.append(f"{indent}end")
             return [name]
@@ -56,9 +57,11 @@ class _Chart:
         self.styles.add(style)
         shape = _SHAPES.get(entry.kind, '["{}"]').format("<br>".join(texts))
         self.nodes.append(f"{indent}{name}{shape}{f':::{style}' if style else ''}")
-        if entry.kind == "step":
-            return [tail for child in entry.children for tail in self._draw(child, [name], indent)] or [name]
         return self.sequence(entry.children, [name], indent)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"#{ord(found[0])};", _PAIRS.sub("\u200b", text))
 
 
 def _style(entry: Entry) -> str:

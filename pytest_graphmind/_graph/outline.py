@@ -31,6 +31,9 @@ class Entry:
     facts: list[tuple[str, Any]] = field(default_factory=list)
     children: list[Entry] = field(default_factory=list)
     opens_conversation: bool = False
+    # For drawing only, and not stored: chains of one stage ran side by side.
+    stage: int = 0
+    chain: int = 0
 
     @property
     def call(self) -> str:

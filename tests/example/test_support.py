@@ -8,15 +8,17 @@ from .support import BUSY, REFUNDS, TICKET, CardDeclined, handle
 
 
 # 1. Record once, with --graphmind-record. From then on this replays cassettes/refund.json,
-#    and fails if the agent sends anything else.
+#    and fails if the agent sends anything else. The snapshot, in __snapshots__/, pins what the agent did.
 @pytest.mark.graphmind(cassette="refund")
-def test_refund(graphmind, client, tools):
+def test_refund(graphmind, client, tools, graph_snapshot):
     with graphmind.run("handle-ticket"):
         answer = handle(client, tools, TICKET)
 
     assert "refund" in answer.lower()
     [refund] = graphmind.calls("tool:issue_refund")
     assert refund.input == {"order_id": "4471", "cents": 1999}
+    # The shop makes up a new refund id at each recording.
+    assert graphmind.graph.hide(results=["refund_id"]) == graph_snapshot
 
 
 # 2. A test that names no cassette gets its own file. Streams stay streams.
