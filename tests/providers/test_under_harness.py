@@ -20,6 +20,7 @@ from pytest_graphmind import (
     timeout,
     tool_use,
 )
+from pytest_graphmind._io import ASYNC, SYNC
 from pytest_graphmind.providers import (
     Agent,
     CircuitOpenError,
@@ -146,15 +147,19 @@ def test_the_harness_errors_pass_through_the_wrappers(api, kind):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_an_abort_ends_a_real_wait(api, is_async):
-    api.answers = [(429, {"retry-after": "600"})]
-    with GraphMind(mode="live", enabled=False) as gm, gm.run("job") as run:
-        provider = with_retry(
-            anthropic(gm.wrap_client(api.client())), max_delay=600, on_retry=lambda *_: run.aborted.set()
-        )
+def test_an_abort_ends_a_real_wait(api, is_async, cassette, monkeypatch):
+    api.answers, slept = [(429, {"retry-after": "600"})], []
+
+    async def sleep_and_be_aborted(io, seconds):
+        slept.append(seconds)
+        run.aborted.set()
+
+    monkeypatch.setattr(type(ASYNC if is_async else SYNC), "sleep", sleep_and_be_aborted)
+    with GraphMind(cassette=cassette, mode="record") as gm, gm.run("job") as run:
+        provider = with_retry(anthropic(gm.wrap_client(api.client())), max_delay=600)
         with pytest.raises(AbortError):
             asyncio.run(provider.acomplete(hi())) if is_async else provider.complete(hi())
-    assert len(api.bodies) == 1
+    assert (len(api.bodies), slept) == (1, [0.05])
 
 
 def test_a_fault_in_the_middle_of_a_stream_is_not_hidden(api):
