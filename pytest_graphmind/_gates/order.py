@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import thread as thread_pools
 from types import FrameType
 
@@ -16,6 +17,9 @@ from .call import Call
 from .machine import PROCEED, Stop
 
 _HANDOVER_SECONDS = 0.25
+_SUBMIT = ThreadPoolExecutor.submit.__code__
+# Where the worker threads of anyio and trio wait for their next job.
+_IDLE = {("threading", "wait"), ("trio._core._thread_cache", "_work")}
 
 
 class FinishingOrder:
@@ -34,6 +38,11 @@ class FinishingOrder:
 
     def __str__(self) -> str:
         return f"finish_in_order({', '.join(map(repr, self._names))})"
+
+    @property
+    def calls(self) -> list[Call]:
+        """The calls that have taken a place so far."""
+        return list(self._places)
 
     def enrol(self, call: Call) -> None:
         """Gives a starting tool call the first free place that names it."""
@@ -67,9 +76,10 @@ class FinishingOrder:
             )
         # The agent learns of a result only when its thread has handed it over, a moment after the tool returns.
         deadline = time.monotonic() + _HANDOVER_SECONDS
-        while ahead in self._jobs and _still_working(*self._jobs[ahead]) and time.monotonic() < deadline:
-            await io.sleep(0.0002)
-        self._jobs.pop(ahead, None)
+        job, handing_over = self._jobs.pop(ahead, None), True
+        while job and handing_over and time.monotonic() < deadline:
+            handing_over = _still_working(*job) or _someone_is_submitting()
+            await io.sleep(0.0005)
         self._session.gates.resume(stop, PROCEED)
 
     def unused(self) -> Iterator[str]:
@@ -86,4 +96,12 @@ def _pool_job(frame: FrameType) -> FrameType | None:
 def _still_working(thread: threading.Thread, job: FrameType | None) -> bool:
     if thread is threading.current_thread() or not thread.is_alive():
         return False
-    return job is None or job in stack(sys._current_frames().get(thread.ident or 0))
+    top = sys._current_frames().get(thread.ident or 0)
+    if job or top is None:
+        return job in stack(top)
+    return (top.f_globals.get("__name__"), top.f_code.co_name) not in _IDLE
+
+
+def _someone_is_submitting() -> bool:
+    """An agent that is still starting its tools is not yet watching them, and `as_completed` would lose the order."""
+    return any(frame.f_code is _SUBMIT for top in sys._current_frames().values() for frame in stack(top))
