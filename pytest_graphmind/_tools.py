@@ -13,6 +13,7 @@ from ._cassettes import values
 from ._cassettes.recording import ToolResult
 from ._context import SCOPE, Scope
 from ._diff import printable, show
+from ._frameworks import context_parameters, is_framework_tool, with_gates
 from ._gates.call import Call, Work, run_gated
 from ._gates.invariants import Deed
 from ._gates.scripts import PlannedFault, take_fault
@@ -31,7 +32,7 @@ def is_sdk_tool(tool: object) -> bool:
 
 
 def name_of(tool: Any) -> str:
-    name = tool.name if is_sdk_tool(tool) else getattr(tool, "__name__", None)
+    name = tool.name if is_sdk_tool(tool) or is_framework_tool(tool) else getattr(tool, "__name__", None)
     if not isinstance(name, str) or name == "<lambda>":
         raise UsageError(f"{tool!r} has no name; pass it in a mapping, or use gm.tool(name, fn)")
     return name
@@ -42,7 +43,7 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> An
     marked, original, earlier_replay = getattr(tool, "__dict__", {}).get(_WRAPPING, (None, None, None))
     if marked is tool:
         tool, replay = original, earlier_replay if replay is None else replay
-    if not callable(tool) and not is_sdk_tool(tool):
+    if not callable(tool) and not is_sdk_tool(tool) and not is_framework_tool(tool):
         raise UsageError(f"the tool {name!r} must be a function or a @beta_tool object, not {tool!r}")
     with session.lock:
         session.tool_names.add(name)
@@ -55,6 +56,8 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> An
         wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments)
         if hasattr(tool, "func"):
             wrapped.func = _gate(session, name, tool.func, replay, _namer(tool.func))
+    elif is_framework_tool(tool):
+        wrapped = with_gates(tool, lambda function: _gate(session, name, function, replay, _namer(function)))
     else:
         wrapped = _gate(session, name, tool, replay, _namer(tool))
     setattr(wrapped, _WRAPPING, (wrapped, tool, replay))
@@ -104,12 +107,16 @@ def _namer(function: Callable[..., Any]) -> _Namer:
         parameters = []
     positional = [item.name for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
     rest = next((item.name for item in parameters if item.kind is item.VAR_POSITIONAL), "args")
+    context = context_parameters(function)
 
     def name_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = dict(zip(positional, args, strict=False))
         if len(args) > len(positional):
             named[rest] = args[len(positional) :]
-        return named | kwargs
+        named |= kwargs
+        for name in context:
+            named.pop(name, None)
+        return named
 
     return name_arguments
 
