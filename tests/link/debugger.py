@@ -126,7 +126,7 @@ class Debugger:
     def settle(self):
         """Returns once the clients have read all that was sent."""
         for connection in list(self._connections):
-            # A client may answer a ping ahead of the frames that came with it, but not a second one.
+            # A client may answer a ping ahead of the frames that came with it, so it takes more than one.
             assert all(connection.ping().wait(PATIENCE) for _ in range(3))
 
     def _envelope(self, type, payload, run_id="*"):

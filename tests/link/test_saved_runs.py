@@ -3,10 +3,11 @@
 import pytest
 
 from pytest_graphmind import CassetteError, GraphMind, GraphMindError, GraphMindWarning, UsageError, _event_file
+from pytest_graphmind._cli import script
 from pytest_graphmind._link.push import push
 
 from ..agents import record_shop, run_shop
-from ..conftest import KEY
+from ..conftest import KEY, ask, connect
 from .conftest import attached, echo
 
 INNER = """
@@ -34,7 +35,8 @@ def test_attach_steps_through_a_replayed_test_for_free(project, server, debugger
 
 def test_attach_says_when_nobody_is_there(project, absent):
     project.makepyfile(INNER)
-    result = project.runpytest("--graphmind-record", "--graphmind-attach", "-o", f"graphmind_url={absent.url}")
+    flags = ["--graphmind-record", "--graphmind-attach", "-W", "default::pytest_graphmind.GraphMindWarning"]
+    result = project.runpytest(*flags, "-o", f"graphmind_url={absent.url}")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines([f"*--graphmind-attach: no debugger answered at {absent.url}"])
 
@@ -48,6 +50,22 @@ def test_the_decisions_of_a_debugged_run_can_be_saved(debugger, tmp_path, mode):
     paused, resumed = (event["payload"] for event in events if event["type"].startswith("exec."))
     assert (paused["nodeId"], paused["point"], paused["by"]) == ("tool:echo", "before", "debugger")
     assert resumed == {"pauseId": paused["pauseId"], "action": "inject", "output": {"key": "<redacted>", "cents": 5}}
+
+
+def test_a_debugged_run_becomes_a_test(debugger, server, tmp_path):
+    def agent(gm):
+        with gm.run("ticket"):
+            said = gm.wrap_client(connect(server)).messages.create(**ask()).content[0].text
+            return said, [gm.tool(echo)(number) for number in (1, 2)]
+
+    answers = iter([("inject", {"text": "Made up"}), "continue", ("inject", {"cents": 5})])
+    debugger.decide = lambda _: next(answers)
+    with attached(debugger, {}) as live:
+        debugged = agent(live)
+    source = "\n".join(script.lines(_event_file.load(live.save_events(tmp_path / "run.ndjson"))))
+    with GraphMind(mode="replay") as gm:
+        exec(source, {"graphmind": gm})
+        assert agent(gm) == debugged == ("Made up", [1, {"cents": 5}])
 
 
 def test_saving_never_replaces_a_recording_and_names_a_bad_path(server, cassette, tmp_path):
