@@ -137,7 +137,9 @@ class Closing:
                 open_calls = set() if final else {call.id for call in session.calls if not call.status}
             if broken := next(invariants.violations(events, deeds, open_calls), None):
                 raise InvariantError(broken)
-        on_course = not (session.branches.changed_the_run or self.expected_an_error)
+        on_course = not (
+            session.branches.changed_the_run or self.expected_an_error or options.exploring or session.deck.lent
+        )
         unplayed = [exchange for exchange in session.deck.unplayed() if final or not exchange.in_teardown]
         if unplayed and on_course and options.mode == "replay":
             raise session.misses.unplayed(unplayed)
@@ -161,7 +163,7 @@ class Closing:
     def save(self) -> Path | None:
         """Returns the cassette if it was written or removed."""
         session, deck, path = self._session, self._session.deck, self._session.options.cassette
-        if not session.options.recording or path is None:
+        if not session.options.recording or path is None or (deck.lent and not deck.went_live):
             return None
         events = store.companion(path, ".events.ndjson")
         changes = self.traffic.changes() if self.traffic else {}

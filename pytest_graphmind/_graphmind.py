@@ -20,12 +20,13 @@ from ._anthropic import capture, clients
 from ._cassettes import files
 from ._closing import Closing
 from ._context import OPEN_SESSIONS, OPENED_FILES, SCOPE, Scope
+from ._explore.stand_in import StandIn
 from ._faults import Fault
 from ._gates.hold import HeldGate, Hold
 from ._gates.jobs import Job
 from ._gates.machine import Point
 from ._gates.order import FinishingOrder
-from ._gates.pause import Pause, Target, check_node
+from ._gates.pause import Pause, Target, check_count, check_node
 from ._gates.run_scope import RunScope
 from ._gates.scripts import Decisions, PlannedFault, Script
 from ._io import ASYNC, IO, SYNC, run_sync
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
 _Where = Callable[[Pause], object] | None
+_Answer = Reply | str | Callable[[dict[str, Any]], Reply | str]
 _Replay = bool | Collection[str] | None
 _STATS = ("requests", "live", "recorded", "scripted", "fault", "tools_run", "tools_served", "pauses")
 
@@ -310,11 +312,25 @@ class GraphMind:
             among.append(item)
             self._closing.arranged.append(item)
 
-    def answer(self, *replies: Reply | str | Callable[[dict[str, Any]], Reply | str], anywhere: bool = False) -> None:
-        """Queues model replies for requests that no recording answers. A function answers any number of them."""
+    def answer(self, *replies: _Answer, anywhere: bool = False, stand_in: bool = False) -> None:
+        """Queues model replies for requests that no recording answers. A function answers any number of them.
+
+        A stand-in is the last resort: one reply for every request left over once the test has disturbed the run.
+        """
         __tracebackhide__ = True
         self._begin_scripting()
-        self._player.queue(replies, anywhere)
+        if not stand_in:
+            return self._player.queue(replies, anywhere)
+        if len(replies) != 1:
+            raise UsageError(f"a stand-in is one reply or one function, not {len(replies)}")
+        self._player.stand_in = StandIn(self._session, replies[0])
+        self._arrange(self._player.stand_in, self._session.deciders)
+
+    def limit_calls(self, most: int) -> None:
+        """Ends an agent that makes more model and tool calls than this, whatever it catches, and fails the test."""
+        __tracebackhide__ = True
+        check_count("most", most)
+        self._session.call_limit = most
 
     def start(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Runs a sync or async agent in the background."""

@@ -11,6 +11,7 @@ from typing import Any
 from ._cassettes.match import Key
 from ._cassettes.recording import Exchange
 from ._diff import clip, printable
+from ._explore.stand_in import StandIn
 from ._records import private_copy
 from ._replies import Reply, as_reply
 from ._session import Session
@@ -44,6 +45,7 @@ class Player:
         options = session.options
         self._guard = None if options.rules == "off" else Guard(options.rules, options.skip_rules)
         self._scripted: deque[_Scripted] = deque()
+        self.stand_in: StandIn | None = None
         self._drawn: dict[Key, Reply] = {}
         self._reply_numbers = itertools.count(1)
         # Evidence is only worked out when a request has to be checked, which a clean replay never needs.
@@ -69,7 +71,7 @@ class Player:
 
     def key(self, request: Request) -> Key | None:
         """None when nothing is ever matched or saved, so that a plain live harness remembers nothing."""
-        if self._session.options.mode == "live" and not (self._deck.has_recording or self._scripted):
+        if self._session.options.mode == "live" and not (self._deck.has_recording or self._scripted or self.stand_in):
             return None
         return self._deck.matcher.key(request)
 
@@ -84,7 +86,7 @@ class Player:
             self._check_rules(question)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
-            entry = self._scripted_for(request, key) if key else None
+            entry = (self._scripted_for(request, key) or self._standing_in(request)) if key else None
             if entry is None or key is None:
                 if session.options.mode == "replay":
                     raise session.latch(self._miss(question))
@@ -110,6 +112,7 @@ class Player:
             if key is None or not self._deck.knows(key):
                 self._check_rules(question)
                 lifted = any(entry.anywhere for entry in self._scripted) and session.branches.changed_the_run
+                lifted = lifted or bool(self.stand_in and self.stand_in.covers(request))
                 if key and session.options.mode == "replay" and not (lifted or self._on_course(request, key)):
                     raise session.latch(self._miss(question))
             if key:
@@ -139,6 +142,10 @@ class Player:
         functions = [entry for entry in reversed(self._scripted) if entry.used and callable(entry.answer)]
         on_course = self._on_course(request, key)
         return next((entry for entry in waiting + functions if on_course or entry.anywhere), None)
+
+    def _standing_in(self, request: Request) -> _Scripted | None:
+        answer = self.stand_in.answer_to(request) if self.stand_in and request.is_step else None
+        return None if answer is None else _Scripted(answer, anywhere=True)
 
     def _named_file_is_missing(self) -> bool:
         options, deck = self._session.options, self._deck

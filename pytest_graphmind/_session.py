@@ -74,7 +74,7 @@ class Session:
         self.call_ids = itertools.count(1)
         self.invocation_ids = itertools.count(1)
         self.lanes = Lanes()
-        # The explorer sets this to end a scenario that never stops calling.
+        # Ends an agent that never stops calling.
         self.call_limit: int | None = None
         self.offline = options.mode != "live"
 

@@ -52,6 +52,8 @@ class Deck:
         self.own, self.base, self.matcher, self.scrubber = own, base, matcher, scrubber
         self.served_tools = own.recording.served_tools | base.recording.served_tools
         self.in_teardown = False
+        # Fresh harnesses have replayed the own cassette, so what this run leaves unplayed is not stale.
+        self.lent = False
         self._played: Counter[Key] = Counter()
         self._tool_calls: Counter[tuple[str, bytes]] = Counter()
         # Both are ordered sets. An exchange maps to whether the run reached it during teardown.
@@ -59,7 +61,7 @@ class Deck:
         self._tool_results: dict[ToolResult, None] = {}
         self._unanswered: dict[Key, Request] = {}
         self._set_aside: dict[Key, Exchange] = {}
-        self._went_live = False
+        self.went_live = False
 
     @property
     def has_recording(self) -> bool:
@@ -100,7 +102,7 @@ class Deck:
         return [exchange for exchange in self.own.recording.exchanges if exchange not in self._exchanges]
 
     def add_live(self, exchange: Exchange) -> None:
-        self._went_live = True
+        self.went_live = True
         self._exchanges[exchange] = self.in_teardown
 
     def set_aside(self, key: Key, exchange: Exchange) -> None:
@@ -121,7 +123,7 @@ class Deck:
         return result
 
     def add_live_tool(self, result: ToolResult) -> None:
-        self._went_live = True
+        self.went_live = True
         self._tool_results[result] = None
 
     def this_run(self) -> Recording:
@@ -134,8 +136,8 @@ class Deck:
         )
 
     def needs_saving(self) -> bool:
-        if self._went_live or not self.own.found:
-            return self._went_live
+        if self.went_live or not self.own.found:
+            return self.went_live
         old, new = self.own.recording, self.this_run()
         return (
             set(self._exchanges) != set(old.exchanges)
@@ -149,4 +151,4 @@ class Deck:
         """False when `base` and scripts answered everything."""
         own = self.own.recording
         used = {*self._exchanges, *self._tool_results}
-        return self._went_live or not used.isdisjoint([*own.exchanges, *own.tool_results])
+        return self.went_live or not used.isdisjoint([*own.exchanges, *own.tool_results])

@@ -27,6 +27,7 @@ class Pause:
         self._choice = PROCEED
         self._chosen = False
         self.node: str = stop.call.node
+        self.call: int = stop.call.number
         self.point = stop.point
         self.instance_id: str = stop.call.instance_id
         self.error = stop.error
