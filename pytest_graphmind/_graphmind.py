@@ -449,4 +449,4 @@ class GraphMind:
         __tracebackhide__ = True
         from ._explore.explorer import explore
 
-        return explore(self._session, type(self)._of, scenario, depth, max_runs, timeout)
+        return explore(self, scenario, depth, max_runs, timeout)
