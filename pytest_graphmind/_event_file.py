@@ -46,7 +46,8 @@ def stored_form(events: Iterable[RawEvent], scrubber: Scrubber) -> list[Envelope
                 earlier, previous[invocation] = previous.get(invocation, {}), payload["input"]
                 payload = {**payload, "input": _added(payload["input"], earlier)}
             payload = _scrubbed(payload, scrubber, event.type in _PAYLOADS)
-        envelopes.append({**event.to_wire(), "payload": payload})
+        kind = event.type if event.type in _PAYLOADS else scrubber.text(event.type)
+        envelopes.append({**event.to_wire(), "type": kind, "payload": payload})
     for (_, channel), parts in deltas.items():
         pieces = scrubber.pieces([delta["v"] for delta in parts], is_json=channel == "tool-args")
         for delta, piece in zip(parts, pieces, strict=True):
@@ -68,21 +69,23 @@ def _added(current: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
 
 
 def _scrubbed(payload: dict[str, Any], scrubber: Scrubber, is_standard: bool) -> dict[str, Any]:
+    if not is_standard:
+        return scrubber.mapping(payload, lambda value: scrubber.value(value, user_data=True))
     result = {}
     of_tool = str(payload.get("nodeId", "tool:")).startswith("tool:")
     for name, value in payload.items():
         if name == "error" and isinstance(value, dict):
             value = {key: text for key, text in value.items() if key != "stack"}  # It names this machine's folders.
-        if is_standard and name in _VOCABULARY:
+        if name in _VOCABULARY:
             result[name] = value
         else:
-            user_data = not is_standard or name == "meta" or (of_tool and name in ("input", "output"))
+            user_data = name == "meta" or (of_tool and name in ("input", "output"))
             result[name] = scrubber.value(value, user_data)
     return result
 
 
 def dumps(envelopes: Iterable[Envelope]) -> str:
-    return "".join(json.dumps(envelope, ensure_ascii=False) + "\n" for envelope in envelopes)
+    return files.with_escapes("".join(json.dumps(envelope, ensure_ascii=False) + "\n" for envelope in envelopes))
 
 
 def load(path: Path) -> list[Envelope]:
