@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import anyio
@@ -21,18 +21,25 @@ class Source:
     """Frames from memory. `ending` makes the error to raise after the last one."""
 
     def __init__(self, response: Response, ending: Callable[[], BaseException] | None = None) -> None:
-        self._frames = iter(response.frames or ())
+        self._frames = deque(response.frames or ())
         self._encode = response.framing.encode
         self._ending = ending
 
     async def next(self) -> Item | None:
         __tracebackhide__ = True
-        frame = next(self._frames, None)
-        if frame is not None:
+        if self._frames:
+            frame = self._frames.popleft()
             return frame, self._encode(frame)
         if self._ending:
             raise self._ending()
         return None
+
+    def deltas(self) -> Iterator[tuple[dict[str, Any], bytes]]:
+        """The deltas that come next, as far as they take no waiting."""
+        frames, encode = self._frames, self._encode
+        while frames and type(frame := frames[0]) is dict and frame.get("type") == "content_block_delta":
+            frames.popleft()
+            yield frame, encode(frame)
 
     async def close(self) -> None:
         pass
@@ -45,6 +52,7 @@ class LiveSource(Source):
     """Frames from the network, passed on as they arrive. Those passed on are added to `recorded`."""
 
     def __init__(self, io: IO, http_response: Any, framing: type[Framing], recorded: Response | None) -> None:
+        super().__init__(Response(http_response.status_code, {}))
         self._io, self._http_response, self._recorded = io, http_response, recorded
         self._chunks = http_response.aiter_bytes() if io.is_async else http_response.iter_bytes()
         self._framing = framing()

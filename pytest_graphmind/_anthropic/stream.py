@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
-from functools import cache
-from types import ModuleType
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from .._gates.machine import Decision
-from .._io import IO, run_sync
+from .._io import IO
 from .._wire.frames import EXCEPTION_TYPE
 from .._wire.message import Json, MessageBuilder
 from ..errors import AbortError, GraphMindError
@@ -36,6 +34,10 @@ class Relay:
         __tracebackhide__ = True
         item = await self.source.next()
         return item and item[1]
+
+    def burst(self) -> Iterator[bytes]:
+        """What can follow a `pull` without passing a gate or waiting, at a fraction of its cost."""
+        return iter(())
 
     async def close(self) -> None:
         await self.source.close()
@@ -84,6 +86,15 @@ class StepRelay(Relay):
             self._end(error)
             await self.source.close()
             raise
+
+    def burst(self) -> Iterator[bytes]:
+        aborted, feed, add_delta = self._aborted, self._builder.feed, self._call.add_delta
+        for frame, data in self.source.deltas():
+            if aborted():
+                return
+            if delta := feed(frame):
+                add_delta(*delta)
+            yield data
 
     async def _observe(self, event: Json) -> bool:
         """Returns whether to deliver the event."""
@@ -162,38 +173,3 @@ class StepRelay(Relay):
     async def close(self) -> None:
         self.leave()
         await self.source.close()
-
-
-@cache
-def byte_stream_type(httpx: ModuleType, is_async: bool) -> Any:
-    """httpx insists on its own base classes, and there are two libraries of that shape."""
-
-    class SyncBody(httpx.SyncByteStream):  # type: ignore[name-defined,misc]
-        def __init__(self, relay: Relay) -> None:
-            self._relay = relay
-
-        def __iter__(self) -> Iterator[bytes]:
-            __tracebackhide__ = True
-            while (data := run_sync(self._relay.pull())) is not None:
-                yield data
-
-        def close(self) -> None:
-            run_sync(self._relay.close())
-
-    class AsyncBody(httpx.AsyncByteStream):  # type: ignore[name-defined,misc]
-        def __init__(self, relay: Relay) -> None:
-            self._relay = relay
-
-        def __aiter__(self) -> AsyncIterator[bytes]:
-            return self
-
-        async def __anext__(self) -> bytes:
-            __tracebackhide__ = True
-            if (data := await self._relay.pull()) is None:
-                raise StopAsyncIteration
-            return data
-
-        async def aclose(self) -> None:
-            await self._relay.close()
-
-    return AsyncBody if is_async else SyncBody

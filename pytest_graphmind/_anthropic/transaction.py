@@ -24,9 +24,10 @@ from .._wire.message import Json
 from .._wire.request import Request
 from .._wire.response import Response
 from ..errors import AbortError, UnsupportedClientError
+from .bodies import streaming_types
 from .sources import LiveSource, Source
 from .step import StepCall
-from .stream import Relay, StepRelay, byte_stream_type
+from .stream import Relay, StepRelay
 from .view import View
 
 _CUT = "peer closed connection without sending complete message body (incomplete chunked read)"
@@ -319,7 +320,7 @@ class Transaction(Work):
     def _whole(self, response: Response, headers: Any, content: bytes, live: Any = None) -> Any:
         if self.call and (message := response.message) is not None:
             self.take_reply(message, complete=True)
-        return self._http_response(response.status, headers, live, content=content)
+        return self._http_response(self._view.httpx.Response, response.status, headers, live, content=content)
 
     def _streamed(self, status: int, headers: Any, source: Source, live: Any = None) -> Any:
         if self.call:
@@ -328,13 +329,13 @@ class Transaction(Work):
             self._relay = Relay(source)
         else:
             self._relay = StepRelay(source, self.call, self._io, self)
-        body = byte_stream_type(self._view.httpx, self._io.is_async)(self._relay)
-        return self._http_response(status, headers, live, stream=body)
+        response_type, body_type = streaming_types(self._view.httpx, self._io.is_async)
+        return self._http_response(response_type, status, headers, live, stream=body_type(self._relay))
 
-    def _http_response(self, status: int, headers: Any, live: Any, **body: Any) -> Any:
+    def _http_response(self, kind: Any, status: int, headers: Any, live: Any, **body: Any) -> Any:
         request = live.request if live else self._http_request
         extensions = live.extensions if live else None
-        response = self._view.httpx.Response(status, headers=headers, request=request, extensions=extensions, **body)
+        response = kind(status, headers=headers, request=request, extensions=extensions, **body)
         response.elapsed = live.elapsed if live and live.is_closed else datetime.timedelta(0)
         return response
 
@@ -347,7 +348,7 @@ class Transaction(Work):
             self._player.observe(self._request, message)
 
     def status_error(self, event: Json) -> Exception:
-        return self._view.status_error(event, self._http_response(200, {}, None, content=b""))
+        return self._view.status_error(event, self._http_response(self._view.httpx.Response, 200, {}, None, content=b""))
 
     async def replace_stream(self, decision: Decision) -> Source:
         __tracebackhide__ = True

@@ -7,13 +7,14 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._wire.frames import dump_json
 from .._wire.request import Part, Request
 from ..errors import UsageError
 from .scrub import Scrubber
 
 _Paths = tuple[tuple[str, ...], ...]
 _IGNORED: Any = object()
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 class Key(NamedTuple):
@@ -24,7 +25,7 @@ class Key(NamedTuple):
 
 
 def digest(value: Any) -> bytes:
-    return hashlib.blake2b(_encode(value).encode(), digest_size=16).digest()
+    return hashlib.sha256(_sorted_json(value).encode()).digest()
 
 
 class Matcher:
@@ -36,24 +37,40 @@ class Matcher:
         self._field_digests: dict[tuple[str, Part], bytes | None] = {}
         self._message_digests: dict[Part, bytes] = {}
         self._unmarked_digests: dict[Part, bytes] = {}
+        self._by_text: dict[tuple[str | int, bytes], bytes | None] = {}
+        self._last: tuple[list[Part], tuple[bytes, ...]] = [], ()
 
     def key(self, request: Request) -> Key:
         fields = []
         for item in request.fields.items():
             if item not in self._field_digests:
-                value = self._field(*item)
-                self._field_digests[item] = None if value is _IGNORED else digest(value)
+                self._field_digests[item] = self._digest(*item)
             if found := self._field_digests[item]:
                 fields.append((item[0], found))
-        messages = None
-        if request.messages is not None and () not in self._in_messages:
-            known = {} if self._by_position else self._message_digests
-            digests = list(map(known.get, request.messages))
-            for index, part in enumerate(request.messages):
-                if digests[index] is None:
-                    digests[index] = known[part] = digest(self._message(index, part))
-            messages = tuple(digests)
-        return Key(request.method, self._endpoint(request), frozenset(fields), messages)  # type: ignore[arg-type]
+        ignored = request.messages is None or () in self._in_messages
+        messages = None if ignored else self._digests(request.messages or [])
+        return Key(request.method, self._endpoint(request), frozenset(fields), messages)
+
+    def _digests(self, messages: list[Part]) -> tuple[bytes, ...]:
+        earlier, digests = self._last
+        if messages[: len(earlier)] != earlier:
+            digests = ()
+        known = {} if self._by_position else self._message_digests
+        added = []
+        for index in range(len(digests), len(messages)):
+            if (part := messages[index]) not in known or self._by_position:
+                known[part] = self._digest(index, part) or b""
+            added.append(known[part])
+        self._last = messages, digests + tuple(added)
+        return self._last[1]
+
+    def _digest(self, place: str | int, part: Part) -> bytes | None:
+        """A part is met twice, in the recording and in the request. If its text is the same, so is its digest."""
+        seen = -1 if type(place) is int and not self._by_position else place, hashlib.sha256(dump_json(part.value)).digest()
+        if seen not in self._by_text:
+            value = self._field(place, part) if isinstance(place, str) else self._message(place, part)
+            self._by_text[seen] = None if value is _IGNORED else digest(value)
+        return self._by_text[seen]
 
     def conversation(self, request: Request) -> list[bytes]:
         """The messages without their cache marks, which agents move along from turn to turn."""

@@ -120,6 +120,7 @@ class RequestReader:
         self._last_field: dict[str, Part] = {}
         self._first = Part(None)
         self._size = 0
+        self._last_array: tuple[str, list[Part]] = "[", []
 
     def read(self, method: str, url: str, content: bytes, content_type: str = "") -> Request:
         try:
@@ -148,15 +149,18 @@ class RequestReader:
         return fields, messages
 
     def _array(self, text: str, at: int) -> tuple[list[Part], int]:
-        parts: list[Part] = []
-        previous = self._first
-        at = _after(text, at, "[")
+        start, (known_text, known) = at, self._last_array
+        if known and text.startswith(known_text, at) and text[at + len(known_text)] in ",]":
+            parts, previous, at = [*known], known[-1], at + len(known_text)
+        else:
+            parts, previous, at = [], self._first, _after(text, at, "[")
         while text[at] != "]":
             if parts:
                 at = _after(text, at, ",")
             part, at = self._part(text, at, previous.next)
             previous.next = previous = part
             parts.append(part)
+        self._last_array = text[start:at], parts
         return parts, _after(text, at, "]")
 
     def _part(self, text: str, at: int, guess: Part | None) -> tuple[Part, int]:
