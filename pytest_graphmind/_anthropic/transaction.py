@@ -31,7 +31,7 @@ from .stream import Relay, StepRelay
 from .view import View
 
 _CUT = "peer closed connection without sending complete message body (incomplete chunked read)"
-_ENCODING_HEADERS = {"content-encoding", "content-length", "transfer-encoding"}
+_ENCODING_HEADERS = {b"content-encoding", b"content-length", b"transfer-encoding"}
 
 
 class _Escape(BaseException):
@@ -296,7 +296,7 @@ class Transaction(Work):
             if not self._send_options.get("stream"):
                 await self._read_whole(live, exchange)
             return live
-        headers = [(name, value) for name, value in live.headers.multi_items() if name not in _ENCODING_HEADERS]
+        headers = [(name, value) for name, value in live.headers.raw if name.lower() not in _ENCODING_HEADERS]
         framing = framing_for(live.headers.get("content-type", ""))
         if framing is None or not live.is_success:
             content = await self._read_whole(live, exchange)
