@@ -118,7 +118,7 @@ def _gone(entry: Entry, within: str) -> Iterator[_Change]:
         return
     for child in entry.children if entry.kind == "step" else ():
         yield from _gone(child, f" in {_title(entry)}{within}")
-    yield _RANKS["call"], f"{_title(entry)}{within} no longer happens"
+    yield _RANKS["call"], f"the former {_title(entry)}{within} is gone"
 
 
 def _added(entry: Entry, caller: str, place: str, also: bool = False) -> Iterator[_Change]:

@@ -13,8 +13,8 @@ _STYLES = {"failed": "stroke:#d1242f,stroke-width:2px", "decided": "stroke:#bf87
 _STYLES["unseen"] = "stroke-dasharray:4 3"
 # Mermaid reads Markdown, HTML, maths and icons in a label, and finds `direction TB` even inside quotes.
 _MARKUP = re.compile(r"[^\w ,=()?.:-]|(?<![^\W_])[_-]|[_-](?![^\W_])|\.(?=[^\W\d])|:(?! )|(?<=direction) ")
-# It finds `$$` and `\n` even when they are escaped, so a zero-width space has to part them.
-_PAIRS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=n)")
+# It finds `$$`, `\n` and `fa:fa-icon` even when they are escaped, so a zero-width space has to part them.
+_PAIRS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=n)|(?<=:)(?=fa-)")
 _WIDTH = 60
 
 

@@ -37,7 +37,7 @@ CASES = {
         {"replies": (USUAL[0], "Done, I think.")},
         [
             "book is no longer called in step 2",
-            "step 2 no longer happens",
+            "the former step 2 is gone",
             'step 2 now says "Done, I think.", was "Done."',
         ],
     ),

@@ -171,7 +171,7 @@ def test_mermaid(scripted):
 
 def test_mermaid_takes_neither_maths_nor_line_breaks_from_a_text(scripted):
     chart = scripted(calling(lambda: "$$x$$\nfa:fa-car direction TB")).to_mermaid()
-    assert "#36;#8203;#36;x#36;#8203;#36;#92;#8203;nfa#58;fa-car direction#32;TB" in chart
+    assert "#36;#8203;#36;x#36;#8203;#36;#92;#8203;nfa#58;#8203;fa-car direction#32;TB" in chart
 
 
 def test_an_events_file_loads_as_windows_saves_it(tmp_path):

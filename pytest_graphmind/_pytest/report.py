@@ -1,0 +1,128 @@
+"""`--graphmind-report`: each process describes the tests that it runs, and the main one writes the page."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..errors import CassetteError
+from .lifecycle import HARNESS, uses_graphmind
+
+_FAILURES = pytest.StashKey[list[tuple[str, str]]]()
+_SNAPSHOTS = pytest.StashKey[list[tuple[object, object]]]()
+_FAILED = ("failed", "error")
+_NO_RUN = "No run was captured here. pytest's own output has the details."
+
+
+class Report:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        given = config.getoption("graphmind_report")
+        self._path = config.invocation_params.dir / os.path.expanduser(given)
+        # `--graphmind-report tests/test_x.py` takes the tests for the report's name.
+        if self._path.is_dir() or (self._path.exists() and self._path.suffix.lower() not in (".html", ".htm")):
+            raise pytest.UsageError(f"--graphmind-report would replace {given}; give it a name such as report.html")
+        self._is_worker = hasattr(config, "workerinput")
+        self._tests: dict[str, dict[str, Any]] = {}
+        self._summary = ""
+
+    # The outermost wrapper, so that the report is final.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        harness = item.stash.get(HARNESS, None)
+        if not (harness or uses_graphmind(item)):
+            return report
+        if call.when == "setup":
+            item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
+        if report.longrepr:
+            item.stash[_FAILURES].append(self._failure(report))
+            item.stash[_SNAPSHOTS] = list(_failed_snapshots(item)) or item.stash[_SNAPSHOTS]
+        if call.when == "teardown":
+            from .._report import outcomes
+
+            session = harness._session if harness else None
+            described = outcomes.describe(item.nodeid, session, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
+            # As ASCII text, which xdist can always carry.
+            report.graphmind_page = json.dumps(described)  # type: ignore[attr-defined]
+        return report
+
+    def _failure(self, report: pytest.TestReport) -> tuple[str, str]:
+        """Not the traceback, which shows the values of arguments that no scrubber knows about."""
+        if crash := getattr(report.longrepr, "reprcrash", None):
+            path, root = Path(crash.path), self._config.rootpath
+            file = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
+            return f"{file}:{crash.lineno}", crash.message
+        if isinstance(report.longrepr, tuple):
+            return "", report.longrepr[2]
+        return "", getattr(report.longrepr, "errorstring", None) or report.longreprtext
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._tests[report.nodeid] = {"outcome": "error", "line": 0}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._is_worker:
+            return
+        if report.when == "setup" or report.nodeid not in self._tests:
+            self._tests[report.nodeid] = {"outcome": "passed", "seconds": 0, "line": report.location[1] or 0}
+        test = self._tests[report.nodeid]
+        is_subtest = hasattr(report, "context")
+        test["seconds"] += 0 if is_subtest else report.duration
+        if test["outcome"] not in _FAILED and (report.failed or not is_subtest):
+            test["outcome"] = _outcome(report) or test["outcome"]
+        test.update(json.loads(getattr(report, "graphmind_page", "{}")))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._is_worker or self._config.getoption("collectonly"):
+            return
+        from .._cassettes import files
+        from .._cassettes.scrub import Scrubber
+        from .._report import page
+
+        # Other tests are listed only if they failed, so that the page never looks greener than the run.
+        shown = [
+            test if "name" in test else {**test, "name": Scrubber().text(nodeid), "note": _NO_RUN}
+            for nodeid, test in self._tests.items()
+            if "name" in test or test["outcome"] in _FAILED
+        ]
+        # Under xdist they arrive in no order.
+        shown.sort(key=lambda test: (test["name"].partition("::")[0], test["line"]))
+        notes = []
+        if others := len(self._tests) - len(shown):
+            notes.append(f"Not listed: {others:,} other test{'s' * (others != 1)} without a graphmind run.")
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail:
+            notes.append("pytest stopped before the end.")
+        try:
+            files.replace_files({self._path: page.render(shown, " ".join(notes))})
+            self._summary = f"report written to {files.shown(self._path)}"
+        except CassetteError as error:
+            self._summary = str(error)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._summary:
+            terminalreporter.write_line(f"graphmind: {self._summary}")
+
+
+def _outcome(report: pytest.TestReport) -> str | None:
+    if report.failed:
+        return "error" if report.when in ("setup", "teardown") else "failed"
+    if hasattr(report, "wasxfail"):
+        return "xfailed" if report.skipped else "xpassed"
+    return "skipped" if report.skipped else None
+
+
+def _failed_snapshots(item: pytest.Item) -> Iterator[tuple[object, object]]:
+    fixtures = getattr(item, "funcargs", None) or {}
+    for name in ("graph_snapshot", "snapshot"):
+        for result in getattr(fixtures.get(name), "executions", {}).values():
+            if not result.success:
+                yield result.recalled_data, result.asserted_data
