@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
 
-from . import _assertions, _event_file, _tools
+from . import _assertions, _tools
 from ._anthropic import capture, clients
-from ._cassettes import files
 from ._closing import Closing
 from ._context import OPEN_SESSIONS, OPENED_FILES, SCOPE, Scope
 from ._explore.stand_in import StandIn
@@ -31,6 +30,7 @@ from ._gates.run_scope import RunScope
 from ._gates.scripts import Decisions, PlannedFault, Script
 from ._io import ASYNC, IO, SYNC, run_sync
 from ._jsonable import jsonable
+from ._link.saving import save_events
 from ._options import Arguments, Options, seconds
 from ._player import Player
 from ._records import CallRecord, Counts, SentRequest
@@ -171,14 +171,7 @@ class GraphMind:
     def save_events(self, path: str | os.PathLike[str]) -> Path:
         """Writes the events so far, scrubbed, for `pytest-graphmind script`, `push` and `report`."""
         __tracebackhide__ = True
-        session, path = self._session, Path(path)
-        if path.resolve() in [file.resolve() for file in (session.options.cassette, session.options.base) if file]:
-            raise UsageError(f"{path.name} is this harness's recording; save the events to another file")
-        events = session.log.snapshot()
-        if events and (lost := events[0].seq - 1):
-            session.warn("saved", f"{path.name} lacks the first {lost} events: live mode keeps the last {len(events)}")
-        files.replace_files({path: _event_file.dumps(_event_file.stored_form(events, session.scrubber))})
-        return path
+        return save_events(self._session, Path(path))
 
     # Clients, tools and runs
 
