@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from .._cassettes.match import Key
 from .._cassettes.recording import Exchange
-from .._gates.machine import Stop
-from .._io import IO
 from .._replies import Reply, as_reply
 from .._session import Session
 from .._wire.message import Json, blocks_of
 from .._wire.request import Part, Request
-from .pairing import check_pairing
+from .objections import objections
 
 Answer = Reply | Callable[[Json], Any]
 
 
 class StandIn:
     """Answers only after the test has disturbed the run, so it hides no drift in a run that is undisturbed."""
-
-    by = "stand-in"
 
     def __init__(self, session: Session, answer: Any) -> None:
         self._session = session
@@ -36,17 +32,17 @@ class StandIn:
         if recorded := self._equal_but_for_order(request):
             self._repeated.add(recorded)
             return as_reply(recorded.response.message)
-        if not self._disturbed:
+        if not self.disturbed:
             return None
         if isinstance(self._answer, Reply) and _forbids_plain_text(request) and _is_plain_text(self._answer):
             return self._last_formatted_reply(request) or self._answer
         return self._answer
 
     def covers(self, request: Request) -> bool:
-        return self._disturbed or self._equal_but_for_order(request) is not None
+        return self.disturbed or self._equal_but_for_order(request) is not None
 
     @property
-    def _disturbed(self) -> bool:
+    def disturbed(self) -> bool:
         session = self._session
         return bool(
             session.branches.changed_the_run
@@ -86,21 +82,8 @@ class StandIn:
                 return Reply(tuple({**block, "id": None} if "id" in block else block for block in kept))
         return None
 
-    # A real model would be misled by results under the wrong ids. This one looks before each step, and refuses.
-
-    def claim(self, stop: Stop) -> bool:
-        __tracebackhide__ = True
-        if stop.point == "before" and stop.call.kind == "llm":
-            for order in self._session.orders:
-                check_pairing(order.calls, stop.call)
-        return False
-
-    async def attend(self, stop: Stop, io: IO) -> None:
-        """It claims no pause."""
-
-    def unused(self) -> Iterator[str]:
-        """The corrected agent may never need it."""
-        return iter(())
+    def objection(self) -> str | None:
+        return next(objections(self._session), None)
 
 
 def _with_sorted_results(message: Part) -> Part:

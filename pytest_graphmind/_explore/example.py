@@ -1,0 +1,43 @@
+"""The fresh harness of one Hypothesis example."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ..errors import InvariantError, ReplayError, UsageError
+from .script import Script
+from .trial import Trial, call_limit
+
+if TYPE_CHECKING:
+    from .._graphmind import GraphMind
+
+_USUAL_CALLS = 20
+
+
+@contextlib.contextmanager
+def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
+    __tracebackhide__ = True
+    if not isinstance(script, Script | None):
+        raise UsageError(f"graphmind_example() takes a script drawn from strategies.scripts(), not {script!r}")
+    deck = outer._session.deck
+    # No one example need play the whole recording.
+    deck.lent = True
+    recorded = len(deck.own.recording.exchanges) + len(deck.base.recording.exchanges)
+    trial = Trial(outer, script or Script(), call_limit(_USUAL_CALLS + recorded))
+    escaped = None
+    try:
+        yield trial.harness.__enter__()
+    except BaseException as error:
+        escaped = error
+    problem = trial.close(escaped)
+    if problem is None:
+        return
+    if isinstance(problem, InvariantError):
+        problem.script = repr(trial.script)
+    if isinstance(problem, ReplayError) and outer._session.options.recording:
+        problem.add_note("Examples never record. Record with an ordinary test, and name its cassette in base=.")
+    if trial.script.call_limit:
+        problem.add_note(f"In a test of its own, end the loop with graphmind.limit_calls({trial.script.call_limit}).")
+    raise problem

@@ -1,0 +1,182 @@
+"""`gm.explore`: which run comes next, and when to stop."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._diff import printable
+from .._gates.jobs import Job
+from .._session import Session
+from .._wire.message import blocks_of
+from ..errors import GraphMindWarning, ReplayError, UsageError
+from . import plan, watchdog
+from .finding import finding
+from .orders import TriedOrder
+from .plan import Idea
+from .report import ExploreReport
+from .script import Script
+from .trial import Trial, call_limit
+
+if TYPE_CHECKING:
+    from .._graphmind import GraphMind
+
+Scenario = Callable[["GraphMind"], object]
+_CLEAN_CALL_LIMIT = 5000
+
+
+class _Planned(NamedTuple):
+    """In the order in which they run: fewest mishaps first, so that the first failure is a smallest one."""
+
+    size: int
+    rank: int
+    number: int
+    ideas: tuple[Idea, ...]
+
+
+def explore(outer: GraphMind, scenario: Scenario, depth: int, max_runs: int, timeout: float) -> ExploreReport:
+    __tracebackhide__ = True
+    if not callable(scenario):
+        raise UsageError(f"explore() takes a function of a fresh harness, not {scenario!r}")
+    for name, number in (("depth", depth), ("max_runs", max_runs)):
+        if type(number) is not int or number < 1:
+            raise UsageError(f"{name}= is a whole number from 1 up, not {number!r}")
+    if not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
+        raise UsageError(f"timeout= is the seconds that one run may take, up to a day, not {timeout!r}")
+    outer._session.check_open()
+    return _Search(outer, scenario, depth, timeout).run(max_runs)
+
+
+class _Search:
+    def __init__(self, outer: GraphMind, scenario: Scenario, depth: int, timeout: float) -> None:
+        self._outer, self._scenario, self._depth, self._timeout = outer, scenario, depth, timeout
+        self._limit = _CLEAN_CALL_LIMIT
+        self._waiting: list[_Planned] = []
+        self._seen: set[frozenset[str]] = set()
+        # Pairs of roles in which the first cannot finish before the second, because the agent starts it later.
+        self._impossible: set[tuple[object, object]] = set()
+        self._runs = 0
+        self._covered: Counter[str] = Counter()
+        self._executions: Counter[str] = Counter()
+        self._left_out: dict[str, None] = {}
+        self._dead_ends: Counter[str] = Counter()
+
+    def run(self, max_runs: int) -> ExploreReport:
+        __tracebackhide__ = True
+        if clean := self._clean_run():
+            self._limit = call_limit(len(clean.calls))
+            self._note_unwrapped(clean)
+            self._extend((), clean)
+        while self._waiting and self._runs < max_runs:
+            if self._is_possible(ideas := heapq.heappop(self._waiting).ideas):
+                self._try(ideas)
+        gaps = [f"the end of {count} run{'s' * (count > 1)}, as {why}" for why, count in self._dead_ends.items()]
+        if skipped := sum(self._is_possible(planned.ideas) for planned in self._waiting):
+            gaps.append(f"at least {skipped} more run{'s' * (skipped > 1)}, past max_runs={max_runs}")
+        if not clean:
+            gaps.append("every fault, until the tools' HTTP traffic is saved; run the test again")
+        for gap in gaps:
+            warnings.warn(printable(f"explore left out {gap}"), GraphMindWarning, stacklevel=4)
+        return ExploreReport(self._runs, dict(self._covered), dict(self._executions), (*self._left_out, *gaps))
+
+    def _attempt(self, ideas: tuple[Idea, ...]) -> tuple[Trial, BaseException | None]:
+        __tracebackhide__ = True
+        outer = self._outer._session
+        calls_outside = outer.call_numbers.total()
+        trial = Trial(self._outer, Script(tuple(idea.step for idea in ideas)), self._limit)
+        harness = trial.harness.__enter__()
+        try:
+            escaped = watchdog.run(functools.partial(self._scenario, harness), self._timeout, trial)
+        except BaseException as interrupt:
+            escaped = interrupt
+        problem = trial.close(escaped)
+        self._count_run(trial.session, 0)
+        if isinstance(problem, KeyboardInterrupt) or type(problem).__name__ in ("Skipped", "XFailed", "Exit"):
+            raise problem  # type: ignore[misc]
+        if not ideas and outer.call_numbers.total() > calls_outside:
+            raise UsageError(
+                "the scenario used a client or tool of the test's own harness, where explore can plant no fault.\n"
+                "Wrap them with the harness that the scenario is given: gm.wrap_client(client), gm.wrap_tools(tools)."
+            )
+        return trial, problem
+
+    def _count_run(self, session: Session, earlier_calls: int) -> None:
+        self._runs += 1
+        for call in list(session.calls)[earlier_calls:]:
+            if call.kind == "tool" and call.executions:
+                self._executions[call.name] += call.executions
+
+    def _clean_run(self) -> Session | None:
+        __tracebackhide__ = True
+        outer = self._outer._session
+        trial, problem = self._attempt(())
+        if isinstance(problem, ReplayError) and outer.options.recording:
+            self._record()
+            if outer.options.http:
+                return None
+            trial, problem = self._attempt(())
+        trial.note_lent()
+        if problem:
+            outer.deck.lent = True
+            raise finding(trial, problem, self._runs) from problem
+        if not trial.session.call_numbers:
+            raise UsageError("the scenario made no model or tool call, so there is nothing to explore")
+        return trial.session
+
+    def _record(self) -> None:
+        """The test was asked to record, so the scenario gets one run on its harness, which may use the network."""
+        __tracebackhide__ = True
+        earlier = len(self._outer._session.calls)
+        job = Job(functools.partial(self._scenario, self._outer), "scenario")
+        job.thread.start()
+        job.result()
+        self._count_run(self._outer._session, earlier)
+
+    def _try(self, ideas: tuple[Idea, ...]) -> None:
+        __tracebackhide__ = True
+        trial, problem = self._attempt(ideas)
+        if problem:
+            raise finding(trial, problem, self._runs) from problem
+        if trial.dead_end:
+            self._dead_ends[trial.dead_end] += 1
+        last, arranged = ideas[-1], trial.arranged[-1]
+        if len(trial.script.steps) == len(ideas):
+            self._covered[last.step.kind if len(ideas) == 1 else "combinations"] += 1
+            if lasting := plan.lasting_form(last.step, trial.session):
+                self._plan((*ideas[:-1], last._replace(step=lasting)))
+            if len(ideas) < self._depth:
+                self._extend(ideas, trial.session)
+        elif isinstance(arranged, TriedOrder):
+            self._impossible |= {(last.roles[late], last.roles[early]) for late, early in arranged.impossible}
+        elif len(ideas) == 1:
+            self._left_out[f"never happened: {last.step}"] = None
+
+    def _extend(self, ideas: tuple[Idea, ...], session: Session) -> None:
+        """A second mishap is planned from the run with the first, so it also reaches calls that only recovery makes."""
+        for idea in plan.ideas(session, self._left_out):
+            if not ideas or idea.call_id >= ideas[-1].call_id:
+                self._plan((*ideas, idea))
+
+    def _plan(self, ideas: tuple[Idea, ...]) -> None:
+        if (key := frozenset(idea.step.source for idea in ideas)) not in self._seen:
+            self._seen.add(key)
+            heapq.heappush(
+                self._waiting, _Planned(len(ideas), sum(idea.rank for idea in ideas), len(self._seen), ideas)
+            )
+
+    def _is_possible(self, ideas: tuple[Idea, ...]) -> bool:
+        roles = [ideas[-1].roles[name] for name in getattr(ideas[-1].step, "names", ())]
+        return self._impossible.isdisjoint(itertools.combinations(roles, 2))
+
+    def _note_unwrapped(self, session: Session) -> None:
+        replies = [call.output for call in session.calls if call.kind == "llm"]
+        asked = {
+            str(block.get("name")) for reply in replies for block in blocks_of(reply) if block.get("type") == "tool_use"
+        }
+        if unwrapped := sorted(asked - session.tool_names):
+            self._left_out[f"faults in tools that are not wrapped: {', '.join(unwrapped)}"] = None

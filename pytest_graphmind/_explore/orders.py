@@ -1,0 +1,82 @@
+"""A finishing order that may turn out to be impossible, which is no fault of the agent's."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import anyio
+
+from .._gates.call import Call
+from .._gates.machine import PROCEED, Stop
+from .._gates.order import FinishingOrder
+from .._io import IO
+from .._log import RawEvent
+from .._session import Session
+from ..errors import InvariantError
+
+_NAP_SECONDS = 0.001
+# Counted in naps, not by the clock, because a busy machine delays the naps as much as it delays the other tools.
+_NAPS = 80
+_NAPS_WHEN_INLINE = 3
+_FOREVER = 86_400
+
+
+class TriedOrder(FinishingOrder):
+    """Gives up when the tool that should finish first does not even start. A tool that has started may take its time."""
+
+    def __init__(self, session: Session, names: Sequence[str], explain: Callable[[str], InvariantError]) -> None:
+        super().__init__(session, names, _FOREVER, explain)
+        # Once it has given up: each name that did not start, with the name that was waiting meanwhile.
+        self.impossible: set[tuple[str, str]] = set()
+        self._askers: dict[str, tuple[int, int | None]] = {}
+        session.log.sinks.append(self._note_asker)
+
+    def _note_asker(self, event: RawEvent) -> None:
+        if event.type == "node.started" and event.payload.get("kind") != "tool":
+            self._askers[event.run_id] = here()
+
+    async def attend(self, stop: Stop, io: IO) -> None:
+        __tracebackhide__ = True
+        call, place = stop.call, self._places[stop.call]
+        # A tool that runs in the agent's own thread and task keeps the agent from starting any other.
+        inline = self._askers.get(call.run.id) == here()
+        naps = _NAPS_WHEN_INLINE if inline else _NAPS
+        while (missing := self._not_started(place)) and naps and not (stop.decision or self._broken):
+            naps = naps - 1 if all(_may_start(name, call) for name in missing) else min(naps - 1, _NAPS_WHEN_INLINE)
+            await io.sleep(_NAP_SECONDS)
+        nested = any(self._places.get(outer, place) < place for outer in _enclosing(call))
+        if not (missing or nested or self._broken):
+            return await super().attend(stop, io)
+        with self._session.lock:
+            if not (stop.decision or self._broken):
+                self._broken = True
+                self.impossible = {(name, self._names[place]) for name in missing}
+            self._session.gates.resume(stop, PROCEED)
+
+    def _not_started(self, place: int) -> list[str]:
+        taken = set(self._places.values())
+        return [name for ahead, name in enumerate(self._names[:place]) if ahead not in taken]
+
+    def unused(self) -> Iterator[str]:
+        yield from [f"{self} was impossible"] if self._broken else super().unused()
+
+
+def _may_start(name: str, waiting: Any) -> bool:
+    """The model asks for no further tool until those that it has asked for have returned."""
+    pending = {each for use in list(waiting.run.awaited) for each in (use.id, f"tool:{use.name}")}
+    return waiting._use is None or name in pending
+
+
+def _enclosing(call: Call) -> Iterator[Call]:
+    while call.within:
+        yield (call := call.within)
+
+
+def here() -> tuple[int, int | None]:
+    task = None
+    with contextlib.suppress(RuntimeError):  # There is no event loop.
+        task = anyio.get_current_task().id
+    return threading.get_ident(), task

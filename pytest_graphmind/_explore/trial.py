@@ -1,0 +1,185 @@
+"""One run on a fresh harness, and the verdict on how it ended."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import anthropic
+
+from .._cassettes.recording import Recording
+from .._faults import Fault
+from .._gates.hold import HeldGate
+from .._options import Options
+from .._session import Runaway, Session
+from ..errors import AbortError, ReplayError
+from .orders import here
+from .script import STAND_IN, Script
+
+if TYPE_CHECKING:
+    from .._graphmind import GraphMind
+
+_SETTLE_SECONDS = 1.0
+
+
+def call_limit(usual: int) -> int:
+    """Leaves room for an agent that retries every call generously."""
+    return 200 + 10 * usual
+
+
+class Trial:
+    """Enter `harness`, run the agent, and give whatever escaped to `close`."""
+
+    def __init__(self, parent: GraphMind, script: Script, limit: int | None) -> None:
+        __tracebackhide__ = True
+        self.outer = outer = parent._session
+        self._script = script
+        self.is_planned = bool(script.steps)
+        self.harness = harness = parent._of(_fresh_options(outer))
+        self.session = harness._session
+        if outer.deck.went_live:
+            _lend(outer.deck.this_run(), outer, self.session)
+        self.session.call_limit = limit
+        self.arranged: list[Any] = []
+        for step in script.steps:
+            step.arrange(harness)
+            self.arranged.append(harness._closing.arranged[-1])
+        harness.answer(STAND_IN, stand_in=True)
+        self._ran_away = False
+        # Why the run could not go on, where that says nothing against the agent.
+        self.dead_end: str | None = None
+
+    @property
+    def script(self) -> Script:
+        """Only the steps that took effect, because a test fails on any other."""
+        steps = [step for step, item in zip(self._script.steps, self.arranged, strict=True) if not any(item.unused())]
+        return Script(tuple(steps), self.session.call_limit if self._ran_away else None)
+
+    @property
+    def was_disturbed(self) -> bool:
+        return bool(self.harness._player.stand_in and self.harness._player.stand_in.disturbed)
+
+    @property
+    def _holds(self) -> list[HeldGate]:
+        return [decider for decider in list(self.session.deciders) if isinstance(decider, HeldGate)]
+
+    def give_up_holds(self) -> None:
+        """What was planted may have ended the agent before the gate at which the scenario waits."""
+        jobs = self.harness._closing.jobs
+        if jobs and all(job.done() for job in jobs) and self.script.steps:
+            for hold in self._holds:
+                hold.stop_waiting()
+
+    def close(self, escaped: BaseException | None) -> BaseException | None:
+        """Leaves the harness, and returns what is wrong with the run, if anything."""
+        __tracebackhide__ = True
+        problem = escaped and self._unexcused(escaped)
+        try:
+            if problem is None:
+                self.harness._closing.let_jobs_finish()
+            self._settle()
+        except BaseException as interrupt:
+            problem = interrupt
+        try:
+            self.harness.__exit__(None, problem, None)
+        except Exception as found:
+            problem = found
+        limit = self.session.call_limit
+        self._ran_away = limit is not None and next(self.session.call_ids) > limit + 1
+        if self._ran_away and problem is None:
+            problem = self.harness._closing.cause_of(Runaway(f"the agent made more than {limit} calls"))
+        if isinstance(problem, ReplayError) and self.script.steps:
+            self.dead_end = self._dead_end(problem)
+        return None if self.dead_end else problem
+
+    def _unexcused(self, error: BaseException) -> BaseException | None:
+        if isinstance(error, BaseExceptionGroup):
+            rest = list(filter(None, map(self._unexcused, error.exceptions)))
+            return None if not rest else rest[0] if len(rest) == 1 else error.derive(rest)
+        return None if self.excuses(error) else error
+
+    def excuses(self, error: BaseException) -> bool:
+        """Whether this is what was planted, as it reaches an agent."""
+        struck = [fault.raised for fault in self.session.faults if fault._used]
+        if isinstance(error, AbortError):
+            return any(call.run.aborted.is_set() for call in list(self.session.calls))
+        if any(error is hold.missed for hold in self._holds):
+            return bool(self.script.steps)
+        if any(error is raised or _same_timeout(error, raised) for raised in struck):
+            return True
+        return any(isinstance(raised, Fault) for raised in struck) and _is_sdk_error(error)
+
+    def _settle(self) -> None:
+        """An agent that gives up may leave tools running. Their effects must not land in the next run."""
+        for job in self.harness._closing.jobs:
+            if job.error and self._unexcused(job.error) is None:
+                job.exception()
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        for call in list(self.session.calls):
+            while call.kind == "tool" and not call.status and time.monotonic() < deadline and not _blocks_a_loop():
+                time.sleep(0.001)
+            if call.kind != "agent" and not call.streaming:
+                call.finish("aborted")
+
+    def _dead_end(self, miss: ReplayError) -> str | None:
+        """The stand-in plays the model, but nothing can play a served tool or another endpoint."""
+        session = self.session
+        if not self.was_disturbed:
+            return None
+        call = next((call for call in reversed(session.calls) if call.error is miss), None)
+        if call and call.served:
+            results = [*session.deck.own.recording.tool_results, *session.deck.base.recording.tool_results]
+            if any(result.name == call.name for result in results):
+                return None  # A recorded side effect with other arguments is what acting on bad data looks like.
+            return f"{call.node} is served from the cassette, which has no result of it"
+        if call and call.kind == "llm" and not call.streaming:
+            return None
+        return "the recording has no answer to a request for which no model can stand in"
+
+    def note_lent(self) -> None:
+        """Tells the outer harness if its cassette was of use here, so that it does not take it for stale."""
+        ours, theirs = self.session.deck, self.outer.deck
+        if any(ours.times_played(key) > theirs.times_played(key) for key in ours.own.exchanges):
+            theirs.lent = True
+
+
+def _fresh_options(outer: Session) -> Options:
+    """The same files and matching, but never the network, a debugger or a file to write."""
+    options = outer.options
+    return replace(
+        options,
+        mode="replay",
+        exploring=True,
+        capture=True,
+        cassette=options.cassette if outer.deck.own.found or not options.recording else None,
+        rules="refuse" if options.mode == "live" and options.rules == "off" else options.rules,
+        url=None,
+        attach=False,
+        wait_for_attach=False,
+    )
+
+
+def _lend(recording: Recording, outer: Session, fresh: Session) -> None:
+    """What the outer harness is recording is not on disk yet."""
+    own = fresh.deck.own
+    own.path, own.found, own.recording = outer.options.cassette, True, recording
+    fresh.deck.served_tools |= recording.served_tools
+
+
+def _same_timeout(error: BaseException, planted: object) -> bool:
+    """asyncio copies a TimeoutError on its way out of a thread."""
+    return type(error) is type(planted) is TimeoutError and error.args == planted.args  # type: ignore[attr-defined]
+
+
+def _is_sdk_error(error: BaseException) -> bool:
+    """In a stream, older SDKs let through the error of their HTTP library, or of Bedrock's decoder."""
+    if isinstance(error, anthropic.APIError) or type(error).__module__.startswith("httpx"):
+        return True
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return modules[-1:] == ["anthropic.lib.bedrock._stream_decoder"]
+
+
+def _blocks_a_loop() -> bool:
+    return here()[1] is not None

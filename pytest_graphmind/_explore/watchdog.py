@@ -1,0 +1,65 @@
+"""Runs a scenario in a thread of its own, so that one that hangs can be left behind."""
+
+from __future__ import annotations
+
+import concurrent.futures.thread
+import ctypes
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from .._diff import printable
+from .._gates.jobs import Job
+from .._session import Runaway
+from .trial import Trial
+
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+)
+_GRACE_SECONDS = 0.2
+_POLL_SECONDS = 0.02
+
+
+def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseException | None:
+    """What escaped from the function, or an error that says where it hangs."""
+    older = set(threading.enumerate())
+    job = Job(function, "scenario")
+    job.thread.start()
+    try:
+        deadline = time.monotonic() + timeout
+        while not job.done() and time.monotonic() < deadline:
+            job.thread.join(_POLL_SECONDS)
+            trial.give_up_holds()
+        if job.done():
+            return job.error
+        lines = [f"the scenario hangs: it had not ended after {timeout:g} s. If it is only slow, raise timeout=."]
+        stacks = sys._current_frames()
+        for thread in set(threading.enumerate()) - older:
+            if frame := stacks.get(thread.ident or 0):
+                lines += [f"  waiting at {line}" for line in last_own_line(traceback.extract_stack(frame))]
+        return trial.harness._closing.explain("\n".join(dict.fromkeys(lines)))
+    finally:
+        if not job.done():
+            _abandon(job)
+
+
+def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    return [printable(f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}") for each in own[-1:]]
+
+
+def _abandon(job: Job) -> None:
+    job.stop()
+    job.thread.join(_GRACE_SECONDS)
+    if job.thread.is_alive():
+        # A loop that spins would slow every later test. A thread that is blocked never notices this.
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(job.thread.ident or 0), ctypes.py_object(Runaway))
+    # The scenario's threads are daemons, like its own, but at exit Python waits for a pool's workers even so.
+    workers = concurrent.futures.thread._threads_queues
+    for thread in [thread for thread in list(workers) if thread.daemon]:
+        workers.pop(thread, None)  # type: ignore[attr-defined]

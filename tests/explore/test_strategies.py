@@ -1,0 +1,183 @@
+"""Scripts and replies for Hypothesis, and the harness of an example."""
+
+import anthropic
+import jsonschema
+import pytest
+from hypothesis import Phase, assume, find, given, settings
+from hypothesis import strategies as st
+
+from pytest_graphmind import UsageError
+from pytest_graphmind.strategies import replies, scripts
+
+from ..conftest import connect, needs_runner
+from ..example import support
+from ..server import MessagesServer
+from . import agents
+from .conftest import arrange
+
+QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None, phases=[Phase.generate, Phase.shrink])
+
+
+@pytest.fixture(scope="module")
+def client():
+    with MessagesServer() as server:
+        yield connect(server)
+        assert server.requests == []
+
+
+def handle(gm, client):
+    return support.handle(gm.wrap_client(client), gm.wrap_tools(support.TOOLS), support.TICKET)
+
+
+@pytest.mark.graphmind(base="refund")
+def test_any_script_leaves_a_correct_agent_correct(graphmind_example, client):
+    answers, harnesses = set(), []
+
+    @settings(QUICK, max_examples=80)
+    @given(scripts(tools=[*support.TOOLS, "never_called"]))
+    def check(script):
+        with graphmind_example(script) as gm:
+            harnesses.append(gm)
+            answers.add(handle(gm, client))
+            gm.assert_at_most_once("tool:issue_refund")
+
+    check()
+    assert len(set(harnesses)) == 80
+    assert len(answers) == 3  # The recorded one, the apology, and the stand-in's.
+
+
+@pytest.mark.graphmind(base="refund")
+@QUICK
+@given(script=scripts(tools=["issue_refund"]))
+def test_the_source_of_a_script_does_what_the_script_does(graphmind_example, client, script):
+    assume("finish_in_order" not in repr(script))
+
+    def outcome(gm):
+        calls = gm.calls("llm:step") + gm.calls("tool:issue_refund")
+        return [(call.status, type(call.error)) for call in calls], [request.source for request in gm.requests]
+
+    with graphmind_example(script) as drawn:
+        handle(drawn, client)
+    with graphmind_example() as pasted:
+        arrange(repr(script), pasted)
+        handle(pasted, client)
+    assert outcome(pasted) == outcome(drawn)
+
+
+def test_a_failing_script_shrinks_and_prints_as_source(project, server):
+    project.makepyfile(
+        """
+        import pytest
+        from hypothesis import Phase, given, settings
+        from pytest_graphmind.strategies import scripts
+
+        @pytest.mark.graphmind(mode="replay")
+        @settings(derandomize=True, database=None, deadline=None, phases=[Phase.generate, Phase.shrink])
+        @given(script=scripts(tools=["look", "charge"]))
+        def test_it(graphmind_example, script):
+            with graphmind_example(script) as gm:
+                charge = gm.tool("charge", int)
+                try:
+                    charge()
+                except TimeoutError:
+                    charge()
+                gm.assert_at_most_once("tool:charge")
+        """
+    )
+    result = project.runpytest("-p", "no:asyncio")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "*script=",
+            "* graphmind.fail('tool:charge', TimeoutError('planted by graphmind'), call=1, after_body=True)",
+            "* graphmind.answer(reply(*), stand_in=True)*",
+        ],
+        consecutive=True,
+    )
+
+
+@pytest.mark.parametrize("flags", [(), ("--graphmind-record",)])
+def test_examples_leave_the_own_cassette_alone(project, shop, flags):
+    shop.record(shop.scenario(agents.loop))
+    recorded = shop.cassette.read_bytes()
+    project.makepyfile(
+        f"""
+        import pytest
+        from anthropic import Anthropic
+
+        @pytest.fixture
+        def graphmind_config():
+            return {{"cassette": {str(shop.cassette)!r}}}
+
+        def test_it(graphmind_example):
+            with graphmind_example() as gm:
+                Anthropic().messages.create(**{agents.request([{"role": "user", "content": "Buy me a teapot."}])!r})
+            assert [request.source for request in gm.requests] == ["recorded"]
+        """
+    )
+    project.runpytest("-p", "no:asyncio", *flags).assert_outcomes(passed=1)
+    assert (shop.cassette.read_bytes(), len(shop.server.requests)) == (recorded, 3)
+
+
+@QUICK
+@given(said=st.lists(replies(support.SCHEMAS), min_size=1, max_size=3))
+def test_drawn_replies_fit_their_schemas_and_make_a_valid_conversation(graphmind_example, client, said):
+    schemas = {tool["name"]: tool["input_schema"] for tool in support.SCHEMAS}
+    with graphmind_example() as gm:
+        gm.answer(*said)
+        assert isinstance(handle(gm, client), str)
+    for call in gm.calls("tool:*"):
+        schema = schemas[call.node.removeprefix("tool:")]
+        jsonschema.validate(call.input, {**schema, "additionalProperties": False})
+    names = {}
+    exec("from pytest_graphmind import *", names)
+    assert eval(repr(said), names) == said
+
+
+def pay(cents: int, note: str = "") -> str:
+    """Pays."""
+    return note
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        lambda: [pay],
+        lambda: {"pay": pay},
+        lambda: {"pay": {"properties": {"cents": {"type": "integer"}}, "required": ["cents"]}},
+        pytest.param(
+            lambda: [anthropic.beta_tool(pay), {"type": "web_search_20250305", "name": "web_search"}],
+            marks=needs_runner,
+        ),
+    ],
+)
+def test_replies_shrink_to_the_smallest_call(tools):
+    def refunds(reply):
+        return any(block.get("input", {}).get("cents", 0) < 0 for block in reply.blocks)
+
+    smallest = find(replies(tools()), refunds, settings=settings(QUICK, max_examples=200))
+    assert repr(smallest) == "reply(tool_use('pay', {'cents': -1}))"
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: scripts(tools="pay"), "a list or a mapping"),
+        (lambda: scripts(tools=[{"input_schema": {}}]), "has none"),
+        (lambda: scripts(max_calls=0), "max_calls="),
+        (lambda: replies(["pay"]), "needs the schema of 'pay'"),
+    ],
+)
+def test_bad_arguments(build, words):
+    with pytest.raises(UsageError, match=words):
+        build()
+
+
+def test_an_example_takes_only_a_script(graphmind_example):
+    with pytest.raises(UsageError, match=r"strategies\.scripts"), graphmind_example("graphmind.fail(...)"):
+        pass
+
+
+def test_a_stand_in_is_one_reply(graphmind):
+    with pytest.raises(UsageError, match="one reply"):
+        graphmind.answer("one", "two", stand_in=True)
