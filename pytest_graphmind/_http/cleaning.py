@@ -22,9 +22,10 @@ _KEPT_HEADER = re.compile(
 # A secret is left out of matching, so these must not take in ordinary names such as country_code or page_token.
 _SECRET_NAME = re.compile(
     r"(?i)(?!.*(page|next|continuation|cursor|sync|idempotency))("
-    r".*(secret|passw(or)?d|credentials?|signature|authorization|cookie)"
+    r".*(secret|passw(or)?d|credentials?|authorization|cookie)"
     r"|.*(api|access|auth|app|secret|private|licen[cs]e|subscription|client|consumer)[-_]?key([-_]?id)?"
-    r"|(.*[-_])?token|.*(access|refresh|auth|api|id|session|bearer|security)token|sig|jwt|(client_)?assertion)"
+    r"|.*(access|refresh|auth|api|id|session|bearer|security)[-_]?token"
+    r"|(?P<doubtful>(.*[-_])?token|.*signature|sig|jwt|(client_)?assertion))"
 )
 # These hold a credential in some APIs and a plain value in others, so the value decides.
 _DOUBTFUL_IN_URLS = ("key", "code", "appid", "auth")
@@ -36,7 +37,10 @@ _FORM_PART = re.compile(r'(; name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n
 def _is_secret(name: str, value: object, in_url: bool = False) -> bool:
     if in_url and name.lower() in _DOUBTFUL_IN_URLS:
         return isinstance(value, str) and len(value) >= 12 and secrets.is_distinctive(value)
-    return isinstance(value, str) and bool(_SECRET_NAME.fullmatch(name))
+    if not isinstance(value, str) or not (match := _SECRET_NAME.fullmatch(name)):
+        return False
+    # A token can be "ETH", and a signature "Yours, Ann".
+    return not match["doubtful"] or bool(re.fullmatch(r"(Bearer )?\S{6,}", value))
 
 
 def _decoded(body: bytes, headers: Headers) -> bytes:

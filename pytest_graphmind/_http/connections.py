@@ -6,6 +6,7 @@ another thread's request would reach the network, so these patches are our own.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import http.client
 import importlib
@@ -124,12 +125,12 @@ class _Draft:
 
     def finish(self, connection: Any) -> None:
         __tracebackhide__ = True
-        self.is_whole = True
         # After the first line, a request reads like a response.
         parsed = _parse(b"HTTP/1.1 200 OK\n" + self.data.partition(b"\n")[2])
         scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
         host, port = connection._tunnel_host or connection.host, connection._tunnel_port or connection.port
         sent = Sent(self.method, _url(scheme, host, port, self.target), parsed.getheaders(), parsed.read())
+        self.is_whole = True
         try:
             self.recorded = self.attempt.ask(sent)
         except BaseException:
@@ -171,7 +172,8 @@ def _request(original: Any) -> Any:
         __tracebackhide__ = True
         original(connection, *args, **kwargs)
         if (draft := getattr(connection, _DRAFT, None)) and not draft.is_whole:
-            draft.finish(connection)
+            with contextlib.suppress(http.client.IncompleteRead):  # The caller has yet to send() the body.
+                draft.finish(connection)
 
     return request
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from vcr.serialize import serialize
 
 from .._cassettes import files, store, vcr_layouts
 from .._cassettes.safe_yaml import parse_yaml
-from ..errors import CassetteError
+from ..errors import CassetteError, GraphMindWarning
 from .cleaning import Cleaner
 from .messages import Headers, Interaction, Received, Sent
 
@@ -95,8 +96,11 @@ def render(path: Path, interactions: Iterable[Interaction], cleaner: Cleaner) ->
         requests.append(Request(sent.method, sent.url, sent.body or None, dict(sent.headers)))
         responses.append(to_vcr(cleaner.response(item.received)) | ({"in_teardown": True} if item.in_teardown else {}))
     text: str = serialize({"requests": requests, "responses": responses}, SimpleNamespace(serialize=_dump))
-    if len(text.encode()) > files.MAX_BYTES:
+    if (size := len(text.encode())) > files.MAX_BYTES:
         raise CassetteError(f"cannot write {files.shown(path)}: {files.TOO_LARGE}", path=path)
+    if size > store.LARGE_BYTES:
+        message = f"{files.shown(path)} is unusually large: {size / 1e6:.1f} MB. Could the tools fetch less?"
+        warnings.warn(message, GraphMindWarning, stacklevel=2)
     return text
 
 

@@ -119,7 +119,8 @@ class Attempt(Protocol):
 
     def keep(self, received: Received) -> None: ...
 
-    def refuse(self, sent: Sent, cause: object) -> Exception: ...
+    def cannot_read(self, sent: Sent, cause: object) -> None:
+        """Raises, unless the request is neither to be matched nor stored."""
 
 
 # Returns None for a request that is no harness's business.

@@ -75,6 +75,10 @@ class Patches(Generic[T]):
             if getattr(owner, name) is replacement:
                 setattr(owner, name, original)
 
+    def handlers(self) -> list[T]:
+        with self._lock:
+            return [handler for handler, _ in self._open.values()]
+
     def claim(self) -> tuple[Session, T] | None:
         """Who takes a call from here, if anyone. A call that comes after its harness's end is refused."""
         __tracebackhide__ = True

@@ -25,8 +25,11 @@ class Tape:
     def __init__(self, role: str, path: Path | None, cleaner: Cleaner, read: bool = True) -> None:
         self.role, self.path = role, path
         self.found = read and path is not None and path.exists()
-        self.interactions = file.load(path, cleaner) if path and self.found else []
-        self.waiting = dict.fromkeys(self.interactions)
+        self.hold(file.load(path, cleaner) if path and self.found else [])
+
+    def hold(self, interactions: list[Interaction]) -> None:
+        self.found = self.found or bool(interactions)
+        self.interactions, self.waiting = interactions, dict.fromkeys(interactions)
 
     def __str__(self) -> str:
         return f"  {self.role}: {shown(self.path or Path())}"
@@ -50,7 +53,16 @@ class Tapes:
             if match := next((item for item in tape.waiting if self._same(item.sent, sent)), None):
                 del tape.waiting[match]
                 found.append(match)
+        if not found and self._session.options.exploring:
+            # A planted fault makes agents try again, and exploring may not record the second request.
+            played = reversed([*self.base.interactions, *self.own.interactions])
+            return next((item for item in played if self._same(item.sent, sent)), None)
         return found[0] if found else None
+
+    @property
+    def delivered_a_redaction(self) -> bool:
+        played = (item for tape in (self.own, self.base) for item in tape.interactions if item not in tape.waiting)
+        return any(REDACTED.encode() in item.received.body or REDACTED in str(item.received.headers) for item in played)
 
     def _same(self, recorded: Sent, sent: Sent) -> bool:
         return next(self._differences(recorded, sent), None) is None
@@ -119,8 +131,9 @@ class Tapes:
         message = "\n".join([*lines, self._session.misses.command()])
         return ReplayError(message, reason=reason, cassette=cassette, call=call, path=path)
 
-    def unrecordable(self, sent: Sent, cause: object) -> CassetteError:
-        return CassetteError(f"cannot record {_brief(sent)}: {printable(str(cause))}", path=self.own.path)
+    def unrecordable(self, sent: Sent, cause: object, *more: str) -> CassetteError:
+        lines = [f"cannot record {_brief(sent)}: {printable(str(cause))}", *more]
+        return CassetteError("\n".join(lines), path=self.own.path)
 
     def outage(self, failures: list[tuple[Sent, Exception]], answered: list[Interaction]) -> CassetteError | None:
         """A replay could not repeat a request that never got an answer."""

@@ -150,7 +150,8 @@ class _AiohttpCassette(_Cassette):
             if all(isinstance(value, str | bytes | int | float) for _, value in fields):
                 return replace(sent, headers=[("content-type", FORM), *sent.headers], body=urlencode(fields).encode())
         cause = f"aiohttp has yet to encode its {type(data).__name__}; pass bytes or a dict, or serve the tool"
-        raise self._attempt.refuse(sent, cause)
+        self._attempt.cannot_read(sent, cause)
+        return replace(sent, body=b"")
 
     def append(self, request: Any, response: dict[str, Any]) -> None:
         if self._options.get("auto_decompress", self._session.auto_decompress):

@@ -9,7 +9,7 @@ import pytest
 import requests
 import vcr
 
-from pytest_graphmind import CassetteError, ReplayError
+from pytest_graphmind import CassetteError, GraphMindWarning, ReplayError
 
 from ..conftest import KEY, ask, connect
 from ..integrations.offline import assert_kept_out, no_sockets
@@ -143,3 +143,9 @@ def test_a_response_that_could_not_be_read_back_is_refused(harness, service, tap
     with pytest.raises(CassetteError, match=r"cannot record GET .*nested more than 200"), harness("record"):
         requests.get(service.url)
     assert not tape.exists()
+
+
+def test_a_large_file_is_warned_about(harness, service):
+    service.routes["/"] = (200, {}, b"word " * 500_000)
+    with pytest.warns(GraphMindWarning, match=r"tape\.http\.yaml is unusually large: 2\.5 MB"), harness("record"):
+        requests.get(service.url)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import http.client
 import io
 import json
 import socket
@@ -230,3 +231,35 @@ def test_aiohttp_arguments_are_compared_as_they_would_be_sent(harness, service):
         scenario(2)
     with pytest.raises(CassetteError, match="FormData; pass bytes or a dict"), harness("record"):
         asyncio.run(post(data=aiohttp.FormData({"n": "1"})))
+    with harness("live", cassette=None):
+        assert asyncio.run(post(data=aiohttp.FormData({"n": "1"}))) == 4
+
+
+def test_a_websocket_is_refused_before_it_opens(harness, service, fetch):
+    with pytest.raises(CassetteError, match="opens a WebSocket"), no_sockets(), harness("record"):
+        fetch("GET", f"{service.url}/", headers={"Upgrade": "websocket"})
+
+
+def test_a_body_that_follows_its_request_is_waited_for(harness, service):
+    def put():
+        with contextlib.closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as connection:
+            connection.request("PUT", "/", headers={"Content-Length": "3"})
+            connection.send(b"abc")
+            return json.load(connection.getresponse())["size"]
+
+    assert both(harness, put) == 3
+
+
+def test_boto3(harness, service, tmp_path):
+    boto3 = pytest.importorskip("boto3")
+    service.routes = {"/bucket/new": (200, {"ETag": '"1"'}, b""), "/bucket/old": (200, {}, b"stored")}
+    keys = {"aws_access_key_id": "AKIADUMMY0123456789", "aws_secret_access_key": "dummy", "region_name": "eu-west-1"}
+    s3 = boto3.Session(**keys).client("s3", endpoint_url=service.url)
+
+    def scenario():
+        tag = s3.put_object(Bucket="bucket", Key="new", Body=b"sent")["ETag"]
+        return tag, s3.get_object(Bucket="bucket", Key="old")["Body"].read()
+
+    assert both(harness, scenario) == ('"1"', b"stored")
+    assert service.requests[0][3] == b"sent"
+    assert_kept_out(tmp_path, "AKIADUMMY")

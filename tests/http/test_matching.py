@@ -6,7 +6,7 @@ import json
 import pytest
 import requests
 
-from pytest_graphmind import ReplayError
+from pytest_graphmind import CassetteError, ReplayError
 
 from ..conftest import ask, connect
 from ..integrations.offline import assert_kept_out, no_sockets
@@ -34,6 +34,8 @@ def send(service):
         ({"params": {"key": "PROJ-12"}}, {"params": {"key": "PROJ-13"}}, "query.key"),
         ({"params": {"page_token": SECRET}}, {"params": {"page_token": SECRET + "2"}}, "query.page_token"),
         ({"json": {"sort_key": "a"}}, {"json": {"sort_key": "b"}}, "body.sort_key"),
+        ({"json": {"token": "ETH"}}, {"json": {"token": "BTC"}}, "body.token"),
+        ({"json": {"signature": "Yours, Ann"}}, {"json": {"signature": "Yours, Bob"}}, "body.signature"),
         ({"json": {"on": 1}}, {"json": {"on": True}}, "body.on"),
         ({"json": {"a": None}}, {"json": {}}, "body.a"),
         ({"json": [1, 2]}, {"json": [2, 1]}, "body[0]"),
@@ -156,3 +158,17 @@ def test_a_secret_does_not_excuse_the_text_around_it(harness, send):
     for text in ("pay bob with dummy", "pay ann with dummy and bob too"):
         with pytest.raises(ReplayError, match=r"body\.text"), harness(), contextlib.suppress(ReplayError):
             send(json={"text": text})
+
+
+def test_a_replayed_token_is_never_sent_live(harness, send, service):
+    def order(path):
+        send(path, headers={"Authorization": f"Bearer {send('/login').json()['access_token']}"})
+
+    service.routes["/login"] = (200, {}, {"access_token": SECRET})
+    with harness("record"):
+        order("/a")
+    with no_sockets(), pytest.raises(CassetteError, match=r'replayed as <redacted>.*\n.*"rerecord"'), harness("record"):
+        order("/b")
+    with harness("rerecord"):
+        order("/b")
+    assert service.requests[-1][2]["Authorization"] == f"Bearer {SECRET}"

@@ -125,12 +125,12 @@ def test_the_sdk_stays_out_of_the_file_and_keeps_streaming(harness, get, server,
 def test_a_request_during_a_hold_is_noticed(harness, get, mode):
     if mode == "replay":
         with harness("record"):
-            get("/a?token=abc")
+            get("/a?token=abcdef")
     with harness(mode) as gm:
         hold = gm.hold("tool:pay")
         job = gm.start(gm.tool("pay", lambda: "paid"))
         with pytest.raises(InvariantError, match=r"request 1 \(GET /a\?token=<redacted>"), hold as pause:
-            get("/a?token=abc")
+            get("/a?token=abcdef")
             assert [sent.source for sent in pause.requests] == ["live" if mode == "record" else "recorded"]
         assert job.result() == "paid"
 
@@ -232,3 +232,23 @@ def test_in_pytest_teardown_requests_are_recorded_and_pruning_takes_the_file(pro
     project.makepyfile(test_shop="def test_other(): pass")
     project.runpytest_subprocess("--graphmind-prune").assert_outcomes(passed=1)
     assert contents(project.path / "cassettes") == {}
+
+
+def test_exploring_plays_the_recording_sends_nothing_and_keeps_the_file(harness, get, service, server, tmp_path):
+    def scenario(gm):
+        look = gm.tool("look", get)
+        try:
+            number = look("/a")
+        except AbortError:
+            raise
+        except Exception:
+            number = look("/a")
+        gm.wrap_client(connect(server)).messages.create(**ask(str(number)))
+
+    with harness("record") as gm:
+        assert gm.explore(scenario).runs > 5
+    recorded = contents(tmp_path)
+    for mode in ("replay", "record"):
+        with no_sockets(), harness(mode) as gm:
+            assert gm.explore(scenario).runs > 5
+    assert (len(service.requests), len(recorded), contents(tmp_path)) == (1, 3, recorded)
