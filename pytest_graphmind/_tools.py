@@ -93,21 +93,29 @@ def _sdk_tool_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[s
 
 def _namer(function: Callable[..., Any]) -> _Namer:
     """Names a call's arguments. Unlike `Signature.bind` it never raises: a bad call is the body's to refuse."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    positional = [item.name for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
-    rest = next((item.name for item in parameters if item.kind is item.VAR_POSITIONAL), "args")
     context = context_parameters(function)
+    names: list[tuple[list[str], str]] = []  # Reading a signature is slow, and most tools are called by keyword.
 
     def name_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        named = dict(zip(positional, args, strict=False))
-        if len(args) > len(positional):
-            named[rest] = args[len(positional) :]
+        named = {}
+        if args:
+            names[:] = names or [_positional_names(function)]
+            positional, rest = names[0]
+            named = dict(zip(positional, args, strict=False))
+            if len(args) > len(positional):
+                named[rest] = args[len(positional) :]
         named |= kwargs
         for name in context:
             named.pop(name, None)
         return named
 
     return name_arguments
+
+
+def _positional_names(function: Callable[..., Any]) -> tuple[list[str], str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    positional = [item.name for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
+    return positional, next((item.name for item in parameters if item.kind is item.VAR_POSITIONAL), "args")

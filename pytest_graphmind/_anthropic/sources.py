@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -15,6 +15,7 @@ from .._wire.frames import Frame, Framing
 from .._wire.response import Response
 
 Item = tuple[Frame, bytes]
+_DELTAS_AT_ONCE = 500
 
 
 class Source:
@@ -34,12 +35,14 @@ class Source:
             raise self._ending()
         return None
 
-    def deltas(self) -> Iterator[tuple[dict[str, Any], bytes]]:
+    def deltas(self) -> list[tuple[dict[str, Any], bytes]]:
         """The deltas that come next, as far as they take no waiting."""
-        frames, encode = self._frames, self._encode
-        while frames and type(frame := frames[0]) is dict and frame.get("type") == "content_block_delta":
-            frames.popleft()
-            yield frame, encode(frame)
+        frames, encode, found = self._frames, self._encode, []
+        for _ in range(min(len(frames), _DELTAS_AT_ONCE)):
+            if type(frame := frames[0]) is not dict or frame.get("type") != "content_block_delta":
+                break
+            found.append((frame, encode(frames.popleft())))
+        return found
 
     async def close(self) -> None:
         pass

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from .._fail_open import observer
@@ -45,8 +46,7 @@ class StepCall(Call):
         self.faults: list[str] = []
         self.complete = False
         self._usage: dict[str, int] = {}
-        self._batch: list[tuple[str, list[str]]] = []
-        self._batch_began = 0.0
+        self._batch: list[tuple[str, str]] = []
         self._announced: set[int] = set()
         with session.lock:
             run, within = session.place()
@@ -121,26 +121,17 @@ class StepCall(Call):
                 self.run.forget_tool_uses(self.id)
 
     @observer
-    def add_delta(self, field: str, text: str) -> None:
-        channel = _CHANNELS.get(field)
-        if channel is None or not text:
-            return
-        now, batch = time.perf_counter(), self._batch
-        if not batch:
-            self._batch_began = now
-        if batch and batch[-1][0] == channel:
-            batch[-1][1].append(text)
-        else:
-            batch.append((channel, [text]))
-        if now - self._batch_began >= self.session.options.token_flush_interval:
-            self.flush()
+    def add_deltas(self, deltas: list[tuple[str, str]]) -> None:
+        """Each is a field of a block, and the text that is added to it."""
+        self._batch += deltas
 
     @observer
     def flush(self) -> None:
         with self.session.lock:
             batch, self._batch = self._batch, []
-            if batch and not self.status:
-                deltas = [{"t": channel, "v": "".join(pieces)} for channel, pieces in batch]
+            joined = [(field, "".join(map(itemgetter(1), run))) for field, run in groupby(batch, itemgetter(0))]
+            deltas = [{"t": _CHANNELS[field], "v": text} for field, text in joined if text and field in _CHANNELS]
+            if deltas and not self.status:
                 self.session.log.emit(self.run.id, "node.token", {**self.identity, "deltas": deltas})
 
     @observer
@@ -155,7 +146,8 @@ class StepCall(Call):
 
     @observer
     def take_reply(self, message: Json, complete: bool) -> None:
-        self.flush()
+        if self._batch:
+            self.flush()
         self.output, self.complete = message, complete
         with self.session.lock:
             self.run.note_reply(str(message.get("id")), self.invocation)
@@ -167,9 +159,10 @@ class StepCall(Call):
 
     def finish(self, status: Any) -> None:
         with self.session.lock:
+            if self._batch:
+                self.flush()
             if not self.status and not self.run.aborted.is_set():
                 self._report_server_tools()
-            self.flush()
             super().finish(status)
 
     @observer

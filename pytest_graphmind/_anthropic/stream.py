@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -50,6 +52,9 @@ class StepRelay(Relay):
         self._builder = MessageBuilder()
         self._reply_id: Any = None
         self._delivered = self._counted = False
+        # Deltas that have gone out but are not yet in the builder or the events, and when their batch is due.
+        self._unread: deque[Json] = deque()
+        self._due: float | None = None
         self._aborted = call.run.aborted.is_set
         with call.session.lock:
             call.run.on_abort[self._on_abort] = None
@@ -76,8 +81,7 @@ class StepRelay(Relay):
                 frame, data = item
                 if type(frame) is dict:
                     if frame.get("type") == "content_block_delta":
-                        if delta := self._builder.feed(frame):
-                            call.add_delta(*delta)
+                        self._note_delta(frame)
                     elif not await self._observe(frame):
                         continue
                 self._delivered = True
@@ -88,17 +92,36 @@ class StepRelay(Relay):
             raise
 
     def burst(self) -> Iterator[bytes]:
-        aborted, feed, add_delta = self._aborted, self._builder.feed, self._call.add_delta
-        for frame, data in self.source.deltas():
-            if aborted():
-                return
-            if delta := feed(frame):
-                add_delta(*delta)
-            yield data
+        while deltas := self.source.deltas():
+            for frame, data in deltas:
+                if self._aborted():
+                    return
+                self._note_delta(frame)
+                yield data
+
+    def _note_delta(self, frame: Json) -> None:
+        self._unread.append(frame)
+        now = time.perf_counter()
+        if self._due is None:
+            self._due = now + self._call.session.options.token_flush_interval
+        if now >= self._due:
+            self._flush()
+
+    def _catch_up(self) -> None:
+        """Reading deltas in bulk is several times faster than between the SDK's turns at each."""
+        with self._call.session.lock:
+            frames = [self._unread.popleft() for _ in range(len(self._unread))]
+            self._call.add_deltas(list(filter(None, map(self._builder.feed, frames))))
+
+    def _flush(self) -> None:
+        self._catch_up()
+        self._call.flush()
+        self._due = None
 
     async def _observe(self, event: Json) -> bool:
         """Returns whether to deliver the event."""
         __tracebackhide__ = True
+        self._catch_up()
         kind = event.get("type")
         if kind == "error" or EXCEPTION_TYPE in event:
             error = self._owner.status_error(event)
@@ -130,7 +153,7 @@ class StepRelay(Relay):
         call = self._call
         if call.status or isinstance(error, GraphMindError):
             return False
-        call.flush()
+        self._flush()
         call.report_error(error)
         decision = await call.gate(self._io, "error", committed=self._delivered)
         if decision.action == "continue":
@@ -147,6 +170,7 @@ class StepRelay(Relay):
         with self._call.session.lock:
             if self._delivered and not self._counted:
                 self._counted = True
+                self._catch_up()
                 self._owner.take_reply(self._builder.message(), complete)
 
     def _forget(self) -> None:

@@ -26,6 +26,7 @@ from .._wire.request import Request
 from .._wire.response import Response
 from ..errors import AbortError, UnsupportedClientError
 from .bodies import streaming_types
+from .headers import SentHeaders, read_headers
 from .sources import LiveSource, Source
 from .step import StepCall
 from .stream import Relay, StepRelay
@@ -165,22 +166,22 @@ class Transaction(Work):
 
     def _read(self, http_request: Any, content: bytes) -> Question:
         __tracebackhide__ = True
-        session, headers = self._session, http_request.headers
+        session, url = self._session, str(http_request.url)
+        sent = read_headers(http_request)
         with session.lock:
             session.check_open()
-            self._learn_secrets(http_request)
-            url, content_type = str(http_request.url), headers.get("content-type", "")
-            request = session.reader.read(http_request.method, url, content, content_type)
+            self._learn_secrets(url, sent)
+            request = session.reader.read(http_request.method, url, content, sent.content_type)
             if request.is_step and self.call is None:
                 self.call = StepCall(session, request)
         self._request = request
-        betas = tuple(beta.strip() for beta in headers.get("anthropic-beta", "").split(",") if beta)
         number = self.call.number if self.call else session.stats["requests"] + 1
-        return Question(request, number, headers.get("anthropic-version"), betas)
+        return Question(request, number, sent.api_version, sent.betas)
 
-    def _learn_secrets(self, http_request: Any) -> None:
-        found = [*self._view.credentials(), *secrets.in_headers(http_request.headers.multi_items())]
-        secrets.redact_url(str(http_request.url), found)
+    def _learn_secrets(self, url: str, sent: SentHeaders) -> None:
+        found = [*filter(None, self._view.credentials()), *sent.secrets]
+        if "?" in url or "@" in url:
+            secrets.redact_url(url, found)
         self._session.scrubber.learn(found)
 
     async def _pass_before_gate(self, call: StepCall, question: Question) -> None:
@@ -254,7 +255,7 @@ class Transaction(Work):
             session.note_unreachable(request, error)
             raise _Wire(error) from None
         if session.options.recording:
-            self._learn_secrets(live.request)
+            self._learn_secrets(str(live.request.url), read_headers(live.request))
             session.scrubber.learn(secrets.in_headers(live.headers.multi_items()))
         return live, Exchange(request, Response(live.status_code, kept_headers(live.headers.items())))
 
@@ -337,7 +338,10 @@ class Transaction(Work):
         request = live.request if live else self._http_request
         extensions = live.extensions if live else None
         response = kind(status, headers=headers, request=request, extensions=extensions, **body)
-        response.elapsed = live.elapsed if live and live.is_closed else datetime.timedelta(0)
+        response.elapsed = datetime.timedelta(0)
+        if live:
+            with contextlib.suppress(RuntimeError):  # It is still open, or came from a mock transport.
+                response.elapsed = live.elapsed
         return response
 
     # For the stream

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .scrub import Scrubber
 
 _Paths = tuple[tuple[str, ...], ...]
 _IGNORED: Any = object()
+_EXPONENT = re.compile(rb"e[+\d]")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -66,11 +68,21 @@ class Matcher:
 
     def _digest(self, place: str | int, part: Part) -> bytes | None:
         """A part is met twice, in the recording and in the request. If its text is the same, so is its digest."""
-        seen = -1 if type(place) is int and not self._by_position else place, hashlib.sha256(dump_json(part.value)).digest()
+        text = dump_json(part.value)
+        seen = -1 if type(place) is int and not self._by_position else place, hashlib.sha256(text).digest()
         if seen not in self._by_text:
-            value = self._field(place, part) if isinstance(place, str) else self._message(place, part)
+            if isinstance(place, str):
+                value = self._field(place, part)
+            else:
+                value = part.value if self._is_plain(text) else self._message(place, part)
             self._by_text[seen] = None if value is _IGNORED else digest(value)
         return self._by_text[seen]
+
+    def _is_plain(self, text: bytes) -> bool:
+        """Whether `_message` would leave the message with this JSON as it is, which is slow to find out by trying."""
+        if self._in_messages or b"null" in text or b'"caller"' in text or b".0" in text or _EXPONENT.search(text):
+            return False
+        return self._scrubber.surely_leaves(text)
 
     def conversation(self, request: Request) -> list[bytes]:
         """The messages without their cache marks, which agents move along from turn to turn."""
