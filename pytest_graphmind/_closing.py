@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from . import _event_file
 from ._cassettes import files, store
 from ._diff import clip, printable
+from ._explore.stand_in import StandIn
 from ._gates import invariants
 from ._gates.jobs import Job
 from ._jsonable import error_text
@@ -41,6 +42,7 @@ class Closing:
         self.jobs: list[Job] = []
         # Everything that the test arranged. Each can say what of it never happened.
         self.arranged: list[Any] = []
+        self.stand_in: StandIn | None = None
         self.expected_an_error = False
         self.traffic: Traffic | None = None
         self._unfinished: list[Job] = []
@@ -125,6 +127,8 @@ class Closing:
                     f"the job {job.name} raised {_one_line(error)}, and nobody asked for its result"
                 )
                 raise problem from error
+        if self.stand_in and (objection := self.stand_in.objection()):
+            raise self.explain(objection)
         unused = [] if options.exploring else [line for item in self.arranged for line in item.unused()]
         if unused:
             raise self.explain("\n".join(unused))

@@ -316,8 +316,7 @@ class GraphMind:
             return self._player.queue(replies, anywhere)
         if len(replies) != 1:
             raise UsageError(f"a stand-in is one reply or one function, not {len(replies)}")
-        self._player.stand_in = StandIn(self._session, replies[0])
-        self._arrange(self._player.stand_in, self._session.deciders)
+        self._player.stand_in = self._closing.stand_in = StandIn(self._session, replies[0])
 
     def limit_calls(self, most: int) -> None:
         """Ends an agent that makes more model and tool calls than this, whatever it catches, and fails the test."""

@@ -54,6 +54,12 @@ class HeldGate:
         self._stop: Stop | None = None
         self._reached = Signal()
         self._entered = self._given_up = False
+        self.missed: InvariantError | None = None
+
+    def stop_waiting(self) -> None:
+        """The explorer knows that nothing will reach this gate any more."""
+        if self._entered:
+            self._reached.set()
 
     def claim(self, stop: Stop) -> bool:
         if self._stop or self._given_up or not self._target.matches(stop):
@@ -87,8 +93,9 @@ class HeldGate:
         if too_late:
             raise self._explain(f"hold({self._target}) was entered more than {self._timeout:g} s after it was reached.")
         try:
-            if not await io.wait(self._reached, self._timeout):
-                raise self._explain(f"hold({self._target}) was not reached within {self._timeout:g} s.")
+            if not await io.wait(self._reached, self._timeout) or not self._stop:
+                self.missed = self._explain(f"hold({self._target}) was not reached within {self._timeout:g} s.")
+                raise self.missed
         except BaseException:
             with self._session.lock:
                 self._given_up = True
