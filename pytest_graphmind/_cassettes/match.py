@@ -112,7 +112,8 @@ class Matcher:
         return self._scrubber.text(request.endpoint.replace(str(in_url), "*") if ignored else request.endpoint)
 
     def _field(self, name: str, part: Part) -> Any:
-        if name == "stream" and part.value is False:
+        # Elsewhere the API version is a header, and it changes with the SDK.
+        if name == "anthropic_version" or (name == "stream" and part.value is False):
             return _IGNORED
         return _without(_numbers(self._scrubber.field(name, part.value)), _below(self._ignore, name))
 
