@@ -27,8 +27,7 @@ _KINDS = [*["tool fault"] * 5, "model fault", "broken stream", "tool order", "st
 _RARELY = [False, False, False, True]
 
 
-def scripts(tools: T = TypeVar("T")
-_Tools = (), *, max_calls: int = 3, max_size: int = 3) -> st.SearchStrategy[Script]:
+def scripts(tools: _Tools = (), *, max_calls: int = 3, max_size: int = 3) -> st.SearchStrategy[Script]:
     """Up to `max_size` faults, aborts and finishing orders, each at one of the first `max_calls` calls of a node.
 
     `tools` holds names, functions, `@beta_tool` objects or definitions, or is a mapping by name.
@@ -68,8 +67,7 @@ def _steps(draw: st.DrawFn, nodes: list[str], max_calls: int) -> Step:
     return Order(tuple(names[: draw(st.integers(2, _MOST_ORDERED))]))
 
 
-def replies(tools: T = TypeVar("T")
-_Tools = (), *, max_tool_calls: int = 3) -> st.SearchStrategy[Reply]:
+def replies(tools: _Tools = (), *, max_tool_calls: int = 3) -> st.SearchStrategy[Reply]:
     """One reply for `gm.answer`: text, calls of these tools with arguments that fit their schemas, or both.
 
     `tools` holds definitions, `@beta_tool` objects or typed functions, or maps names to functions or JSON Schemas.

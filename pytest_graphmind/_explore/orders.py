@@ -21,15 +21,16 @@ _NAP_SECONDS = 0.001
 # Counted in naps, not by the clock, because a busy machine delays the naps as much as it delays the other tools.
 _NAPS = 80
 _NAPS_WHEN_INLINE = 3
-_FOREVER = 86_400
+# A tool that has started may be slow, or may be waiting for what the agent does with the other's result.
+_RETURN_SECONDS = 3
 
 
 class TriedOrder(FinishingOrder):
-    """Gives up when the tool that should finish first does not even start. A tool that has started may take its time."""
+    """Gives up without an error, and soon if the tool that should finish first does not even start."""
 
     def __init__(self, session: Session, names: Sequence[str], explain: Callable[[str], InvariantError]) -> None:
-        super().__init__(session, names, _FOREVER, explain)
-        # Once it has given up: each name that did not start, with the name that was waiting meanwhile.
+        super().__init__(session, names, _RETURN_SECONDS, explain)
+        # Once it has given up: each name that came too late, with the name that was waiting meanwhile.
         self.impossible: set[tuple[str, str]] = set()
         self._askers: dict[str, tuple[int, int | None]] = {}
         session.log.sinks.append(self._note_asker)
@@ -50,10 +51,13 @@ class TriedOrder(FinishingOrder):
         nested = any(self._places.get(outer, place) < place for outer in _enclosing(call))
         if not (missing or nested or self._broken):
             return await super().attend(stop, io)
+        self._give_up(stop, missing)
+
+    def _give_up(self, stop: Stop, late: list[str]) -> None:
         with self._session.lock:
             if not (stop.decision or self._broken):
                 self._broken = True
-                self.impossible = {(name, self._names[place]) for name in missing}
+                self.impossible = {(name, self._names[self._places[stop.call]]) for name in late}
             self._session.gates.resume(stop, PROCEED)
 
     def _not_started(self, place: int) -> list[str]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 STAND_IN = reply("This is the stand-in model, ending its turn.")
 _PLANTED = "planted by graphmind"
 
-# With whether the body has run. Agents tell these types apart, and only a timeout leaves open whether the work was done.
+# With whether the body has run. Agents tell these types apart, and only a timeout leaves that open.
 TOOL_FAULTS: list[tuple[type[Exception], bool]] = [
     (RuntimeError, False),
     (TimeoutError, True),

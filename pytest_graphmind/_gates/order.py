@@ -68,12 +68,8 @@ class FinishingOrder:
         stop.released.subscribe(woken.set)
         self._returned[ahead].subscribe(woken.set)
         if not await io.wait(woken, self._timeout):
-            self._broken = True
             late = next(name for name, done in zip(self._names, self._returned, strict=True) if not done.is_set)
-            raise self._explain(
-                f"{self} is impossible: {stop.call} waited {self._timeout:g} s for {late} to return.\n"
-                "Does the agent run these tools in parallel?"
-            )
+            return self._give_up(stop, [late])
         # The agent learns of a result only when its thread has handed it over, a moment after the tool returns.
         deadline = time.monotonic() + _HANDOVER_SECONDS
         job, handing_over = self._jobs.pop(ahead, None), True
@@ -81,6 +77,14 @@ class FinishingOrder:
             handing_over = _still_working(*job) or _someone_is_submitting()
             await io.sleep(0.0005)
         self._session.gates.resume(stop, PROCEED)
+
+    def _give_up(self, stop: Stop, late: list[str]) -> None:
+        __tracebackhide__ = True
+        self._broken = True
+        raise self._explain(
+            f"{self} is impossible: {stop.call} waited {self._timeout:g} s for {late[0]} to return.\n"
+            "Does the agent run these tools in parallel?"
+        )
 
     def unused(self) -> Iterator[str]:
         missing = [name for place, name in enumerate(self._names) if place not in self._places.values()]

@@ -70,10 +70,12 @@ def loop(client, tools, think=None, act=None):
 
 
 def charges_again_after_a_timeout(client, tools, bug):
+    worth_retrying = (ConnectionError, TimeoutError) if bug else ConnectionError
+
     def attempt(call):
         try:
             return ok(call.id, tools[call.name](**call.input))
-        except (ConnectionError, TimeoutError) if bug else ConnectionError:
+        except worth_retrying:
             return use_tool(tools, call)
 
     return loop(client, tools, act=lambda calls: list(map(attempt, calls)))

@@ -54,10 +54,10 @@ def test_a_test_that_only_explores_owns_its_cassette(project, server):
 
 def test_what_a_test_has_just_recorded_is_explored_before_it_is_saved(shop):
     broken = shop.scenario(agents.charges_again_after_a_timeout, True)
-    with pytest.raises(InvariantError, match="(?s)2 times.*saves nothing"):
-        with GraphMind(cassette=shop.cassette, mode="record") as gm:
-            broken(gm)
-            gm.explore(broken)
+    recorder = GraphMind(cassette=shop.cassette, mode="record")
+    with pytest.raises(InvariantError, match=r"(?s)2 times.*saves nothing"), recorder as gm:
+        broken(gm)
+        gm.explore(broken)
     assert len(shop.server.requests) == 3
 
 
@@ -86,7 +86,7 @@ def test_an_async_hang_is_named_and_cancelled():
             finally:
                 cancelled.set()
 
-    with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match="(?s)RuntimeError.*hangs"):
+    with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match=r"(?s)RuntimeError.*hangs"):
         gm.explore(scenario, timeout=1)
     assert cancelled.wait(5)
 
