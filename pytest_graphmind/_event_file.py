@@ -95,7 +95,9 @@ def load(path: Path) -> list[Envelope]:
         if _CASSETTE_START.match(text):
             raise files.Unreadable("it is a cassette; its events are in the .events.ndjson file beside it")
         # Not splitlines(), which also breaks at characters that a JSON string may hold.
-        lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip().split("\n")
+        if lines[0].strip() in ("[", "{") and len(lines) > 1:
+            raise files.Unreadable("it is indented JSON, but an events file has one whole event on each line")
         return [_envelope(line, number) for number, line in enumerate(lines, 1) if line.strip()]
 
 

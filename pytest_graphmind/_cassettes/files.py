@@ -23,6 +23,7 @@ TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limi
 
 _CHUNK = 1 << 20
 _LAST_TOKEN = re.compile(r"[\w\\.+-]{0,12}\s*")
+_INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
 _CONFLICT = re.compile(r"\n(?:<{7}|>{7})(?: |\r?\n)")
 
 
@@ -106,6 +107,11 @@ def parse_json(text: str) -> Any:
         raise Unreadable(str(error)) from None
     check_nesting(value)
     return value
+
+
+def with_escapes(json_text: str) -> str:
+    """Escapes the characters that editors strip, that pass for line ends, or that UTF-8 cannot hold."""
+    return _INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text)
 
 
 def check_nesting(value: Any) -> None:

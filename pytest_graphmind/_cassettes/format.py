@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from .._diff import dotted
 from .._wire.request import Part, Request
 from .._wire.response import Response
-from .files import Unreadable, check_nesting
+from .files import Unreadable, check_nesting, with_escapes
 from .recording import Exchange, Recording, ToolResult, kept_headers
 
 NAME = "pytest-graphmind"
@@ -98,15 +98,17 @@ def decode(document: dict[str, Any]) -> Recording:
     except ValidationError as error:
         first = error.errors()[0]
         raise Unreadable(f"{dotted(first['loc'])}: {first['msg']}") from None
+    # References can double a history at each call, so they are counted before they are followed.
+    spans = (span for call in file.calls for span in call.request.messages or ())
+    if sum(abs(span.stop - span.start) + len(span.new) for span in spans) > _MAX_MESSAGES:
+        raise Unreadable(_TOO_MANY)
     recording = Recording(served_tools=set(file.served_tools))
     requests: dict[int, Request] = {}
-    room = _MAX_MESSAGES
     for index, call in enumerate(file.calls):
         try:
             if call.call in requests:
                 raise ValueError(f"there is already a call {call.call}, as after a merge; record the file again")
-            request = requests[call.call] = _decode_request(call, requests, room)
-            room -= len(request.messages or ())
+            request = requests[call.call] = _decode_request(call, requests)
             if call.response is None:
                 recording.unanswered.append(request)
             else:
@@ -120,12 +122,24 @@ def decode(document: dict[str, Any]) -> Recording:
             raise Unreadable(f"tool_results[{index}] needs one of 'returned' and 'raised'")
         raised = "raised" in result.model_fields_set
         outcome = result.raised if raised else result.returned
+        if not _is_well_formed(outcome):
+            raise Unreadable(f"tool_results[{index}] has a '$kind' that is not laid out as one")
         _restore_key_order(outcome, result.key_order, user_data=True)
         recording.tool_results.append(ToolResult(result.tool, result.arguments, outcome, raised))
     return recording
 
 
-def _decode_request(call: _Call, earlier: dict[int, Request], room: int) -> Request:
+def _is_well_formed(value: Any) -> bool:
+    """Whether each typed value, as `values` encodes it, has its parts."""
+    if isinstance(value, dict) and "$kind" in value:
+        if not (isinstance(value["$kind"], str) and "value" in value and isinstance(value.get("fields", {}), dict)):
+            return False
+        value = [value["value"], *value.get("fields", {}).values()]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return all(map(_is_well_formed, items))
+
+
+def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
     stored = call.request
     fields = {name: Part(value) for name, value in stored.body.items()}
     fields.update({name: earlier[number].fields[name] for name, number in stored.same_as_call.items()})
@@ -137,8 +151,6 @@ def _decode_request(call: _Call, earlier: dict[int, Request], room: int) -> Requ
                 raise ValueError(f"call {span.from_call} has no messages from {span.start} to {span.stop}")
             messages += source[span.start : span.stop]
         messages += map(Part, span.new)
-        if len(messages) > room:
-            raise ValueError(_TOO_MANY)
     sent = None if stored.messages is None else messages
     return Request(stored.method, call.host, stored.endpoint, fields, sent, stored.url or _usual_url(call.host, stored))
 
@@ -182,7 +194,7 @@ def encode(recording: Recording) -> str:
     document = {"format": NAME, "version": VERSION, "calls": calls}
     document |= _present(served_tools=sorted(recording.served_tools), tool_results=results)
     check_nesting(document)
-    return _layout(document, "", None) + "\n"
+    return with_escapes(_layout(document, "", None)) + "\n"
 
 
 class _RequestWriter:

@@ -65,6 +65,8 @@ def parse_yaml(text: str) -> Any:
         _check_limits(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
+            raise Unreadable(TOO_DEEP) from None
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         cause = "the file looks truncated" if "end of stream" in str(error.problem) else "this is not valid YAML"

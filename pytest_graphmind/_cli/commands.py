@@ -81,6 +81,15 @@ def push(arguments: Namespace) -> int:
     return 0
 
 
+def report(arguments: Namespace) -> int:
+    from .._report.page import report_of_files
+
+    _check_output(arguments.output, arguments.files, ".html", ".htm")
+    files.replace_files({arguments.output: report_of_files(arguments.files)})
+    tell(f"wrote {files.shown(arguments.output)}")
+    return 0
+
+
 def serve(arguments: Namespace) -> int:
     from .serve import Replayer, serve_until_done
 

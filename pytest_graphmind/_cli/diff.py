@@ -82,6 +82,7 @@ class _Teller:
 
     def __init__(self) -> None:
         self._told: set[Hashable] = set()
+        self._compared: dict[Hashable, tuple[list[Message], list[Message]]] = {}
 
     def compare(self, old: Call, new: Call) -> list[str]:
         lines = []
@@ -90,11 +91,19 @@ class _Teller:
             pair = [Entry(name, side[name]) if name in side else None for side in (before, after)]
             if pair[0] != pair[1] and self._is_news(*pair):
                 lines += _sides(*pair)
-        for messages in _unequal(old.messages, new.messages):
+        for messages in _unequal(*self._not_yet_compared(old.messages, new.messages)):
             if self._is_news(*messages):
                 lines += _entries(*messages)
         self._is_news(old.said, new.said)  # The next request sends it back.
         return lines + _entries(old.said + old.ending, new.said + new.ending)
+
+    def _not_yet_compared(self, old: list[Message], new: list[Message]) -> tuple[list[Message], list[Message]]:
+        opening = *old[:1], *new[:1]
+        old_start, new_start = self._compared.get(opening, ([], []))
+        self._compared[opening] = old, new
+        if old[: len(old_start)] == old_start and new[: len(new_start)] == new_start:
+            return old[len(old_start) :], new[len(new_start) :]
+        return old, new
 
     def whole(self, call: Call, sign: str) -> list[str]:
         last = call.messages[-1] if call.messages else ()

@@ -29,10 +29,12 @@ def render(recording: Recording, output: Path, base_url: str | None) -> str:
     if _size(recording) > files.MAX_BYTES:
         raise CassetteError(f"{cannot}: {files.TOO_LARGE}, because vcrpy stores the whole history for each call")
     document = {"interactions": [_interaction(item, base_url) for item in recording.exchanges], "version": 1}
-    if output.suffix != ".json":
-        return yaml.dump(document, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper))
     try:
-        return json.dumps(document, indent=4) + "\n"
+        if output.suffix == ".json":
+            return json.dumps(document, indent=4) + "\n"
+        return yaml.dump(document, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper))
+    except UnicodeEncodeError:
+        raise CassetteError(f"{cannot}: a method or URL of the recording is not valid text") from None
     except TypeError:
         raise CassetteError(f"{cannot}: a reply is binary, which only vcrpy's YAML format can hold") from None
 
@@ -63,7 +65,7 @@ def _is_upload(request: Request) -> bool:
 
 def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, Any]:
     request, response = exchange.request, exchange.response
-    body = None if _is_upload(request) or not request.body else dump_json(request.body).decode()
+    body = "" if _is_upload(request) or not request.body else dump_json(request.body).decode()
     # With a JSON content type, vcrpy's body matcher compares values, not bytes.
     headers = {"anthropic-version": ["2023-06-01"], **({"content-type": ["application/json"]} if body else {})}
     try:

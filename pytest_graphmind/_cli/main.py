@@ -117,6 +117,15 @@ def _parser() -> argparse.ArgumentParser:
     _add_events(command)
 
     command = add(
+        "report",
+        "draw saved runs as one HTML page",
+        "The page is self-contained, and works offline.",
+        "cassettes/*.json -o report.html",
+    )
+    command.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a cassette or an events file")
+    _add_output(command, "the .html file to write")
+
+    command = add(
         "push",
         "send a saved run to the debugger",
         "It arrives under a fresh run id, so one file can be sent any number of times.",

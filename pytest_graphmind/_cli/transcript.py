@@ -175,7 +175,9 @@ class _Reader:
             content = rest.pop("content", "")
             if isinstance(content, list) and all(isinstance(item, dict) and "text" in item for item in content):
                 content = "\n".join(self._block("", item, keep_mark=True).text for item in content)
-            return _entry(f"{_words(rest.pop('tool_use_id', 'a tool'))} {verb}", _words(content), rest)
+            label = f"{_words(rest.pop('tool_use_id', 'a tool'))} {verb}"
+            is_usual = (role == "user") == (kind == "tool_result") and role in ("user", "assistant")
+            return _entry(label if is_usual else f"{label} (as {role})", _words(content), rest)
         return _entry(f"{role} {kind}".rstrip(), "", rest)
 
     def _add_reply(self, call: Call, request: Request, response: Response | None) -> None:
