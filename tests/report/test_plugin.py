@@ -97,10 +97,10 @@ def test_leaky(graphmind, who, request):
     graphmind.emit("note", {ALL: ALL})
     graphmind.tool("echo", lambda value: {value: value})(ALL)
     if request.config.getoption("graphmind_record"):
-        say("Hi " + ALL)
+        say("Hi " + ALL, api_key=os.environ["GATEWAY"])
     else:
         try:
-            say("Hello " + ALL)
+            say("Hello " + ALL, api_key=os.environ["GATEWAY"])
         finally:
             raise ValueError(ALL)
 """
