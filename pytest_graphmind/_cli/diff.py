@@ -82,6 +82,7 @@ class _Teller:
 
     def __init__(self) -> None:
         self._told: set[Hashable] = set()
+        self._replies: set[tuple[Message | None, Message | None]] = set()
         self._compared: dict[Hashable, tuple[list[Message], list[Message]]] = {}
 
     def compare(self, old: Call, new: Call) -> list[str]:
@@ -91,24 +92,25 @@ class _Teller:
             pair = [Entry(name, side[name]) if name in side else None for side in (before, after)]
             if pair[0] != pair[1] and self._is_news(*pair):
                 lines += _sides(*pair)
-        for messages in _unequal(*self._not_yet_compared(old.messages, new.messages)):
-            if self._is_news(*messages):
+        old_known, new_known = self._compared_before(old.messages, new.messages)
+        for messages in _unequal(old.messages[old_known:], new.messages[new_known:]):
+            # Past what was compared before, a message is new even if it changed just as an earlier one did.
+            if messages not in self._replies and (self._is_news(*messages) or old_known):
                 lines += _entries(*messages)
-        self._is_news(old.said, new.said)  # The next request sends it back.
+        self._replies.add((old.said, new.said))  # The next request sends it back.
         return lines + _entries(old.said + old.ending, new.said + new.ending)
 
-    def _not_yet_compared(self, old: list[Message], new: list[Message]) -> tuple[list[Message], list[Message]]:
+    def _compared_before(self, old: list[Message], new: list[Message]) -> tuple[int, int]:
+        """How many messages of each side the last comparison of this conversation covered."""
         opening = *old[:1], *new[:1]
         old_start, new_start = self._compared.get(opening, ([], []))
         self._compared[opening] = old, new
-        if old[: len(old_start)] == old_start and new[: len(new_start)] == new_start:
-            return old[len(old_start) :], new[len(new_start) :]
-        return old, new
+        continues = old[: len(old_start)] == old_start and new[: len(new_start)] == new_start
+        return (len(old_start), len(new_start)) if continues else (0, 0)
 
     def whole(self, call: Call, sign: str) -> list[str]:
         last = call.messages[-1] if call.messages else ()
-        for message in (last, call.said):
-            self._is_news(*((None, message) if sign == "+" else (message, None)))
+        self._replies.update((None, message) if sign == "+" else (message, None) for message in (last, call.said))
         return [_line(sign, entry.label, entry.text) for entry in (*last, *call.said, *call.ending)]
 
     def _is_news(self, *change: Hashable) -> bool:

@@ -50,7 +50,9 @@ def lines(envelopes: list[Envelope]) -> list[str]:
     names = {node.id for node in ast.walk(ast.parse("\n".join(statements))) if isinstance(node, ast.Name)}
     imported = ", ".join(sorted(names & {"reply", "thinking", "tool_use"}))
     imports = [f"from pytest_graphmind import {imported}", ""] if imported else []
-    return imports + faults + (statements or ["# No decision changed this run."])
+    # A live harness keeps only its latest events.
+    cut = ["# The file lacks the start of its run, so check each call= number."] * (envelopes[0]["seq"] > 1)
+    return imports + cut + faults + (statements or ["# No decision changed this run."])
 
 
 class _Run:
@@ -74,7 +76,8 @@ class _Run:
             if kind == "node.started":
                 self._by_identity[identity] = self._by_identity[*identity[:2], None, None] = self._start(payload)
             elif (call := self._by_identity.get(identity)) is None:
-                raise ValueError("the start of its call is not in the file")
+                if kind == "exec.paused":
+                    raise ValueError("the start of its call is not in the file")
             elif kind == "exec.paused":
                 # A finishing order pauses a call too, but takes no turn in a chain of decisions.
                 self._pauses[run, payload["pauseId"]] = call, "" if payload.get("by") == "order" else payload["point"]

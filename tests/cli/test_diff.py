@@ -70,6 +70,16 @@ def test_a_changed_tool_result_is_told_once(shop_diff):
     ]
 
 
+def test_the_same_change_in_a_later_turn_is_told_again(cli, server, record):
+    def recorded(word):
+        turn = [{"role": "assistant", "content": "Go on."}, {"role": "user", "content": word}]
+        return record(f"{word}.json", *(ask(messages=ask()["messages"] + turn * count) for count in range(3)))
+
+    server.respond = lambda body: "Go on."
+    change = ["  - user: yes", "  + user: no"]
+    assert body(cli("diff", recorded("yes"), recorded("no"))) == ["call 2", *change, "call 3", *change]
+
+
 def test_tools_are_compared_by_name(shop_diff):
     assert body(shop_diff(tools=[{**SCHEMAS[1], "description": "Pays."}])) == [
         "call 1",

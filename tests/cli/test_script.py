@@ -186,6 +186,15 @@ def test_events_with_only_the_fields_of_the_protocol(cli, tmp_path):
     assert cli("script", "run.ndjson").out == "graphmind.on('tool:a', 'before', call=1).inject(7)\n"
 
 
+def test_a_file_that_lacks_its_start_says_so(cli, tmp_path):
+    whole = events(STARTED, PAUSED, FINISHED, STARTED, PAUSED, INJECTED, FINISHED)
+    (tmp_path / "run.ndjson").write_text(whole.split("\n", 2)[2])
+    assert cli("script", "run.ndjson").out.splitlines() == [
+        "# The file lacks the start of its run, so check each call= number.",
+        "graphmind.on('tool:a', 'before', call=1).inject(7)",
+    ]
+
+
 @pytest.mark.parametrize(
     ("pairs", "cause"),
     [

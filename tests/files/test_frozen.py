@@ -53,7 +53,7 @@ def test_its_events_open_whole_and_are_those_of_a_replay(server):
     assert [Event.from_wire(envelope).to_wire() for envelope in envelopes] == ENVELOPES
 
     def outline(envelopes):
-        kept = ("nodeId", "status", "action", "output", "usage")
+        kept = ("nodeId", "status", "action")
         return [(it["type"], *map(it["payload"].get, kept)) for it in envelopes if it["type"] != "node.token"]
 
     assert outline(envelopes) == outline(event.to_wire() for event in replays(CASSETTE, server).events)

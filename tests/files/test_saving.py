@@ -14,24 +14,21 @@ from ..conftest import ask, connect
 from ..server import Raw
 from .conftest import posix_only, run_python
 
-# Each save is made in a fork, which spares importing the SDK every time.
+# Each save is made in a fork, which spares importing everything again.
 SAVER = """
-import contextlib, errno, json, os, pathlib, resource, shutil, signal, sys, tempfile, warnings
+import json, os, pathlib, resource, signal, sys, tempfile, warnings
 import filelock
-from pytest_graphmind import CassetteError, GraphMind, _event_file
-from pytest_graphmind._cassettes import store
-from tests.conftest import ask, connect
-from tests.server import MessagesServer
+from pytest_graphmind import _event_file
+from pytest_graphmind._cassettes import files, store
 
 warnings.simplefilter("ignore", DeprecationWarning)
 folder = pathlib.Path(sys.argv[1])
 cassette, events = folder / "tape.json", folder / "tape.events.ndjson"
-server = MessagesServer(lambda body: "Noted.").__enter__()
 
-def record(words, before_saving=lambda: None):
-    with GraphMind(cassette=cassette, mode="rerecord") as gm:
-        gm.wrap_client(connect(server)).messages.create(**ask(words))
-        before_saving()
+def save(words):
+    def sample(path):
+        return pathlib.Path("tests/files/frozen", path.name.replace("tape", "version-1")).read_text("utf-8")
+    files.replace_files({path: sample(path).replace("Charge", words) for path in (events, cassette)})
 
 def start(function, *arguments):
     if pid := os.fork():
@@ -47,8 +44,21 @@ def wait(pid):
 
 def report():
     recorded = store.load(cassette).exchanges[0].request.messages[0].value["content"]
-    logged = _event_file.load(events)[2]["payload"]["input"]["messages"][0]["content"]
+    step = next(event["payload"] for event in _event_file.load(events) if event["payload"].get("kind") == "llm")
+    logged = step["input"]["messages"][0]["content"]
     print(json.dumps([recorded[:3], logged[:3], sorted(os.listdir(folder))]), flush=True)
+"""
+RECORDER = """
+from pytest_graphmind import GraphMind
+from tests.conftest import ask, connect
+from tests.server import MessagesServer
+
+server = MessagesServer(lambda body: "Noted.").__enter__()
+
+def record(words, before_saving=lambda: None, **more):
+    with GraphMind(cassette=cassette, mode="rerecord") as gm:
+        gm.wrap_client(connect(server)).messages.create(**ask(words, **more))
+        before_saving()
 """
 BOTH = ["tape.events.ndjson", "tape.json"]
 
@@ -69,15 +79,16 @@ def die_at(step):
                 os.kill(os.getpid(), signal.SIGKILL)
     sys.setprofile(count)
 
+record("old")
 for step in range(200):
-    record("old")
+    save("old")
     assert sorted(os.listdir(folder)) == ["tape.events.ndjson", "tape.json"], "a killed save's files were not cleared"
     status = wait(start(record, "new" * 20_000, lambda: die_at(step)))
     report()
     if status == 0:
         break
 """
-    seen = reports(source, tmp_path)
+    seen = reports(RECORDER + source, tmp_path)
     assert len(seen) > 10
     assert seen[0] == ["old", "old", BOTH] and seen[-1] == ["new", "new", BOTH]
     assert any(name.endswith(".tmp") for *_, names in seen for name in names)
@@ -89,19 +100,14 @@ for step in range(200):
 def test_a_write_that_fails_partway_in_either_file(tmp_path):
     source = """
 record("old")
+tools = [{"name": "t", "description": "x" * 20_000, "input_schema": {"type": "object"}}]
 for room in (0, 3000, 12_000):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-    def record_with_long_tools():
-        with GraphMind(cassette=cassette, mode="rerecord") as gm:
-            tools = [{"name": "t", "description": "x" * 20_000, "input_schema": {"type": "object"}}]
-            gm.wrap_client(connect(server)).messages.create(**ask("new" * 1000, tools=tools))
-            limit()
-    wait(start(record_with_long_tools))
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    wait(start(lambda: record("new" * 1000, limit, tools=tools)))
     report()
 """
     error = f"CassetteError: cannot write {tmp_path / 'tape.json'}: File too large"
-    assert reports(source, tmp_path) == [error, ["old", "old", BOTH]] * 3
+    assert reports(RECORDER + source, tmp_path) == [error, ["old", "old", BOTH]] * 3
 
 
 @posix_only
@@ -111,10 +117,10 @@ def test_a_disk_that_is_really_full(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*mounted, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot mount a small disk")
     source = """
-record("old")
-wait(start(record, "new" * 12_000))
+save("old")
+wait(start(save, "new" * 5000))
 report()
-record("new")
+save("new")
 report()
 """
     error = f"CassetteError: cannot write {tmp_path / 'tape.json'}: No space left on device"
@@ -125,13 +131,12 @@ report()
 def test_processes_that_save_at_once_do_not_mix(tmp_path):
     source = """
 def save_on_cue(number, ready, cue):
-    def line_up():
-        tempfile.tempdir = f"/{number}"  # As in separate containers.
-        os.write(ready, b".")
-        os.read(cue, 1)
-    record(f"#{number}#" * (9000 * number + 1), line_up)
+    tempfile.tempdir = f"/{number}"  # As in separate containers.
+    os.write(ready, b".")
+    os.read(cue, 1)
+    save(f"#{number}#" * (9000 * number + 1))
 
-record("old")
+save("old")
 for _ in range(8):
     (all_ready, ready), (cue, give_cue) = os.pipe(), os.pipe()
     savers = [start(save_on_cue, number, ready, cue) for number in range(4)]
