@@ -50,7 +50,7 @@ class Closing:
     def explain(self, problem: str) -> InvariantError:
         """An error that also says what did happen."""
         lines = [problem, "What did happen:", *(f"  {line}" for line in self._session.history())]
-        lines += [f"  the job {job.name} raised {_one_line(job.error)}" for job in self.jobs if job.error]
+        lines += [f"  the job {job.name} raised {self._one_line(job.error)}" for job in self.jobs if job.error]
         return InvariantError("\n".join(lines))
 
     def let_jobs_finish(self) -> None:
@@ -112,7 +112,7 @@ class Closing:
         if error is None:
             first.add_note("This error was caught, but it still fails the test. To expect it, use graphmind.raises().")
         elif later:
-            first.add_note(f"The test then failed with {_one_line(error)}")
+            first.add_note(f"The test then failed with {self._one_line(error)}")
         return first
 
     def check(self, final: bool) -> None:
@@ -124,7 +124,7 @@ class Closing:
         for job in self.jobs:
             if error := job.unseen_error:
                 problem = InvariantError(
-                    f"the job {job.name} raised {_one_line(error)}, and nobody asked for its result"
+                    f"the job {job.name} raised {self._one_line(error)}, and nobody asked for its result"
                 )
                 raise problem from error
         if self.stand_in and (objection := self.stand_in.objection()):
@@ -160,7 +160,8 @@ class Closing:
             for request, error in session.unreachable:
                 if key(request) not in answered:
                     yield (
-                        f"nothing was saved, because a request to {request.host} got no answer ({_one_line(error)}).\n"
+                        f"nothing was saved, because a request to {request.host} got no answer "
+                        f"({self._one_line(error)}).\n"
                         "To test an outage, script it: graphmind.fail('llm:step', connection_error(), times=None)"
                     )
 
@@ -183,10 +184,9 @@ class Closing:
             files.replace_files(changes)
         return next(reversed(changes), None)
 
-
-def _one_line(error: BaseException | None) -> str:
-    text = error_text(error).partition("\n")[0] if error else ""
-    return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), 160))
+    def _one_line(self, error: BaseException) -> str:
+        text = self._session.scrubber.text(error_text(error)).partition("\n")[0]
+        return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), 160))
 
 
 def _is_test_failure(error: BaseException) -> bool:

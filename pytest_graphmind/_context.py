@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 
 class Hooks(Protocol):
@@ -21,7 +22,8 @@ class Hooks(Protocol):
     def aborted(self) -> threading.Event: ...
 
 
-class Scope(NamedTuple):
+@dataclass(slots=True)
+class Scope:
     session: Any
     run: Any
     call: Any

@@ -9,13 +9,15 @@ import sys
 import threading
 from concurrent.futures import thread as thread_pools
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import FrameType
-from typing import NamedTuple
+from typing import Any
 
 from ._io import stack
 
 
-class _Lane(NamedTuple):
+@dataclass(slots=True)
+class _Lane:
     owner: object
     thread: threading.Thread
     number: int
@@ -32,17 +34,17 @@ class Lanes:
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._home = _owner()
+        self._home = _owner(threading.current_thread())
         _LANE.set(_Lane(self._home, threading.current_thread(), 0, self, 0))
 
-    def enter(self, call_id: int) -> dict[str, int]:
-        """For `node.started`: the call's `lane`, and with a lane's first call, the call that it was `forkedAfter`."""
-        owner, thread, last = _owner(), threading.current_thread(), _LANE.get()
+    def enter(self, call_id: int, marks: dict[str, Any]) -> None:
+        """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
+        thread = threading.current_thread()
+        owner, last = _owner(thread), _LANE.get()
         # A pool's thread keeps its context from one job to the next, which is no sign of cause.
         left_over = last and last.owner is not owner and last.thread is thread and isinstance(owner, FrameType)
         if last and (left_over or last.lanes is not self):
             last = None
-        marks = {}
         if owner is self._home:
             number = 0
         elif last and last.owner is owner:
@@ -51,17 +53,15 @@ class Lanes:
             number = marks["lane"] = next(self._numbers)
             marks.update({"forkedAfter": last.last_call} if last else {})
         _LANE.set(_Lane(owner, thread, number, self, call_id))
-        return marks
 
 
-def _owner() -> object:
+def _owner(thread: threading.Thread) -> object:
     """The task, else the thread pool's job, else the thread."""
     if asyncio._get_running_loop() and (task := asyncio.current_task()):
         return task
     if trio := sys.modules.get("trio"):
         with contextlib.suppress(RuntimeError, AttributeError):
             return trio.lowlevel.current_task()
-    thread = threading.current_thread()
     return (thread is not threading.main_thread() and pool_job(sys._getframe())) or thread
 
 

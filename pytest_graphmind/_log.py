@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections import deque
@@ -28,6 +29,10 @@ class RawEvent(NamedTuple):
         }
 
 
+# A named tuple's own constructor takes three times as long.
+_new_event = functools.partial(tuple.__new__, RawEvent)
+
+
 class EventLog:
     def __init__(self, lock: threading.RLock, limit: int | None = None) -> None:
         self._lock = lock
@@ -39,7 +44,7 @@ class EventLog:
     def emit(self, run_id: str, type: str, payload: dict[str, Any]) -> None:
         with self._lock:
             self.seq += 1
-            event = RawEvent(self.seq, time.time_ns() // 1_000_000, run_id, type, payload)
+            event = _new_event((self.seq, time.time_ns() // 1_000_000, run_id, type, payload))
             self._events.append(event)
             for sink in self.sinks:
                 sink(event)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 import time
 from collections import Counter, deque
@@ -93,6 +94,7 @@ class Session:
 
         self.reader = RequestReader()
         self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_LIVE if kept else None)
+        self.scrubber.learn(map(os.environ.get, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")))
         self.deck = self._load()
         self.branches = Branches(self.deck)
         self.misses = Misses(self.deck, options.test_id, self._tool_name)
@@ -122,6 +124,11 @@ class Session:
     def passes_through(self) -> bool:
         """A live harness that has been disposed of gets out of the way. Any other refuses late calls."""
         return self.closed and self.options.mode == "live"
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether anyone may want a say at a gate. If not, a call can skip its gates."""
+        return bool(self.deciders or self.debugger or self.first_use)
 
     def forgives(self, fault: Exception) -> bool:
         """Whether the app's call goes on in spite of this fault in our own code. If so, it warns."""
@@ -178,7 +185,7 @@ class Session:
     def place_tool(self, name: str, arguments: dict[str, Any]) -> tuple[Run, Any, ToolUse | None]:
         """Also takes the `tool_use` that this call answers. The caller holds the lock."""
         run, call = self.scope()
-        for exact in (True, False):
+        for exact in () if run and not run.awaited else (True, False):
             for candidate in [run] if run else self.runs:
                 if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):
                     candidate.awaited.remove(use)

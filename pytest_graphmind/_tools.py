@@ -59,9 +59,10 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> An
 def _gate(session: Session, name: str, function: Callable[..., Any], replay: bool | None, namer: _Namer) -> Any:
     async def gated(io: IO, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        if session.passes_through:
-            return await io.call(function, *args, **kwargs)
-        session.check_open()
+        if session.closed:
+            if session.passes_through:
+                return await io.call(function, *args, **kwargs)
+            session.check_open()
         try:
             call = ToolCall.begin(session, name, namer(args, kwargs), replay)
         except Exception as fault:
@@ -99,9 +100,10 @@ def _namer(function: Callable[..., Any]) -> _Namer:
     def name_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = {}
         if args:
-            names[:] = names or [_positional_names(function)]
+            if not names:
+                names.append(_positional_names(function))
             positional, rest = names[0]
-            named = dict(zip(positional, args, strict=False))
+            named = dict(zip(positional, args))  # noqa: B905 (the keyword doubles its cost)
             if len(args) > len(positional):
                 named[rest] = args[len(positional) :]
         named |= kwargs

@@ -353,7 +353,9 @@ class Transaction(Work):
             self._player.observe(self._request, message)
 
     def status_error(self, event: Json) -> Exception:
-        return self._view.status_error(event, self._http_response(self._view.httpx.Response, 200, {}, None, content=b""))
+        return self._view.status_error(
+            event, self._http_response(self._view.httpx.Response, 200, {}, None, content=b"")
+        )
 
     async def replace_stream(self, decision: Decision) -> Source:
         __tracebackhide__ = True

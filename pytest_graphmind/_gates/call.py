@@ -38,7 +38,7 @@ class Call:
         self.executions = 0
         self.held = 0.0
         self.number = self.number_of_kind = 0
-        self._began = time.perf_counter()
+        self._began = time.perf_counter_ns()
 
     def __str__(self) -> str:
         return printable(f"{self.node} call {self.number}" if self.gated else self.node)
@@ -82,7 +82,9 @@ class Call:
                 self.number_of_kind = numbers[self.kind] = numbers[self.kind] + 1
             session.calls.append(self)
             payload = {**self.identity, "kind": self.kind, "name": self.name, **details}
-            payload.update(session.lanes.enter(self.id), **({"served": True} if self.served else {}))
+            session.lanes.enter(self.id, payload)
+            if self.served:
+                payload["served"] = True
             session.log.emit(self.run.id, "node.started", payload)
 
     @observer
@@ -102,7 +104,7 @@ class Call:
             if self.status:
                 return
             self.status = status
-            duration = round((time.perf_counter() - self._began) * 1000, 3)
+            duration = (time.perf_counter_ns() - self._began) // 1000 / 1000
             payload = {**self.identity, "status": status, "durationMs": duration, **self.summary()}
             if self.held:
                 payload["heldMs"] = round(self.held * 1000, 3)
@@ -208,7 +210,8 @@ async def run_gated(work: Work, io: IO) -> Any:
                 call = work.call
                 if call is None or call.streaming or call.status:
                     return result
-                decision = PROCEED if call.injected else await call.gate(io, "after", call.output)
+                passes = call.injected or not call.session.is_watched
+                decision = PROCEED if passes else await call.gate(io, "after", call.output)
             if decision.action == "retry":
                 continue
             if decision.action == "inject":

@@ -53,7 +53,6 @@ class Link:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._news = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="graphmind-link", daemon=True)
-        session.scrubber.learn(os.environ.get(name) for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
         self._thread.start()
         _open_links.add(self)
         wait = session.options.wait_for_attach

@@ -1,5 +1,6 @@
 """Nothing secret reaches a file, and a request that held a secret still replays."""
 
+import contextlib
 import json
 
 import anthropic
@@ -105,3 +106,13 @@ def test_a_dummy_key_that_is_an_ordinary_word_leaves_prompts_alone(server, casse
     with GraphMind(cassette=cassette, mode="record") as gm:
         gm.wrap_client(connect(server, api_key="test")).messages.create(**ask("This is a test"))
     assert "This is a test" in cassette.read_text()
+
+
+def test_a_credential_in_the_environment_is_known_before_any_request_uses_it(server, cassette, monkeypatch):
+    token = "environment-token-0123456789"
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", token)
+    with pytest.raises(ReplayError) as miss, GraphMind(cassette=cassette) as gm:
+        with contextlib.suppress(ReplayError):
+            gm.wrap_client(connect(server)).messages.create(**ask())
+        raise ValueError(f"{'x' * 130} {token}")
+    assert miss.value.__notes__[0].endswith("<redacted>")
