@@ -176,7 +176,11 @@ def _short_failure(excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
     if own:
         excinfo.traceback = own
     style: Any = "short" if own else "value"
-    return excinfo.getrepr(style=style, tbfilter=False, chain=excinfo.value.__cause__ is not None)
+    failure = excinfo.getrepr(style=style, tbfilter=False, chain=excinfo.value.__cause__ is not None)
+    if failure.reprcrash:
+        # The summary has one line for it, which the module's name would half fill.
+        failure.reprcrash.message = failure.reprcrash.message.removeprefix(f"{GraphMindError.__module__}.")
+    return failure
 
 
 def _outcome(harness: GraphMind, written: Path | None) -> dict[str, Any]:
