@@ -91,7 +91,7 @@ def _by_name(tools: _Tools) -> dict[str, Any]:
         return {f"{name}": tool for name, tool in tools.items()}
     if isinstance(tools, str) or not isinstance(tools, Iterable):
         raise UsageError(f"tools= takes a list or a mapping of tools, not {tools!r}")
-    named = {}
+    named: dict[str, Any] = {}
     for tool in tools:
         if isinstance(tool, str):
             named[tool.removeprefix("tool:")] = None

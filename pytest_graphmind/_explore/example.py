@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import InvariantError, ReplayError, UsageError
 from .script import Script
-from .trial import Trial, call_limit
+from .trial import Trial
 
 if TYPE_CHECKING:
     from .._graphmind import GraphMind
@@ -25,7 +25,7 @@ def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
     # No one example need play the whole recording.
     deck.lent = True
     recorded = len(deck.own.recording.exchanges) + len(deck.base.recording.exchanges)
-    trial = Trial(outer, script or Script(), call_limit(_USUAL_CALLS + recorded))
+    trial = Trial(outer, script or Script(), _USUAL_CALLS + recorded)
     escaped = None
     try:
         yield trial.harness.__enter__()

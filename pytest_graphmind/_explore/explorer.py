@@ -21,13 +21,14 @@ from .orders import TriedOrder
 from .plan import Idea
 from .report import ExploreReport
 from .script import Script
-from .trial import Trial, call_limit
+from .trial import Trial
 
 if TYPE_CHECKING:
     from .._graphmind import GraphMind
 
 Scenario = Callable[["GraphMind"], object]
-_CLEAN_CALL_LIMIT = 5000
+# Until the clean run has shown how many there are.
+_ASSUMED_CALLS = 480
 
 
 class _Planned(NamedTuple):
@@ -55,7 +56,7 @@ def explore(outer: GraphMind, scenario: Scenario, depth: int, max_runs: int, tim
 class _Search:
     def __init__(self, outer: GraphMind, scenario: Scenario, depth: int, timeout: float) -> None:
         self._outer, self._scenario, self._depth, self._timeout = outer, scenario, depth, timeout
-        self._limit = _CLEAN_CALL_LIMIT
+        self._usual_calls = _ASSUMED_CALLS
         self._waiting: list[_Planned] = []
         self._seen: set[frozenset[str]] = set()
         # Pairs of roles in which the first cannot finish before the second, because the agent starts it later.
@@ -68,18 +69,16 @@ class _Search:
 
     def run(self, max_runs: int) -> ExploreReport:
         __tracebackhide__ = True
-        if clean := self._clean_run():
-            self._limit = call_limit(len(clean.calls))
-            self._note_unwrapped(clean)
-            self._extend((), clean)
+        clean = self._clean_run()
+        self._usual_calls = len(clean.calls)
+        self._note_unwrapped(clean)
+        self._extend((), clean)
         while self._waiting and self._runs < max_runs:
             if self._is_possible(ideas := heapq.heappop(self._waiting).ideas):
                 self._try(ideas)
         gaps = [f"the end of {count} run{'s' * (count > 1)}, as {why}" for why, count in self._dead_ends.items()]
         if skipped := sum(self._is_possible(planned.ideas) for planned in self._waiting):
             gaps.append(f"at least {skipped} more run{'s' * (skipped > 1)}, past max_runs={max_runs}")
-        if not clean:
-            gaps.append("every fault, until the tools' HTTP traffic is saved; run the test again")
         for gap in gaps:
             warnings.warn(printable(f"explore left out {gap}"), GraphMindWarning, stacklevel=4)
         return ExploreReport(self._runs, dict(self._covered), dict(self._executions), (*self._left_out, *gaps))
@@ -88,7 +87,7 @@ class _Search:
         __tracebackhide__ = True
         outer = self._outer._session
         calls_outside = outer.call_numbers.total()
-        trial = Trial(self._outer, Script(tuple(idea.step for idea in ideas)), self._limit)
+        trial = Trial(self._outer, Script(tuple(idea.step for idea in ideas)), self._usual_calls)
         harness = trial.harness.__enter__()
         try:
             escaped = watchdog.run(functools.partial(self._scenario, harness), self._timeout, trial)
@@ -111,14 +110,12 @@ class _Search:
             if call.kind == "tool" and call.executions:
                 self._executions[call.name] += call.executions
 
-    def _clean_run(self) -> Session | None:
+    def _clean_run(self) -> Session:
         __tracebackhide__ = True
         outer = self._outer._session
         trial, problem = self._attempt(())
         if isinstance(problem, ReplayError) and outer.options.recording:
             self._record()
-            if outer.options.http:
-                return None
             trial, problem = self._attempt(())
         trial.note_lent()
         if problem:

@@ -70,7 +70,7 @@ def _frames(session: Session, call: Any) -> Sequence[Any]:
     reply_id = (call.output or {}).get("id")
     for exchange in (*session.deck.own.exchanges.get(key, ()), *session.deck.base.exchanges.get(key, ())):
         if exchange.response.frames and (exchange.response.message or {}).get("id") == reply_id:
-            return exchange.response.frames
+            return list(exchange.response.frames)
     return list(to_events(call.output)) if call.complete and "scripted" in call.sources else []
 
 

@@ -24,15 +24,10 @@ if TYPE_CHECKING:
 _SETTLE_SECONDS = 1.0
 
 
-def call_limit(usual: int) -> int:
-    """Leaves room for an agent that retries every call generously."""
-    return 200 + 10 * usual
-
-
 class Trial:
     """Enter `harness`, run the agent, and give whatever escaped to `close`."""
 
-    def __init__(self, parent: GraphMind, script: Script, limit: int | None) -> None:
+    def __init__(self, parent: GraphMind, script: Script, usual_calls: int) -> None:
         __tracebackhide__ = True
         self.outer = outer = parent._session
         self._script = script
@@ -41,7 +36,9 @@ class Trial:
         self.session = harness._session
         if outer.deck.went_live:
             _lend(outer.deck.this_run(), outer, self.session)
-        self.session.call_limit = limit
+        self._usual_calls = usual_calls
+        # This leaves room for an agent that retries every call generously.
+        self._limit = self.session.call_limit = 200 + 10 * usual_calls
         self.arranged: list[Any] = []
         for step in script.steps:
             step.arrange(harness)
@@ -55,7 +52,7 @@ class Trial:
     def script(self) -> Script:
         """Only the steps that took effect, because a test fails on any other."""
         steps = [step for step, item in zip(self._script.steps, self.arranged, strict=True) if not any(item.unused())]
-        return Script(tuple(steps), self.session.call_limit if self._ran_away else None)
+        return Script(tuple(steps), self._limit if self._ran_away else None)
 
     @property
     def was_disturbed(self) -> bool:
@@ -72,6 +69,14 @@ class Trial:
             for hold in self._holds:
                 hold.stop_waiting()
 
+    def hung(self) -> str:
+        """A loop that sleeps between its calls runs out of time first, so the limit on calls comes down."""
+        made = len(self.session.calls)
+        if made <= 2 * self._usual_calls + 3:
+            return "the scenario hangs"
+        self._limit = self.session.call_limit = min(self._limit, made - 1)
+        return f"the scenario hangs, with {made} calls made"
+
     def close(self, escaped: BaseException | None) -> BaseException | None:
         """Leaves the harness, and returns what is wrong with the run, if anything."""
         __tracebackhide__ = True
@@ -86,10 +91,9 @@ class Trial:
             self.harness.__exit__(None, problem, None)
         except Exception as found:
             problem = found
-        limit = self.session.call_limit
-        self._ran_away = limit is not None and next(self.session.call_ids) > limit + 1
+        self._ran_away = next(self.session.call_ids) > self._limit + 1
         if self._ran_away and problem is None:
-            problem = self.harness._closing.cause_of(Runaway(f"the agent made more than {limit} calls"))
+            problem = self.harness._closing.cause_of(Runaway(f"the agent made more than {self._limit} calls"))
         if isinstance(problem, ReplayError) and self.script.steps:
             self.dead_end = self._dead_end(problem)
         return None if self.dead_end else problem
@@ -170,7 +174,7 @@ def _lend(recording: Recording, outer: Session, fresh: Session) -> None:
 
 def _same_timeout(error: BaseException, planted: object) -> bool:
     """asyncio copies a TimeoutError on its way out of a thread."""
-    return type(error) is type(planted) is TimeoutError and error.args == planted.args  # type: ignore[attr-defined]
+    return type(error) is type(planted) is TimeoutError and error.args == planted.args
 
 
 def _is_sdk_error(error: BaseException) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .._diff import printable
 from .._gates.jobs import Job
-from .._session import Runaway
+from .._session import Runaway, Session
 from .trial import Trial
 
 _NOT_THE_USERS = (
@@ -23,6 +23,7 @@ _NOT_THE_USERS = (
 )
 _GRACE_SECONDS = 0.2
 _POLL_SECONDS = 0.02
+_LATE_CALLS = 200
 
 
 def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseException | None:
@@ -37,7 +38,7 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
             trial.give_up_holds()
         if job.done():
             return job.error
-        lines = [f"the scenario hangs: it had not ended after {timeout:g} s. If it is only slow, raise timeout=."]
+        lines = [f"{trial.hung()}: it had not ended after {timeout:g} s. If it is only slow, raise timeout=."]
         stacks = sys._current_frames()
         for thread in set(threading.enumerate()) - older:
             if frame := stacks.get(thread.ident or 0):
@@ -45,7 +46,7 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
         return trial.harness._closing.explain("\n".join(dict.fromkeys(lines)))
     finally:
         if not job.done():
-            _abandon(job)
+            _abandon(job, trial.session)
 
 
 def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
@@ -53,12 +54,21 @@ def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
     return [printable(f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}") for each in own[-1:]]
 
 
-def _abandon(job: Job) -> None:
+def _abandon(job: Job, session: Session) -> None:
     job.stop()
     job.thread.join(_GRACE_SECONDS)
     if job.thread.is_alive():
         # A loop that spins would slow every later test. A thread that is blocked never notices this.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(job.thread.ident or 0), ctypes.py_object(Runaway))
+    # A loop with a bare `except:` survives that too, so it is parked at its next call.
+    refuse = session.check_open
+
+    def park() -> None:
+        if threading.current_thread() is job.thread and session.stats["late_calls"] > _LATE_CALLS:
+            threading.Event().wait()
+        refuse()
+
+    vars(session)["check_open"] = park
     # The scenario's threads are daemons, like its own, but at exit Python waits for a pool's workers even so.
     workers = concurrent.futures.thread._threads_queues
     for thread in [thread for thread in list(workers) if thread.daemon]:

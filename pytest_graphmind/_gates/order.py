@@ -102,7 +102,7 @@ def _still_working(thread: threading.Thread, job: FrameType | None) -> bool:
         return False
     top = sys._current_frames().get(thread.ident or 0)
     if job or top is None:
-        return job in stack(top)
+        return any(frame is job for frame in stack(top))
     return (top.f_globals.get("__name__"), top.f_code.co_name) not in _IDLE
 
 

@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 import threading
+import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from pytest_graphmind import GraphMind, InvariantError, ReplayError
 
 from ..conftest import ask, connect
 from . import agents
+from .conftest import arrange
 
 EXPLORES = """
     import pytest
@@ -61,6 +64,16 @@ def test_what_a_test_has_just_recorded_is_explored_before_it_is_saved(shop):
     assert len(shop.server.requests) == 3
 
 
+def test_a_tools_http_is_recorded_once(shop):
+    def scenario(gm):
+        gm.tool("stock", lambda: urllib.request.urlopen(f"{shop.server.url}/stock").read())()
+
+    for mode in ("record", "replay", "record", "replay"):
+        with GraphMind(cassette=shop.cassette, mode=mode, http=True) as gm:
+            assert gm.explore(scenario).covered["tool faults"] == 4
+    assert len(shop.server.requests) == 1
+
+
 def test_exploring_does_not_excuse_a_run_that_stops_early(shop):
     client = connect(shop.server)
 
@@ -104,6 +117,21 @@ def test_a_loop_that_spins_is_stopped():
     with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match=r"waiting at test_in_pytest.py:\d+"):
         gm.explore(scenario, timeout=0.3)
     assert stopped.wait(5)
+
+
+def test_an_endless_retry_that_sleeps_gets_a_script_that_ends():
+    def scenario(gm):
+        while True:
+            try:
+                return gm.tool("look", int)()
+            except RuntimeError:
+                time.sleep(0.02)
+
+    with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match=r"hangs, with \d+ calls") as caught:
+        gm.explore(scenario, timeout=1)
+    with pytest.raises(InvariantError, match="without stopping"), GraphMind(mode="replay") as gm:
+        arrange(caught.value.script, gm)
+        scenario(gm)
 
 
 def test_a_deadlock_in_a_pool_does_not_keep_python_from_exiting():
