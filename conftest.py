@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pytest_graphmind._link import switches
+from pytest_graphmind import _switches as switches
 
 pytest_plugins = ["pytester"]
 

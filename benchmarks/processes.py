@@ -66,7 +66,7 @@ def _project(folder, name, files):
 
 
 def suite(folder, name, tests):
-    """Lays out a suite with one cassette for each test. Returns a function that gives its CPU seconds and peak bytes."""
+    """Lays out a suite with a cassette for each test. Returns a function that gives its CPU seconds and peak bytes."""
     source = (_HEAD + _TESTS.get(name, _TESTS["peer"])).format(tests=tests, name=name, url=url_of(folder))
     project = _project(folder, f"suite {name} {tests}", {"test_suite.py": source, "conftest.py": _PEAK})
     cassettes, ending = project / "cassettes/test_suite", _ENDINGS[name.partition(",")[0]]

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._diff import printable, show
-from ._gates import invariants
 from ._gates.pause import check_node
 from ._session import Session
+from ._state import invariants
 from .errors import InvariantError, UsageError
 
 _LISTED = 12

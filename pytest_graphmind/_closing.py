@@ -11,11 +11,11 @@ from typing import Any, Protocol
 from . import _event_file
 from ._cassettes import files, store
 from ._diff import clip, printable
-from ._explore.stand_in import StandIn
-from ._gates import invariants
 from ._gates.jobs import Job
 from ._jsonable import error_text
 from ._session import Runaway, Session
+from ._stand_in import StandIn
+from ._state import invariants
 from .errors import CassetteError, InvariantError
 
 _JOB_SECONDS = 5.0

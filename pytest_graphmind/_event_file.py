@@ -15,7 +15,7 @@ from ._cassettes import files
 from ._cassettes.match import without_cache_marks
 from ._cassettes.scrub import Scrubber
 from ._diff import dotted, shared_length
-from ._log import RawEvent
+from ._state.log import RawEvent
 from .events import _PAYLOADS, Event, Payload
 
 Envelope = dict[str, Any]

@@ -11,10 +11,10 @@ from typing import Any
 from ._cassettes.match import Key
 from ._cassettes.recording import Exchange
 from ._diff import clip, printable
-from ._explore.stand_in import StandIn
 from ._records import private_copy
 from ._replies import Reply, as_reply
 from ._session import Session
+from ._stand_in import StandIn
 from ._wire.request import Request
 from ._wire.response import Response
 from .errors import RequestRefused
@@ -28,7 +28,7 @@ class _Scripted:
     used: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Question:
     """A request, with what the rules and the messages need to know about it."""
 
@@ -80,6 +80,8 @@ class Player:
         __tracebackhide__ = True
         session, request = self._session, question.request
         with session.lock:
+            if consume and (exchange := self._deck.play_next(request)):
+                return self._delivered(exchange)
             key = self.key(request)
             if key and (exchange := self._deck.play(key, consume)):
                 return self._delivered(exchange)

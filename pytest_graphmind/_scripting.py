@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._closing import Closing
 from ._context import SCOPE, Scope
-from ._explore.stand_in import StandIn
 from ._faults import Fault
 from ._gates.hold import HeldGate, Hold
 from ._gates.jobs import Job
-from ._gates.machine import Point
 from ._gates.order import FinishingOrder
 from ._gates.pause import Pause, Target, check_count
 from ._gates.scripts import Decisions, PlannedFault, Script
 from ._player import Player
 from ._replies import Reply
 from ._session import Session
+from ._stand_in import StandIn
+from ._state.machine import Point
 from .errors import InvariantError, UsageError
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Scripting:
         self._player.stand_in = self._closing.stand_in = StandIn(self._session, replies[0])
 
     def limit_calls(self, most: int) -> None:
-        """Ends an agent that makes more model and tool calls than this, whatever it catches, and fails the test."""
+        """Ends an agent that makes more model and tool calls than this, past any `except Exception`, and fails the test."""
         __tracebackhide__ = True
         check_count("most", most)
         self._session.call_limit = most

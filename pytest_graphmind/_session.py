@@ -20,15 +20,15 @@ from ._cassettes.scrub import Scrubber
 from ._context import SCOPE
 from ._diff import clip, printable
 from ._fail_open import Warner
-from ._gates.invariants import Deed
-from ._gates.machine import GateMachine, Stop
-from ._gates.runs import Run, ToolUse
 from ._io import IO
 from ._jsonable import error_text, jsonable
-from ._lanes import Lanes
-from ._log import EventLog
 from ._options import Options
 from ._records import SentRequest, Source
+from ._state.invariants import Deed
+from ._state.lanes import Lanes
+from ._state.log import EventLog
+from ._state.machine import GateMachine, Stop
+from ._state.runs import Run, ToolUse
 from ._wire.request import Request, RequestReader
 from .errors import AbortError, CassetteError, GraphMindError, UsageError
 

@@ -12,11 +12,11 @@ from ._cassettes.recording import ToolResult
 from ._context import SCOPE, Scope
 from ._diff import printable, show
 from ._gates.call import Call, Work, run_gated
-from ._gates.invariants import Deed
 from ._gates.scripts import PlannedFault, take_fault
 from ._io import ASYNC, IO, raisable, unboxed
 from ._jsonable import jsonable
 from ._session import Session
+from ._state.invariants import Deed
 from .errors import CassetteError, GraphMindError, UsageError
 
 

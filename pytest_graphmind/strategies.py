@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from ._explore.script import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, Order, Script, Step
 from ._faults import cut_stream, stream_error
-from ._gates.machine import Point
 from ._gates.pause import STEP
 from ._replies import Reply, reply, tool_use
+from ._state.machine import Point
 from ._tools import is_sdk_tool, name_of
 from .errors import UsageError
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from .._fail_open import observer
 from .._gates.call import Call
-from .._gates.runs import ToolUse
 from .._records import private_copy
 from .._replies import Reply
 from .._session import USAGE_FIELDS, Session
+from .._state.runs import ToolUse
 from .._wire.message import Json, blocks_of, text_of
 from .._wire.request import Part, Request
 
@@ -107,7 +107,7 @@ class StepCall(Call):
         shown: Json = {"model": request.model, "stream": request.streamed}
         shown.update({name: request.fields[name].value for name in _SHOWN_FIELDS if name in request.fields})
         if "tools" in request.fields:
-            shown["tools"] = _tool_hashes(request.fields["tools"])
+            shown["tools"] = _tool_hashes(request.fields["tools"].text)
         return {**shown, "messages": [part.value for part in request.messages or ()]}
 
     # The reply
@@ -216,11 +216,12 @@ def _tool_name(tool: Json) -> str:
 
 
 @lru_cache(16)
-def _tool_hashes(tools: Part) -> list[Json]:
+def _tool_hashes(tools_json: str) -> list[Json]:
     def schema_hash(tool: Json) -> str:
         return hashlib.sha256(json.dumps(tool, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
 
-    return [{"name": _tool_name(tool), "schemaHash": schema_hash(tool)} for tool in _definitions(tools)]
+    tools = _definitions(Part(json.loads(tools_json)))
+    return [{"name": _tool_name(tool), "schemaHash": schema_hash(tool)} for tool in tools]
 
 
 def _counts(usage: Any) -> dict[str, int]:

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from .._gates.machine import Decision
 from .._io import IO
+from .._state.machine import Decision
 from .._wire.frames import EXCEPTION_TYPE
 from .._wire.message import Json, MessageBuilder
 from ..errors import AbortError, GraphMindError
@@ -92,11 +92,12 @@ class StepRelay(Relay):
             raise
 
     def burst(self) -> Iterator[bytes]:
+        aborted, note = self._aborted, self._note_delta
         while deltas := self.source.deltas():
             for frame, data in deltas:
-                if self._aborted():
+                if aborted():
                     return
-                self._note_delta(frame)
+                note(frame)
                 yield data
 
     def _note_delta(self, frame: Json) -> None:

@@ -13,13 +13,13 @@ from .._cassettes import secrets
 from .._cassettes.recording import Exchange, kept_headers
 from .._faults import Fault
 from .._gates.call import Work, run_gated
-from .._gates.machine import Decision
 from .._gates.scripts import take_fault
 from .._io import IO
 from .._player import Player, Question
 from .._records import Source as SourceName
 from .._replies import Reply
 from .._session import Session
+from .._state.machine import Decision
 from .._wire.frames import AwsFraming, Framing, framing_for
 from .._wire.message import Json
 from .._wire.request import Request
@@ -33,6 +33,7 @@ from .stream import Relay, StepRelay
 from .view import View
 
 _CUT = "peer closed connection without sending complete message body (incomplete chunked read)"
+_NO_TIME = datetime.timedelta(0)
 _ENCODING_HEADERS = {b"content-encoding", b"content-length", b"transfer-encoding"}
 
 
@@ -302,7 +303,7 @@ class Transaction(Work):
         framing = framing_for(live.headers.get("content-type", ""))
         if framing is None or not live.is_success:
             content = await self._read_whole(live, exchange)
-            return self._whole(exchange.response, headers, content, live)
+            return self._whole(exchange.response, [*headers, (b"content-length", b"%d" % len(content))], content, live)
         exchange.response.frames = []
         self._keep(exchange)
         source = LiveSource(self._io, live, framing, exchange.response if recording else None)
@@ -312,7 +313,8 @@ class Transaction(Work):
 
     def _deliver(self, response: Response, number: int = 0) -> Any:
         if response.frames is None or response.status >= 300:
-            return self._whole(response, response.headers, response.content)
+            content = response.content
+            return self._whole(response, {**response.headers, "content-length": str(len(content))}, content)
         endings: dict[str | None, Callable[[], BaseException]] = {
             "cut": lambda: self._view.httpx.RemoteProtocolError(_CUT, request=self._http_request),
             "abandoned": lambda: self._session.latch(self._session.misses.past_abandoned_stream(number)),
@@ -322,7 +324,9 @@ class Transaction(Work):
     def _whole(self, response: Response, headers: Any, content: bytes, live: Any = None) -> Any:
         if self.call and (message := response.message) is not None:
             self.take_reply(message, complete=True)
-        return self._http_response(self._view.httpx.Response, response.status, headers, live, content=content)
+        whole = self._http_response(response.status, headers, live, self._view.httpx.ByteStream(content))
+        whole.read()
+        return whole
 
     def _streamed(self, status: int, headers: Any, source: Source, live: Any = None) -> Any:
         if self.call:
@@ -331,14 +335,15 @@ class Transaction(Work):
             self._relay = Relay(source)
         else:
             self._relay = StepRelay(source, self.call, self._io, self)
-        response_type, body_type = streaming_types(self._view.httpx, self._io.is_async)
-        return self._http_response(response_type, status, headers, live, stream=body_type(self._relay))
+        _, body_type = streaming_types(self._view.httpx, self._io.is_async)
+        return self._http_response(status, headers, live, body_type(self._relay))
 
-    def _http_response(self, kind: Any, status: int, headers: Any, live: Any, **body: Any) -> Any:
+    def _http_response(self, status: int, headers: Any, live: Any, body: Any) -> Any:
+        kind, _ = streaming_types(self._view.httpx, self._io.is_async)
         request = live.request if live else self._http_request
         extensions = live.extensions if live else None
-        response = kind(status, headers=headers, request=request, extensions=extensions, **body)
-        response.elapsed = datetime.timedelta(0)
+        response = kind(status, headers=headers, request=request, extensions=extensions, stream=body)
+        response.elapsed = _NO_TIME
         if live:
             with contextlib.suppress(RuntimeError):  # It is still open, or came from a mock transport.
                 response.elapsed = live.elapsed
@@ -353,9 +358,7 @@ class Transaction(Work):
             self._player.observe(self._request, message)
 
     def status_error(self, event: Json) -> Exception:
-        return self._view.status_error(
-            event, self._http_response(self._view.httpx.Response, 200, {}, None, content=b"")
-        )
+        return self._view.status_error(event, self._whole(Response(200, {}), {}, b""))
 
     async def replace_stream(self, decision: Decision) -> Source:
         __tracebackhide__ = True

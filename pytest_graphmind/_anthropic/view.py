@@ -22,7 +22,12 @@ _ACCOUNTS = ("project_id", "workspace_id", "_project")
 
 def http_library(http_client: object) -> ModuleType | None:
     """httpx or httpx2. Both may be installed, so only the client in hand can say."""
-    for base in type(http_client).__mro__:
+    return _library_of(type(http_client))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(16)
+def _library_of(client_type: type) -> ModuleType | None:
+    for base in client_type.__mro__:
         if (package := base.__module__.partition(".")[0]) in ("httpx", "httpx2"):
             return sys.modules[package]
     return None

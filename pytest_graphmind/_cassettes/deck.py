@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .._wire.request import Request
-from .match import Key, Matcher, digest
+from .match import Key, Matcher, Verbatim, digest
 from .recording import Exchange, Recording, ToolResult
 from .scrub import Scrubber
 from .store import load
@@ -54,7 +54,11 @@ class Deck:
         self.in_teardown = False
         # Fresh harnesses have replayed the own cassette, so what this run leaves unplayed is not stale.
         self.lent = False
-        self._played: Counter[Key] = Counter()
+        self._counts: Counter[Key] = Counter()
+        self._uncounted: list[Request] = []
+        self._verbatim = Verbatim()
+        # The calls still to come, for as long as the run repeats its recording in order and to the letter.
+        self._ahead = deque((own if own.found else base).recording.exchanges)
         self._tool_calls: Counter[tuple[str, bytes]] = Counter()
         # Both are ordered sets. An exchange maps to whether the run reached it during teardown.
         self._exchanges: dict[Exchange, bool] = {}
@@ -67,8 +71,24 @@ class Deck:
     def has_recording(self) -> bool:
         return self.own.found or self.base.found
 
+    @property
+    def _played(self) -> Counter[Key]:
+        self._counts.update(map(self.matcher.key, self._uncounted))
+        self._uncounted.clear()
+        return self._counts
+
+    def play_next(self, request: Request) -> Exchange | None:
+        """A shortcut to what `play` would give, for the usual run. The first `play` closes it."""
+        if not (self._ahead and self._verbatim.same(request, self._ahead[0].request)):
+            return None
+        exchange = self._ahead.popleft()
+        self._uncounted.append(exchange.request)
+        self._exchanges[exchange] = self.in_teardown
+        return exchange
+
     def play(self, key: Key, consume: bool = True) -> Exchange | None:
         """The next reply to this request. The two files share their start, so one count serves both."""
+        self._ahead.clear()
         if key in self._set_aside:
             return self._set_aside.pop(key) if consume else self._set_aside[key]
         for tape in (self.own, self.base):

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from .._diff import dotted
 from .._wire.request import Part, Request
 from .._wire.response import Response
+from . import delta_runs
 from .files import Unreadable, check_nesting, with_escapes
 from .recording import Exchange, Recording, ToolResult, kept_headers
 
@@ -83,8 +84,11 @@ class _File(_Strict):
 
 def storable_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     """The allowed headers, in characters that every HTTP library takes."""
-    clean = _NOT_IN_HEADERS.sub
-    return {clean("?", name): clean("?", value) for name, value in kept_headers(headers).items()}
+    return {_ascii(name): _ascii(value) for name, value in kept_headers(headers).items()}
+
+
+def _ascii(text: str) -> str:
+    return text if text.isascii() and text.isprintable() else _NOT_IN_HEADERS.sub("?", text)
 
 
 def decode(document: dict[str, Any]) -> Recording:
@@ -163,16 +167,12 @@ def _decode_response(stored: _Response) -> Response:
     others = [stored.events, stored.text, stored.base64]
     if ("body" in stored.model_fields_set) + len(others) - others.count(None) != 1:
         raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
-    for frame in stored.events or ():
-        if isinstance(frame, str):
-            frame.encode(errors="surrogateescape")
-        elif not isinstance(frame, dict):
-            raise ValueError("an event of its response is neither an object nor text")
+    frames = None if stored.events is None else delta_runs.unpacked(stored.events)
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()
     _restore_key_order(stored.events or stored.body, stored.key_order, user_data=False)
     headers = storable_headers(stored.headers.items())
-    return Response(stored.status, headers, stored.body, stored.events, raw, stored.ended)
+    return Response(stored.status, headers, stored.body, frames, raw, stored.ended)
 
 
 def encode(recording: Recording) -> str:
@@ -246,7 +246,7 @@ class _RequestWriter:
 def _encode_response(response: Response) -> dict[str, Any]:
     stored: dict[str, Any] = {"status": response.status, "headers": storable_headers(response.headers.items())}
     if response.frames is not None:
-        stored["events"] = response.frames
+        stored["events"] = delta_runs.packed(response.frames)
     elif response.raw is None:
         stored["body"] = response.json
     else:
@@ -254,7 +254,7 @@ def _encode_response(response: Response) -> dict[str, Any]:
             stored["text"] = response.raw.decode()
         except UnicodeDecodeError:
             stored["base64"] = base64.b64encode(response.raw).decode()
-    order = _key_order(response.frames or response.json, user_data=False)
+    order = _key_order(stored.get("events") or response.json, user_data=False)
     return stored | _present(ended=response.ended, key_order=order)
 
 

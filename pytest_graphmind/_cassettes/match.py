@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from .scrub import Scrubber
 
 _Paths = tuple[tuple[str, ...], ...]
 _IGNORED: Any = object()
-_EXPONENT = re.compile(rb"e[+\d]")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -39,14 +37,14 @@ class Matcher:
         self._field_digests: dict[tuple[str, Part], bytes | None] = {}
         self._message_digests: dict[Part, bytes] = {}
         self._unmarked_digests: dict[Part, bytes] = {}
-        self._by_text: dict[tuple[str | int, bytes], bytes | None] = {}
         self._last: tuple[list[Part], tuple[bytes, ...]] = [], ()
 
     def key(self, request: Request) -> Key:
         fields = []
         for item in request.fields.items():
             if item not in self._field_digests:
-                self._field_digests[item] = self._digest(*item)
+                value = self._field(*item)
+                self._field_digests[item] = None if value is _IGNORED else digest(value)
             if found := self._field_digests[item]:
                 fields.append((item[0], found))
         ignored = request.messages is None or () in self._in_messages
@@ -61,28 +59,10 @@ class Matcher:
         added = []
         for index in range(len(digests), len(messages)):
             if (part := messages[index]) not in known or self._by_position:
-                known[part] = self._digest(index, part) or b""
+                known[part] = digest(self._message(index, part))
             added.append(known[part])
         self._last = messages, digests + tuple(added)
         return self._last[1]
-
-    def _digest(self, place: str | int, part: Part) -> bytes | None:
-        """A part is met twice, in the recording and in the request. If its text is the same, so is its digest."""
-        text = dump_json(part.value)
-        seen = -1 if type(place) is int and not self._by_position else place, hashlib.sha256(text).digest()
-        if seen not in self._by_text:
-            if isinstance(place, str):
-                value = self._field(place, part)
-            else:
-                value = part.value if self._is_plain(text) else self._message(place, part)
-            self._by_text[seen] = None if value is _IGNORED else digest(value)
-        return self._by_text[seen]
-
-    def _is_plain(self, text: bytes) -> bool:
-        """Whether `_message` would leave the message with this JSON as it is, which is slow to find out by trying."""
-        if self._in_messages or b"null" in text or b'"caller"' in text or b".0" in text or _EXPONENT.search(text):
-            return False
-        return self._scrubber.surely_leaves(text)
 
     def conversation(self, request: Request) -> list[bytes]:
         """The messages without their cache marks, which agents move along from turn to turn."""
@@ -123,6 +103,38 @@ class Matcher:
             message["content"] = _without_sdk_defaults(message["content"])
         message = _without(message, _below(self._in_messages, str(index)))
         return None if message is _IGNORED else message
+
+
+class Verbatim:
+    """Tells whether a request is a recorded one to the letter, which is far cheaper than working out both keys."""
+
+    def __init__(self) -> None:
+        self._twins: dict[Part, Part] = {}
+        self._last: tuple[list[Part], list[Part]] = [], []
+
+    def same(self, request: Request, recorded: Request) -> bool:
+        fields, messages, theirs = request.fields, request.messages, recorded.messages
+        if request.endpoint != recorded.endpoint or request.method != recorded.method:
+            return False
+        if (
+            messages is None
+            or theirs is None
+            or len(messages) != len(theirs)
+            or fields.keys() != recorded.fields.keys()
+        ):
+            return False
+        known = len(self._last[0])
+        if (messages[:known], theirs[:known]) != self._last:
+            known = 0
+        pairs = [*zip(messages[known:], theirs[known:], strict=True)]
+        pairs += [(part, recorded.fields[name]) for name, part in fields.items()]
+        for part, other in pairs:
+            if self._twins.get(part) is not other:
+                if dump_json(other.value) != part.text.encode():
+                    return False
+                self._twins[part] = other
+        self._last = messages, theirs
+        return True
 
 
 def without_cache_marks(message: Any) -> Any:

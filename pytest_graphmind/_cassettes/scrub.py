@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._wire.frames import Frame, dump_json
+from .._wire.frames import Frame
 from .._wire.message import DELTA_FIELDS
 from .._wire.request import Part, Request
 from .._wire.response import Response
@@ -62,13 +62,6 @@ class Scrubber:
         for substitute in self.patterns:
             text = substitute(text)
         return text
-
-    def surely_leaves(self, json_text: bytes) -> bool:
-        """Whether there is nothing to scrub in a value, going by its JSON."""
-        if self.patterns or any(dump_json(secret)[1:-1] in json_text for secret in self._secrets):
-            return False
-        text = json_text.decode()
-        return secrets.without_known_shapes(text) is text and not any(map(text.__contains__, secrets.SHAPE_OPENINGS))
 
     def value(self, value: Any, user_data: bool = False) -> Any:
         """Scrubs every string. In the user's own data, such as tool arguments, that includes keys."""

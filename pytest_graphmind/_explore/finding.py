@@ -10,8 +10,8 @@ from types import TracebackType
 
 from .._diff import clip, printable
 from .._jsonable import error_text
+from .._objections import objections
 from ..errors import GraphMindError, InvariantError, ReplayError
-from .objections import objections
 from .trial import Trial
 from .watchdog import last_own_line
 

@@ -10,11 +10,11 @@ from typing import Any
 import anyio
 
 from .._gates.call import Call
-from .._gates.machine import PROCEED, Stop
 from .._gates.order import FinishingOrder
 from .._io import IO
-from .._log import RawEvent
 from .._session import Session
+from .._state.log import RawEvent
+from .._state.machine import PROCEED, Stop
 from ..errors import InvariantError
 
 _NAP_SECONDS = 0.001

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._faults import Fault, connection_error, http_error, timeout
-from .._gates.machine import Point
 from .._replies import reply
+from .._state.machine import Point
 from .orders import TriedOrder
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from .._io import IO, unboxed
 from .._jsonable import error_text, jsonable
 from .._records import CallRecord, Status
 from .._session import Decider, Runaway, Session
+from .._state.machine import CANCELLED, PROCEED, Decision, Point, Stop
+from .._state.runs import Run
 from ..errors import AbortError, GraphMindError, InvariantError
-from .machine import CANCELLED, PROCEED, Decision, Point, Stop
-from .runs import Run
 
 
 class Call:

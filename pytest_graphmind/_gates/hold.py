@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from .._io import ASYNC, IO, SYNC, Signal, run_sync
 from .._session import Session
+from .._state.machine import ABORT, Stop
 from ..errors import InvariantError, UsageError
-from .machine import ABORT, Stop
 from .pause import Pause, Target
 
 

@@ -12,9 +12,9 @@ from types import FrameType
 
 from .._io import IO, Signal, stack
 from .._session import Session
+from .._state.machine import PROCEED, Stop
 from ..errors import InvariantError, UsageError
 from .call import Call
-from .machine import PROCEED, Stop
 
 _HANDOVER_SECONDS = 0.25
 _SUBMIT = ThreadPoolExecutor.submit.__code__

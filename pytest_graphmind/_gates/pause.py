@@ -9,8 +9,8 @@ from typing import Any
 
 from .._records import SentRequest
 from .._replies import as_reply
+from .._state.machine import ABORT, PROCEED, RETRY, Decision, Point, Stop
 from ..errors import UsageError
-from .machine import ABORT, PROCEED, RETRY, Decision, Point, Stop
 
 STEP = "llm:step"
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 from .._faults import Fault
 from .._io import IO
 from .._session import Session
+from .._state.machine import ABORT, PROCEED, RETRY, Decision, Stop
 from ..errors import UsageError
 from .call import Call
-from .machine import ABORT, PROCEED, RETRY, Decision, Stop
 from .pause import STEP, Pause, Target, check_count, injection
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._gates.machine import Decision, Stop
 from .._gates.pause import STEP, injection
 from .._io import IO
 from .._replies import reply, tool_use
 from .._session import Session
+from .._state.machine import Decision, Stop
 from ..errors import UsageError
 from .protocol import Ack, Breakpoint, Frame, Mode, Resume, read
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .._jsonable import jsonable
-from .._log import RawEvent
+from .._state.log import RawEvent
 
 MAX_PAYLOAD = 512 * 1024
 _CHARACTERS = 2000

@@ -11,10 +11,11 @@ import time
 
 from websockets.asyncio.client import ClientConnection
 
+from .. import _switches as switches
 from .._io import IO, Signal
 from .._session import Session
 from ..errors import UsageError
-from . import protocol, switches
+from . import protocol
 from .controls import Controls
 from .outbox import Outbox
 from .protocol import NETWORK_ERRORS, Malformed

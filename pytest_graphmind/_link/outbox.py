@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from .._log import RawEvent
 from .._session import Session
+from .._state.log import RawEvent
+from .._switches import Hidden
 from .controls import Controls
 from .privacy import Censor
-from .switches import Hidden
 
 
 class Outbox:

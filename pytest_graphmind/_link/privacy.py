@@ -6,8 +6,8 @@ from typing import Any
 
 from .._cassettes.scrub import Scrubber
 from .._event_file import stored_form
-from .._log import RawEvent
-from .switches import Hidden
+from .._state.log import RawEvent
+from .._switches import Hidden
 
 HIDDEN = "__REDACTED__"
 

@@ -17,9 +17,9 @@ from websockets.uri import parse_uri
 from .. import __version__
 from .._cassettes.secrets import redact_url
 from .._diff import clip, dotted, printable
-from .._gates.machine import Action, Point
-from .._log import RawEvent
 from .._session import SDK
+from .._state.log import RawEvent
+from .._state.machine import Action, Point
 from ..errors import UsageError
 from ..events import Payload
 from .limits import encode

@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _switches as switches
 from .._cassettes.scrub import Scrubber
-from .._gates.runs import Run
-from .._log import RawEvent
+from .._state.log import RawEvent
+from .._state.runs import Run
 from ..errors import GraphMindError
-from . import protocol, switches
+from . import protocol
 from .privacy import Censor
 
 

@@ -11,7 +11,7 @@ from .._cassettes import files, store
 from .._cassettes.recording import Exchange
 from .._cassettes.scrub import Scrubber
 from .._event_file import Envelope
-from .._log import RawEvent
+from .._state.log import RawEvent
 from .._wire.message import Json, blocks_of, text_of
 
 _EVENTS = re.compile(r'\s*\{[^\n]*"gm"\s*:\s*\d+[^\n]*\}[ \t\r]*(\n|$)')

@@ -85,6 +85,8 @@ class Framing:
     def encode(frame: Frame) -> bytes:
         if isinstance(frame, str):
             return frame.encode(errors="surrogateescape")
+        if frame.get("type") == "content_block_delta":  # Nearly all are.
+            return b"event: content_block_delta\ndata: %b\n\n" % dump_json(frame)
         return b"event: %b\ndata: %b\n\n" % (str(frame.get("type")).encode(errors="replace"), dump_json(frame))
 
     @staticmethod

@@ -37,7 +37,7 @@ class Part:
         self.next: Part | None = None  # The message that last followed this one.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Request:
     method: str
     host: str

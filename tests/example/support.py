@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 
-MODEL = "claude-sonnet-4-5"
+MODEL = "claude-sonnet-5"
 SYSTEM = "You are a friendly support agent for a kitchenware shop. Check the order and the policy before you refund."
 TICKET = "Order 4471 arrived broken. Can I have my money back?"
 BUSY = "Sorry, we are very busy right now. Please try again in a few minutes."

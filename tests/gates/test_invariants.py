@@ -6,8 +6,8 @@ import pytest
 
 from pytest_graphmind import GraphMind, InvariantError, reply
 from pytest_graphmind._gates.call import Call
-from pytest_graphmind._gates.machine import PROCEED, Stop
 from pytest_graphmind._session import Session
+from pytest_graphmind._state.machine import PROCEED, Stop
 
 from ..conftest import ask, connect
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
-from pytest_graphmind._gates.machine import ABORT, CANCELLED, PROCEED, RETRY, Decision, GateMachine, Stop
+from pytest_graphmind._state.machine import ABORT, CANCELLED, PROCEED, RETRY, Decision, GateMachine, Stop
 
 
 class Gates(RuleBasedStateMachine):

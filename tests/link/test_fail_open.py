@@ -252,7 +252,7 @@ def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypa
 
 @pytest.mark.parametrize("mode", ["replay", "live"])
 def test_a_fault_does_not_let_a_scripted_call_out(absent, server, monkeypatch, mode):
-    monkeypatch.setattr("pytest_graphmind._gates.runs.Run.chain", broken)
+    monkeypatch.setattr("pytest_graphmind._state.runs.Run.chain", broken)
     with pytest.raises(ZeroDivisionError), GraphMind(mode=mode, url=absent.url) as gm:
         gm.answer("Scripted")
         gm.wrap_client(connect(server)).messages.create(**ask())

@@ -26,6 +26,7 @@ def written(cassette):
         pieces.extend(
             item[name] for name in ("text", "thinking", "partial_json", "v") if isinstance(item.get(name), str)
         )
+        pieces.extend(text for row in item.get("events", ()) if isinstance(row, list) for text in row[2:])
         return item
 
     json.loads(cassette.read_text(), object_hook=collect)

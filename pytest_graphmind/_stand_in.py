@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from .._cassettes.match import Key
-from .._cassettes.recording import Exchange
-from .._replies import Reply, as_reply
-from .._session import Session
-from .._wire.message import Json, blocks_of
-from .._wire.request import Part, Request
-from .objections import objections
+from ._cassettes.match import Key
+from ._cassettes.recording import Exchange
+from ._objections import objections
+from ._replies import Reply, as_reply
+from ._session import Session
+from ._wire.message import Json, blocks_of
+from ._wire.request import Part, Request
 
 Answer = Reply | Callable[[Json], Any]
 

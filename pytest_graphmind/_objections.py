@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._diff import printable, show
-from .._session import Session
-from .._wire.message import blocks_of, text_of
+from ._diff import printable, show
+from ._session import Session
+from ._wire.message import blocks_of, text_of
 
 _ESCAPE = re.compile(r"\\(?:u([0-9a-f]{4})|[nrt])")
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ._io import stack
+from .._io import stack
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._diff import printable
-from .._log import RawEvent
+from .log import RawEvent
 
 
 class Deed(NamedTuple):

@@ -1,0 +1,53 @@
+"""Stream events as a cassette holds them: a row of plain deltas is one array, `[type, index, text, text, ...]`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._wire.frames import Frame
+from .._wire.message import DELTA_FIELDS
+
+_PER_LINE = 16
+
+
+def packed(frames: list[Frame]) -> list[Any]:
+    items: list[Any] = []
+    for frame in frames:
+        run = _as_run(frame)
+        last = items[-1] if items else None
+        if run and type(last) is list and last[:2] == run[:2] and len(last) < 2 + _PER_LINE:
+            last.append(run[2])
+        else:
+            items.append(run or frame)
+    return items
+
+
+def _as_run(frame: Frame) -> list[Any] | None:
+    match frame:
+        case {"index": index, "delta": {"type": str(kind), **rest}} if type(index) is int and kind in DELTA_FIELDS:
+            run = [kind, index, rest.get(DELTA_FIELDS[kind])]
+            if type(run[2]) is str and _events_of(run) == [frame]:
+                return run
+    return None
+
+
+def unpacked(items: list[Any]) -> list[Frame]:
+    frames: list[Frame] = []
+    for item in items:
+        if type(item) is list:
+            frames += _events_of(item)
+        elif isinstance(item, dict | str):
+            if isinstance(item, str):
+                item.encode(errors="surrogateescape")  # Raises for text that no bytes could have given.
+            frames.append(item)
+        else:
+            raise ValueError("an event of its response is neither an object nor text")
+    return frames
+
+
+def _events_of(run: list[Any]) -> list[Frame]:
+    match run:
+        case [str(kind), int(index), *texts] if kind in DELTA_FIELDS and set(map(type, texts)) == {str}:
+            field = DELTA_FIELDS[kind]
+            return [{"type": "content_block_delta", "index": index, "delta": {"type": kind, field: t}} for t in texts]
+    raise ValueError("a row of deltas in its response is not a delta type, an index and texts")
