@@ -122,7 +122,7 @@ class Scripting:
         self._player.stand_in = self._closing.stand_in = StandIn(self._session, replies[0])
 
     def limit_calls(self, most: int) -> None:
-        """Ends an agent that makes more model and tool calls than this, past any `except Exception`, and fails the test."""
+        """Fails the test at the first model or tool call past this many. `except Exception` cannot catch it."""
         __tracebackhide__ = True
         check_count("most", most)
         self._session.call_limit = most

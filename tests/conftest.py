@@ -48,6 +48,8 @@ def project(pytester, server, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("COLUMNS", "200")
+    # Otherwise syrupy takes an inner run for one of the outer run's workers.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     # An inner run forgets the modules that it imports, so load them here, once.
     import pytest_graphmind._graphmind  # noqa: F401
 

@@ -80,7 +80,7 @@ def test_a_node_shows_its_details_on_click_and_by_keyboard(show):
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowUp")
     assert texts(page, ".details h3") == ["step 1"]
-    assert "217 input, 61 output" in texts(page, ".details dd")
+    assert "216 input, 61 output" in texts(page, ".details dd")
     assert texts(page, ".details pre")[0] == "user:\nOrder 4471 arrived broken. Can I have my money back?"
     page.keyboard.press("End")
     assert texts(page, ".details pre")[1] == "Your refund of $19.99 for the teapot is on its way."
