@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
+import itertools
 import json
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from ._diff import printable, show
 from ._gates.pause import check_node
+from ._jsonable import jsonable
 from ._session import Session
 from ._state import invariants
 from .errors import InvariantError, UsageError
 
 _LISTED = 12
+# An argument may be a client, from which half the program can be reached.
+_MAX_DEPTH, _MAX_OBJECTS = 32, 10_000
 
 
 def no_requests_during_holds(session: Session) -> None:
@@ -55,7 +65,7 @@ def at_most_once(session: Session, node: str) -> None:
         raise UsageError(printable(f"{node} is not a wrapped tool, so its effects cannot be seen. {known}"))
     alike = defaultdict(list)
     for call in calls:
-        alike[call.node, _canonical(_arguments(call))].append(call)
+        alike[call.node, _fingerprint(call)].append(call)
     for group in alike.values():
         if (times := sum(map(_effects, group))) > 1:
             first = group[0]
@@ -95,12 +105,66 @@ def _arguments(call: Any) -> Any:
     return call.arguments if hasattr(call, "arguments") else call.input
 
 
-def _canonical(arguments: Any) -> str:
+def _fingerprint(call: Any) -> Hashable:
+    """Equal for the same arguments. It holds what is inside objects, so it is never shown or stored."""
+    if not hasattr(call, "function"):
+        return _canonical(_arguments(call))
+    omitted = {name: value for name, value in _defaults_of(call.function).items() if name not in call._arguments}
+    # Arguments too large to read have a text as their JSON form.
+    snapshot = jsonable(omitted) | call.arguments if isinstance(call.arguments, dict) else call.arguments
+    return _canonical(snapshot), tuple(_left_out(omitted | call._arguments, (), itertools.count()))
+
+
+def _defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    found = {item.name: item.default for item in parameters if item.default is not item.empty}
+    return {name: value.default if isinstance(value, FieldInfo) else value for name, value in found.items()}
+
+
+def _canonical(snapshot: Any) -> str:
     """Charging 20 and charging 20.0 are the same effect."""
     plain = json.loads(
-        json.dumps(arguments), parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number
+        json.dumps(snapshot), parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number
     )
     return json.dumps(plain, sort_keys=True)
+
+
+def _left_out(value: Any, parents: tuple[int, ...], visited: Iterator[int]) -> Iterator[str]:
+    """What the JSON form does not tell apart: numbers that JSON lacks, and objects with no repr of their own."""
+    if isinstance(value, float) and not math.isfinite(value):
+        yield repr(float(value))
+    if value is None or isinstance(value, str | int | float) or id(value) in parents:
+        return
+    if len(parents) >= _MAX_DEPTH or next(visited) >= _MAX_OBJECTS:
+        return
+    parents = (*parents, id(value))
+    if isinstance(value, set | frozenset):
+        yield from sorted(text for item in list(value) for text in _left_out(item, parents, visited))
+        return
+    try:
+        parts, is_opaque = _parts(value)
+    except Exception:
+        return  # It is as unreadable in the JSON form.
+    if is_opaque:
+        yield _canonical(jsonable(parts))
+    for part in parts:
+        yield from _left_out(part, parents, visited)
+
+
+def _parts(value: Any) -> tuple[list[Any], bool]:
+    """What a value holds, and whether its JSON form hides that."""
+    if isinstance(value, Mapping | BaseModel):
+        return [part for item in sorted(dict(value).items(), key=lambda item: str(item[0])) for part in item], False
+    if isinstance(value, list | tuple):
+        return list(value), False
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)], False
+    if inspect.getattr_static(type(value), "__repr__") is object.__repr__:
+        return [object.__getstate__(value)], True  # Its attributes and its slots.
+    return [], False
 
 
 def _effects(call: Any) -> int:

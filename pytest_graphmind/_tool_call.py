@@ -27,7 +27,9 @@ class ToolCall(Call):
     sources: tuple[str, ...] = ()
 
     @classmethod
-    def begin(cls, session: Session, name: str, arguments: dict[str, Any], replay: bool | None) -> ToolCall:
+    def begin(
+        cls, session: Session, name: str, arguments: dict[str, Any], replay: bool | None, function: Callable[..., Any]
+    ) -> ToolCall:
         __tracebackhide__ = True
         snapshot = jsonable(arguments)
         with session.lock:
@@ -36,6 +38,7 @@ class ToolCall(Call):
             call = cls(session, run, name, instance_id, within)
             call.served = name in session.deck.served_tools if replay is None else replay
             call._use, call._arguments, call.arguments = use, arguments, snapshot
+            call.function = function
             if use:
                 call.start(parentId="llm:step", parentCallId=use.step_id, toolUseIndex=use.index, input=snapshot)
             elif parent := (within if within and within.run is run else run.agent):
@@ -49,6 +52,8 @@ class ToolCall(Call):
     _use: Any = None
     _arguments: dict[str, Any]
     arguments: dict[str, Any]
+    # Its signature has the defaults of the arguments that were left out.
+    function: Callable[..., Any]
     shown_output: Any = None
 
     @property

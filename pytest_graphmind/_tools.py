@@ -45,7 +45,7 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> An
             session.deck.served_tools.discard(name)
     if is_sdk_tool(tool):
         wrapped = copy.copy(tool)
-        wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments)
+        wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments, getattr(tool, "func", None))
         if hasattr(tool, "func"):
             wrapped.func = _gate(session, name, tool.func, replay, _namer(tool.func))
     elif is_framework_tool(tool):
@@ -56,7 +56,12 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> An
     return wrapped
 
 
-def _gate(session: Session, name: str, function: Callable[..., Any], replay: bool | None, namer: _Namer) -> Any:
+def _gate(
+    session: Session, name: str, function: Callable[..., Any], replay: bool | None, namer: _Namer, inner: Any = None
+) -> Any:
+    """`inner` is the function whose parameters `namer` names, if that is not `function` itself."""
+    declared = inner or function
+
     async def gated(io: IO, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         if session.closed:
@@ -64,7 +69,7 @@ def _gate(session: Session, name: str, function: Callable[..., Any], replay: boo
                 return await io.call(function, *args, **kwargs)
             session.check_open()
         try:
-            call = ToolCall.begin(session, name, namer(args, kwargs), replay)
+            call = ToolCall.begin(session, name, namer(args, kwargs), replay, declared)
         except Exception as fault:
             if not session.forgives(fault):
                 raise

@@ -1,10 +1,12 @@
 import contextlib
+import dataclasses
+import math
 
 import pytest
 
 from pytest_graphmind import GraphMind, InvariantError, UsageError, http_error, reply, tool_use
 
-from ..conftest import KEY, ask, connect
+from ..conftest import KEY, ask, connect, needs_runner
 from ..server import Says
 from .agents import TOOLS, loop
 
@@ -118,3 +120,69 @@ def test_a_check_that_could_not_fail_is_refused(gm, check, message):
     gm.wrap_tools(TOOLS)
     with pytest.raises(UsageError, match=message):
         check(gm)
+
+
+def pay(order, currency="usd"):
+    return "paid"
+
+
+def test_an_omitted_default_is_the_same_argument(gm):
+    wrapped = gm.tool(pay)
+    wrapped(5), wrapped(5, "eur")
+    gm.assert_at_most_once("tool:pay")
+    wrapped(5, currency="usd")
+    assert "2 times" in failure(gm.assert_at_most_once, "tool:pay")[0]
+    assert gm.calls("tool:pay")[0].input == {"order": 5}
+
+
+@needs_runner
+def test_the_defaults_of_an_sdk_tool_count_too(gm):
+    from anthropic import beta_tool
+
+    wrapped = gm.tool(beta_tool(pay))
+    wrapped.call({"order": 5}), wrapped.call({"order": 5, "currency": "usd"})
+    assert "2 times" in failure(gm.assert_at_most_once, "tool:pay")[0]
+
+
+class Order:
+    def __init__(self, card):
+        self.card, self.itself = card, self
+
+
+class Slotted:
+    __slots__ = ("card",)
+
+    def __init__(self, card):
+        self.card = card
+
+
+@dataclasses.dataclass
+class Basket:
+    order: Order
+
+
+HOLDERS = [
+    Order,
+    Slotted,
+    lambda card: Order(Slotted(card)),
+    lambda card: Basket(Order(card)),
+    lambda card: {"orders": [{Order(card)}]},
+    lambda card: math.inf if card == "SECRET-1" else math.nan,
+]
+
+
+@pytest.mark.parametrize("holding", HOLDERS)
+def test_objects_are_compared_by_contents_that_are_never_shown(gm, holding):
+    wrapped = gm.tool(pay)
+    wrapped(holding("SECRET-1")), wrapped(holding("SECRET-2"))
+    gm.assert_at_most_once("tool:pay")
+    wrapped(holding("SECRET-1"))
+    lines = failure(gm.assert_at_most_once, "tool:pay")
+    assert lines[1:] == ["  tool:pay call 1 ran", "  tool:pay call 3 ran"]
+    assert "SECRET" not in f"{lines} {gm.graph} {[event.to_wire() for event in gm.events]}"
+
+
+def test_an_object_that_the_tool_changes_is_still_the_same_argument(gm):
+    order, wrapped = Order(0), gm.tool("pay", lambda order: setattr(order, "card", order.card + 1))
+    wrapped(order), wrapped(order)
+    assert "2 times" in failure(gm.assert_at_most_once, "tool:pay")[0]
