@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
-from .._diff import ABSENT, Difference, clip, differences, printable
+from .._diff import ABSENT, Difference, clip, differences, printable, shared_length
 from . import outline
 from .outline import Entry, label, worded
 
@@ -16,6 +16,7 @@ _RANKS = {"decision": 0, "fault": 0, "raises as planted": 0, "call": 1, "says": 
 _OTHER_RANK = 2
 _LISTED_CHANGES, _LISTED_FIELDS = 10, 4
 _MAX_COMPARISONS = 10_000
+_EXCERPT = 60
 _VERBS = {
     **{fact: fact for fact in ("says", "returns", "raises", "reports")},
     "raises as planted": "raises the planted",
@@ -180,8 +181,25 @@ def _fields(old: Any, new: Any) -> str:
 
 
 def _field(difference: Difference) -> str:
-    was, now = difference.sides(80)
+    texts = isinstance(difference.old, str) and isinstance(difference.new, str)
+    was, now = _excerpts(difference.old, difference.new) if texts else difference.sides(80)
     if difference.new is ABSENT:
         return f"no {difference.where}, was {was}"
     name = f"{difference.where}=" if difference.path else ""
     return f"{name}{now}, was {'absent' if difference.old is ABSENT else was}"
+
+
+def _excerpts(old: str, new: str) -> tuple[str, str]:
+    """Both texts around their first difference, if the graph has kept that part."""
+    (before, old_length), (after, new_length) = outline.unclipped(old), outline.unclipped(new)
+    shared = shared_length(before, after)
+    if shared == len(before) < old_length or shared == len(after) < new_length:
+        start = _excerpt(after[: _EXCERPT // 2], new_length, 0)
+        return f"{old_length} characters", f"{start} ({new_length} characters, changed after the first {shared})"
+    skipped = max(0, shared - _EXCERPT // 3) if max(old_length, new_length) > _EXCERPT else 0
+    return _excerpt(before, old_length, skipped), _excerpt(after, new_length, skipped)
+
+
+def _excerpt(text: str, length: int, start: int) -> str:
+    part = text[start : start + _EXCERPT]
+    return printable(outline.literal("..." * (start > 0) + part + "..." * (start + len(part) < length)))

@@ -18,6 +18,7 @@ _LONGEST_TEXT, _LONGEST_VALUE, _KEPT = 200, 400, 120
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\xa0\xad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff]")
 _BARE_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _HEAD = re.compile(r"(run|step|tool|server tool|asks for|node) ")
+_STUB = re.compile(r"(.*)\.\.\. <(\d+) characters, sha256 [0-9a-f]{16}>", re.DOTALL)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -90,6 +91,12 @@ def clipped(value: Any) -> Any:
 def _stub(text: str, value: Any) -> str:
     digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
     return f"{text[:_KEPT]}... <{len(text)} characters, sha256 {digest}>"
+
+
+def unclipped(text: str) -> tuple[str, int]:
+    """As much of a value's text as was kept, and the length of the whole."""
+    stub = _STUB.fullmatch(text)
+    return (stub[1], int(stub[2])) if stub else (text, len(text))
 
 
 def dumps(entries: list[Entry]) -> str:

@@ -102,3 +102,22 @@ def test_a_change_in_a_sub_agent_says_where_it_is(scripted):
     assert (
         after.changes_from(before)[0] == "step 1 in run expert in expert in step 1 now calls book with cents=2, was 1"
     )
+
+
+A = "a" * 20
+LONG_TEXTS = [
+    (
+        A * 15 + "x",
+        A * 15 + "yz",
+        f'"{A}{A[:10]}..." (302 characters, changed after the first 120), was 301 characters',
+    ),
+    (A * 10, A * 11, f'"{A}{A[:10]}..." (220 characters, changed after the first 120), was 200 characters'),
+    (A * 5 + "x" + A * 9, A * 5 + "y" + A * 9, f'"...{A}y{A[1:]}...", was "...{A}x{A[1:]}..."'),
+    (A * 5 + "x", A * 5 + "y", f'"...{A}y", was "...{A}x"'),
+    ("Done.", A * 15, f'"{A * 3}...", was "Done."'),
+]
+
+
+@pytest.mark.parametrize(("old", "new", "words"), LONG_TEXTS, ids=range(len(LONG_TEXTS)))
+def test_a_change_in_a_long_text_is_quoted(trip, old, new, words):
+    assert trip(replies=[new]).changes_from(trip(replies=[old])) == [f"step 1 now says {words}"]
