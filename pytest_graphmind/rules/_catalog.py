@@ -82,7 +82,9 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "server-tool-result-orphan": _refuse("A server tool result with no earlier call", "reports"),
         # Messages
         "messages-empty": _refuse("No messages", "probes, reports"),
-        "message-shape": _refuse("A body, message, content or block of the wrong JSON type", "SDK, recording"),
+        "message-shape": _refuse(
+            "A body, message, content, block or tool choice of the wrong JSON type", "SDK, recording"
+        ),
         "message-role": _refuse("A role other than user, assistant or system", "SDK"),
         "message-is-response": _warn("A whole response sent back as a message", "probes"),
         "user-content-empty": _refuse("A user turn with no content", "probes, reports"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ._catalog import Violation, violation
-from ._request import SERVER_CALLS, THINKING, Block, Request, shown
+from ._request import SERVER_CALLS, THINKING, Block, Request, as_list, shown
 
 
 def shape(request: Request) -> Iterator[Violation]:
@@ -34,6 +34,22 @@ def shape(request: Request) -> Iterator[Violation]:
                     yield wrong_type(f"{path}.content[{position}]", "a content block", block)
         elif not isinstance(content, str) and not (role == "system" and content is None):
             yield wrong_type(f"{path}.content", "a string or a list of blocks", content)
+
+
+def tool_shapes(request: Request) -> Iterator[Violation]:
+    if isinstance(choice := request.body.get("tool_choice"), str):
+        yield wrong_type("tool_choice", "an object such as {'type': 'auto'}", choice)
+    for result in request.blocks:
+        if result.type != "tool_result":
+            continue
+        content, path = result.data.get("content"), f"{result.path}.content"
+        # No source shows what the API makes of null.
+        if isinstance(content, Mapping | int | float):
+            yield wrong_type(path, "a string, such as json.dumps(value), or a list of blocks", content)
+        for position, block in enumerate(as_list(content)):
+            if not isinstance(block, Mapping) or "type" not in block:
+                yield wrong_type(f"{path}[{position}]", "a content block, which has a `type`", block)
+                break
 
 
 def wrong_type(path: str, expected: str, value: object) -> Violation:
@@ -133,4 +149,4 @@ def signatures(request: Request) -> Iterator[Violation]:
             yield violation("thinking-signature-missing", f"{block.path}.{key}", message, sure=claude)
 
 
-CHECKS = (shape, emptiness, prefill, system_role, placement, signatures)
+CHECKS = (shape, tool_shapes, emptiness, prefill, system_role, placement, signatures)
