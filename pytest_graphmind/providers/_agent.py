@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -9,7 +10,7 @@ from typing import Any, Literal
 import pydantic
 
 from .._io import ASYNC, IO, SYNC, run_sync
-from ..errors import UsageError
+from ..errors import GraphMindWarning, UsageError
 from ._output import ANSWER_TOOL, Output
 from ._provider import Provider, complete, forced_tool_choice_for, stream
 from ._shape import check_thinking, forced_choice_refused
@@ -19,7 +20,7 @@ from ._wrapper import as_provider, at_least
 
 _OnText = Callable[[str], object] | None
 
-# A tool call in a reply that stopped for one of these reasons may lack part of its input.
+# A reply that stopped for one of these reasons is not whole, and a tool call in it may lack part of its input.
 _CUT_OFF = {
     "max_tokens": "raise max_tokens",
     "model_context_window_exceeded": "shorten the history",
@@ -107,7 +108,8 @@ class Agent:
         for _ in range(self._max_steps):
             response = await self._ask(io, history, on_text)
             calls = response.tool_calls
-            if calls and (advice := _CUT_OFF.get(response.stop_reason or "")):
+            advice = _CUT_OFF.get(response.stop_reason or "")
+            if calls and advice:
                 raise AgentError(f"the reply was cut off in a tool call; {advice}", response=response)
             results = [await self._answer(io, call) for call in calls]
             # Together, so that a run that stops in a tool leaves no call unanswered.
@@ -116,7 +118,12 @@ class Agent:
             if answers and self._output:
                 return self._output.checked(answers[0], response)
             if not calls and response.stop_reason != "pause_turn":
-                return self._output.from_text(response) if self._output else response.text
+                answer = self._output.from_text(response) if self._output else response.text
+                if advice:
+                    problem = f"the answer was cut off (it stopped with {response.stop_reason}); {advice}"
+                    # Past run_sync and run, or past arun.
+                    warnings.warn(problem, GraphMindWarning, stacklevel=3 if io.is_async else 4)
+                return answer
         raise AgentError(f"the model had not answered after max_steps={self._max_steps} replies", response=response)
 
     async def _ask(self, io: IO, history: list[Json], on_text: _OnText) -> Response:

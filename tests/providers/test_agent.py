@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from pytest_graphmind import (
     AbortError,
+    GraphMindWarning,
     UnsupportedThinkingError,
     UnsupportedToolChoiceError,
     UsageError,
@@ -116,6 +117,18 @@ def test_a_tool_does_not_run_on_input_that_may_be_incomplete(stop_reason):
     with pytest.raises(AgentError, match="cut off in a tool call"):
         agent.run("Go")
     assert ran == []
+
+
+@pytest.mark.parametrize("stop_reason", ["max_tokens", "model_context_window_exceeded", "refusal"])
+def test_an_answer_that_was_cut_off_warns(stop_reason):
+    agent = Agent(mock(reply("It has", stop_reason=stop_reason)))
+
+    async def run():
+        return await agent.arun("Go")
+
+    with pytest.warns(GraphMindWarning, match=f"cut off .it stopped with {stop_reason}") as caught:
+        assert agent.run("Go") == asyncio.run(run()) == "It has"
+    assert [each.filename for each in caught] == [__file__] * 2
 
 
 def test_a_runaway_loop_and_a_cut_off_call_are_errors():
