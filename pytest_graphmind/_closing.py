@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from . import _event_file
 from ._cassettes import files, store
+from ._cassettes.recording import Recording
 from ._diff import clip, printable
 from ._gates.jobs import Job
 from ._jsonable import error_text
@@ -23,6 +25,8 @@ _JOB_SECONDS = 5.0
 
 class Traffic(Protocol):
     """The recorder of the requests that are not the SDK's."""
+
+    went_live: bool
 
     @property
     def needs_a_file(self) -> bool:
@@ -168,7 +172,9 @@ class Closing:
     def save(self) -> Path | None:
         """Returns the cassette if it was written or removed."""
         session, deck, path = self._session, self._session.deck, self._session.options.cassette
-        if not session.options.recording or path is None or (deck.lent and not deck.went_live):
+        if not session.options.recording or path is None:
+            return None
+        if deck.lent and not deck.went_live and not (self.traffic and self.traffic.went_live):
             return None
         events = store.companion(path, ".events.ndjson")
         changes = self.traffic.changes() if self.traffic else {}
@@ -176,13 +182,22 @@ class Closing:
         if not (deck.needs_a_file or (self.traffic and self.traffic.needs_a_file)):
             # A stale file would fail the next replay with calls that are never made.
             changes |= {events: None, path: None} if path.exists() else {}
-        elif deck.needs_saving() or not deck.own.found:
-            text = store.render(path, deck.this_run(), session.scrubber)
+        elif (deck.went_live if deck.lent else deck.needs_saving()) or not deck.own.found:
+            text = store.render(path, self._to_keep(), session.scrubber)
             stream = _event_file.dumps(_event_file.stored_form(session.log.snapshot(), session.scrubber))
             changes |= {events: stream, path: text}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)
+
+    def _to_keep(self) -> Recording:
+        """What fresh harnesses play is still needed, although this run did not play it."""
+        deck = self._session.deck
+        run = deck.this_run()
+        if not deck.lent:
+            return run
+        results = dict.fromkeys([*run.tool_results, *deck.own.recording.tool_results])
+        return replace(run, exchanges=[*run.exchanges, *deck.unplayed()], tool_results=list(results))
 
     def _one_line(self, error: BaseException) -> str:
         text = self._session.scrubber.text(error_text(error)).partition("\n")[0]

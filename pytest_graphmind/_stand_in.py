@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,23 @@ from ._wire.request import Part, Request
 Answer = Reply | Callable[[Json], Any]
 
 
+@dataclass(frozen=True, repr=False)
+class _Repeat(Reply):
+    """Keeps the recorded id, because the next request of a server-side thread names it."""
+
+    id: str | None = None
+
+    @classmethod
+    def of(cls, exchange: Exchange) -> _Repeat:
+        message = exchange.response.message or {}
+        reply = as_reply(message)
+        return cls(reply.blocks, reply.stop_reason, message.get("id"))
+
+    def to_message(self, model: str | None, number: int) -> dict[str, Any]:
+        message = super().to_message(model, number)
+        return message | {"id": self.id or message["id"]}
+
+
 class StandIn:
     """Answers only after the test has disturbed the run, so it hides no drift in a run that is undisturbed."""
 
@@ -26,14 +44,17 @@ class StandIn:
         self._answer: Answer = answer if callable(answer) else as_reply(answer)
         self._sorted: dict[Part, Part] = {}
         self._repeated: set[Exchange] = set()
+        self._asked_again: Counter[Key] = Counter()
 
     def answer_to(self, request: Request) -> Answer | None:
         """The caller holds the lock."""
         if recorded := self._equal_but_for_order(request):
             self._repeated.add(recorded)
-            return as_reply(recorded.response.message)
+            return _Repeat.of(recorded)
         if not self.disturbed:
             return None
+        if recorded := self._played_before(request):
+            return _Repeat.of(recorded)
         if isinstance(self._answer, Reply) and _forbids_plain_text(request) and _is_plain_text(self._answer):
             return self._last_formatted_reply(request) or self._answer
         return self._answer
@@ -56,6 +77,17 @@ class StandIn:
         deck = self._session.deck
         exchanges = [*deck.base.recording.exchanges, *deck.own.recording.exchanges]
         return [each for each in exchanges if each.request.is_step and each.response.status < 300]
+
+    def _played_before(self, request: Request) -> Exchange | None:
+        """An agent that starts its conversation again is asked for the same tools again."""
+        deck = self._session.deck
+        key = deck.matcher.key(request)
+        recorded = deck.own.exchanges.get(key) or deck.base.exchanges.get(key, [])
+        if not (replies := [each for each in recorded if each.response.status < 300 and _is_whole(each)]):
+            return None
+        # In turn, so that an agent that asks until the reply changes comes to its end again.
+        self._asked_again[key] += 1
+        return replies[(self._asked_again[key] - 1) % len(replies)]
 
     def _equal_but_for_order(self, request: Request) -> Exchange | None:
         """An agent may list its tool results as they finish. The model would have said the same."""

@@ -6,8 +6,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from .._diff import printable
 from ..errors import InvariantError, ReplayError, UsageError
-from .script import Script
+from .finding import IN_A_THREAD
+from .script import Order, Script
 from .trial import Trial
 
 if TYPE_CHECKING:
@@ -33,7 +35,10 @@ def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
         escaped = error
     problem = trial.close(escaped)
     if problem is None:
+        _warn_of_unwrapped_tools(trial, script or Script())
         return
+    if trial.ended_a_thread:
+        problem.add_note(IN_A_THREAD)
     if isinstance(problem, InvariantError):
         problem.script = repr(trial.script)
     if isinstance(problem, ReplayError) and outer._session.options.recording:
@@ -41,3 +46,14 @@ def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
     if trial.script.call_limit:
         problem.add_note(f"In a test of its own, end the loop with graphmind.limit_calls({trial.script.call_limit}).")
     raise problem
+
+
+def _warn_of_unwrapped_tools(trial: Trial, script: Script) -> None:
+    """A step that is never reached is no failure, so a misspelt name would test nothing, in silence."""
+    wrapped = trial.session.tool_names
+    nodes = [node for step in script.steps for node in (step.names if isinstance(step, Order) else [step.node])]
+    named = {node.removeprefix("tool:") for node in nodes if node.startswith("tool:")}
+    for name in sorted(named - wrapped - {"*"}) if wrapped else ():
+        problem = f"scripts() names the tool {name!r}, which is not wrapped, so nothing can go wrong with it"
+        message = f"{problem}. The wrapped tools are {', '.join(sorted(wrapped))}."
+        trial.outer.warn(f"unwrapped {name}", printable(message))

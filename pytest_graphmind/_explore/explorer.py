@@ -61,7 +61,7 @@ class _Search:
         self._seen: set[frozenset[str]] = set()
         # Pairs of roles in which the first cannot finish before the second, because the agent starts it later.
         self._impossible: set[tuple[object, object]] = set()
-        self._runs = 0
+        self._runs = self._escapes = 0
         self._covered: Counter[str] = Counter()
         self._executions: Counter[str] = Counter()
         self._left_out: dict[str, None] = {}
@@ -81,7 +81,8 @@ class _Search:
             gaps.append(f"at least {skipped} more run{'s' * (skipped > 1)}, past max_runs={max_runs}")
         for gap in gaps:
             warnings.warn(printable(f"explore left out {gap}"), GraphMindWarning, stacklevel=4)
-        return ExploreReport(self._runs, dict(self._covered), dict(self._executions), (*self._left_out, *gaps))
+        left_out = (*self._left_out, *gaps)
+        return ExploreReport(self._runs, dict(self._covered), dict(self._executions), left_out, self._escapes)
 
     def _attempt(self, ideas: tuple[Idea, ...]) -> tuple[Trial, BaseException | None]:
         __tracebackhide__ = True
@@ -95,6 +96,7 @@ class _Search:
             escaped = interrupt
         problem = trial.close(escaped)
         self._count_run(trial.session, 0)
+        self._escapes += trial.was_cut_short
         if isinstance(problem, KeyboardInterrupt) or type(problem).__name__ in ("Skipped", "XFailed", "Exit"):
             raise problem  # type: ignore[misc]
         if not ideas and outer.call_numbers.total() > calls_outside:

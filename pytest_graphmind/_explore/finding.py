@@ -18,6 +18,10 @@ from .watchdog import last_own_line
 _SHOWN_LINES = 20
 _PLUMBING = {"pytest_graphmind", "anthropic", "httpx", "httpx2", "anyio", "trio", *sys.stdlib_module_names}
 _IMPORTED = re.compile(r"\b(reply|http_error|connection_error|timeout|cut_stream|stream_error)\(")
+IN_A_THREAD = (
+    "This ended a thread, of which pytest only warns. To make a test fail on it, add\n"
+    "  @pytest.mark.filterwarnings('error::pytest.PytestUnhandledThreadExceptionWarning')"
+)
 
 
 def finding(trial: Trial, problem: BaseException, run: int) -> InvariantError:
@@ -74,5 +78,7 @@ def _hints(trial: Trial, problem: BaseException) -> Iterator[str]:
         yield f"The likely cause: {objection}"
     elif isinstance(problem, ReplayError):
         yield "If the agent is right to make that call, give it a result in the scenario: gm.on(node).inject(value)."
+    if trial.ended_a_thread:
+        yield IN_A_THREAD
     if trial.outer.deck.went_live:
         yield "A test that fails saves nothing. To keep the recording, make it in another test and name it in base=."

@@ -17,6 +17,7 @@ from .._session import Runaway, Session
 from ..errors import AbortError, ReplayError
 from .orders import here
 from .script import STAND_IN, Script
+from .threads import ThreadErrors
 
 if TYPE_CHECKING:
     from .._graphmind import GraphMind
@@ -47,6 +48,10 @@ class Trial:
         self._ran_away = False
         # Why the run could not go on, where that says nothing against the agent.
         self.dead_end: str | None = None
+        # Whether something that is excused ended the scenario early.
+        self.was_cut_short = False
+        self.ended_a_thread = False
+        self._thread_errors = ThreadErrors()
 
     @property
     def script(self) -> Script:
@@ -81,16 +86,24 @@ class Trial:
         """Leaves the harness, and returns what is wrong with the run, if anything."""
         __tracebackhide__ = True
         problem = escaped and self._unexcused(escaped)
+        self.was_cut_short = escaped is not None and problem is None
         try:
             if problem is None:
                 self.harness._closing.let_jobs_finish()
             self._settle()
         except BaseException as interrupt:
             problem = interrupt
+        in_thread = next(filter(None, map(self._unexcused, self._thread_errors.stop())), None)
+        # It comes first, as the likely cause of a hang or a missing result in the scenario.
+        if in_thread and isinstance(problem, Exception | None):
+            problem = in_thread
         try:
             self.harness.__exit__(None, problem, None)
         except Exception as found:
             problem = found
+        self.ended_a_thread = in_thread is not None and problem is in_thread
+        with self.outer.lock:
+            self.outer.stats["recorded_in_trials"] += self.session.stats["recorded"]
         self._ran_away = next(self.session.call_ids) > self._limit + 1
         if self._ran_away and problem is None:
             problem = self.harness._closing.cause_of(Runaway(f"the agent made more than {self._limit} calls"))

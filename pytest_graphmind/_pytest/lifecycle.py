@@ -186,7 +186,7 @@ def _short_failure(excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
 def _outcome(harness: GraphMind, written: Path | None) -> dict[str, Any]:
     options, stats = harness._session.options, harness._session.stats
     return {
-        "replayed": stats["recorded"],
+        "replayed": stats["recorded"] + stats["recorded_in_trials"],
         "recorded" if options.recording else "live": stats["live"],
         "scripted": stats["scripted"],
         "written" if written and written.exists() else "removed": str(written) if written else None,

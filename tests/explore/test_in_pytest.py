@@ -43,7 +43,9 @@ def test_a_test_that_only_explores_owns_its_cassette(project, server):
 
     run("--graphmind-record").assert_outcomes(passed=1)
     recorded = tape.read_bytes()
-    run().assert_outcomes(passed=1)
+    replayed = run()
+    replayed.assert_outcomes(passed=1)
+    replayed.stdout.re_match_lines([r"graphmind: [1-9]\d* calls replayed, 0 recorded"])
     run("--graphmind-record").assert_outcomes(passed=1)
     run("--graphmind-record", marker='base="own"').assert_outcomes(passed=1)
     assert (tape.read_bytes(), len(server.requests)) == (recorded, 1)
@@ -72,6 +74,25 @@ def test_a_tools_http_is_recorded_once(shop):
         with GraphMind(cassette=shop.cassette, mode=mode, http=True) as gm:
             assert gm.explore(scenario).covered["tool faults"] == 4
     assert len(shop.server.requests) == 1
+
+
+@pytest.mark.parametrize("kind", ["http", "model"])
+def test_a_new_request_outside_the_scenario_is_saved_beside_the_scenarios(shop, kind):
+    def fetch(path):
+        return urllib.request.urlopen(f"{shop.server.url}/{path}").read()
+
+    def scenario(gm):
+        gm.wrap_client(connect(shop.server)).messages.create(**ask("Inside"))
+        gm.tool("stock", fetch)("stock")
+        gm.tool("charge", agents.charge, replay=True)("teapot")
+
+    for mode, outside in (("record", False), ("record", True), ("replay", True), ("record", True), ("replay", True)):
+        with GraphMind(cassette=shop.cassette, mode=mode, http=True) as gm:
+            gm.explore(scenario)
+            assert mode == "record" or gm.stats.recorded == 0
+            if outside:
+                fetch("news") if kind == "http" else gm.wrap_client(connect(shop.server)).messages.create(**ask("Out"))
+    assert len(shop.server.requests) == 3
 
 
 def test_exploring_does_not_excuse_a_run_that_stops_early(shop):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, assume, find, given, settings
 from hypothesis import strategies as st
 
-from pytest_graphmind import UsageError
+from pytest_graphmind import GraphMindWarning, UsageError
 from pytest_graphmind.strategies import replies, scripts
 
 from ..conftest import connect, needs_runner
@@ -29,6 +29,7 @@ def handle(gm, client):
     return support.handle(gm.wrap_client(client), gm.wrap_tools(support.TOOLS), support.TICKET)
 
 
+@pytest.mark.filterwarnings("ignore:scripts.. names the tool 'never_called'")
 @pytest.mark.graphmind(base="refund")
 def test_any_script_leaves_a_correct_agent_correct(graphmind_example, client):
     answers, harnesses = set(), []
@@ -181,3 +182,17 @@ def test_an_example_takes_only_a_script(graphmind_example):
 def test_a_stand_in_is_one_reply(graphmind):
     with pytest.raises(UsageError, match="one reply"):
         graphmind.answer("one", "two", stand_in=True)
+
+
+def test_a_misspelt_tool_warns_once(graphmind_example):
+    @QUICK
+    @given(scripts(tools=["chrage", "charge"]))
+    def check(script):
+        with graphmind_example(script):
+            pass
+        with graphmind_example(script) as gm:
+            gm.wrap_tools(agents.TOOLS)
+
+    with pytest.warns(GraphMindWarning, match="'chrage', which is not wrapped.*charge, price, stock") as caught:
+        check()
+    assert len(caught) == 1
