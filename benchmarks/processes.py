@@ -40,7 +40,7 @@ _PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').
 
 def _run(folder, cwd, *arguments, **variables):
     """Returns the CPU seconds and the output of a Python process."""
-    private = ("ANTHROPIC_", "GRAPHMIND")
+    private = ("ANTHROPIC_", "GRAPHMIND", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(private)}
     environment |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url_of(folder), "PYTHONPATH": str(_ROOT)}
     before = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -148,9 +148,11 @@ class Closing:
         on_course = not (
             session.branches.changed_the_run or self.expected_an_error or options.exploring or session.deck.lent
         )
-        unplayed = [exchange for exchange in session.deck.unplayed() if final or not exchange.in_teardown]
-        if unplayed and on_course and options.mode == "replay":
-            raise session.misses.unplayed(unplayed)
+        if on_course and options.mode == "replay":
+            if unplayed := [exchange for exchange in session.deck.unplayed() if final or not exchange.in_teardown]:
+                raise session.misses.unplayed(unplayed)
+            if unserved := [result for result in session.deck.unserved() if final or not result.in_teardown]:
+                raise session.misses.unserved(unserved[0])
         if self.traffic:
             self.traffic.check(final, on_course)
         if problem_text := next(self._outages(), None):
@@ -166,7 +168,8 @@ class Closing:
                     yield (
                         f"nothing was saved, because a request to {request.host} got no answer "
                         f"({self._one_line(error)}).\n"
-                        "To test an outage, script it: graphmind.fail('llm:step', connection_error(), times=None)"
+                        "A replay would have none to give. To test an outage or a timeout, script it:\n"
+                        "  graphmind.fail('llm:step', connection_error(), times=None)"
                     )
 
     def save(self) -> Path | None:

@@ -78,8 +78,10 @@ def _scrubbed(payload: dict[str, Any], scrubber: Scrubber, is_standard: bool) ->
             value = {key: text for key, text in value.items() if key != "stack"}  # It names this machine's folders.
         if name in _VOCABULARY:
             result[name] = value
+        elif of_tool and name == "input":
+            result[name] = scrubber.arguments(value)
         else:
-            user_data = name == "meta" or (of_tool and name in ("input", "output"))
+            user_data = name == "meta" or (of_tool and name == "output")
             result[name] = scrubber.value(value, user_data)
     return result
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from types import FrameType
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import anyio
@@ -104,13 +103,6 @@ def loop_scheduler() -> Callable[[Callable[[], object]], object]:
     import asyncio
 
     return asyncio.get_running_loop().call_soon_threadsafe
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    """A frame and its callers, to see what another thread is still busy with."""
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 SYNC, ASYNC = IO(), _AsyncIO()

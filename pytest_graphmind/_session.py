@@ -87,7 +87,7 @@ class Session:
         self.orders: list[Any] = []
         self.faults: list[Any] = []
         self.open_streams: dict[Callable[[], None], None] = {}
-        self.unreachable: list[tuple[Request, Exception]] = []
+        self.unreachable: list[tuple[Request, BaseException]] = []
         self.tool_names: set[str] = set()
         self.runs: list[Run] = []
         self.implicit_run: Run | None = None
@@ -178,6 +178,16 @@ class Session:
             return None, None
         return scope.run, scope.call
 
+    def may_be_in_a_served_tool(self) -> bool:
+        """A thread that a tool started has lost the context, so this goes by which bodies are running."""
+        if self.scope()[0] is not None or threading.current_thread() is threading.main_thread():
+            return False
+        with self.lock:
+            held = {stop.call for stop in self.gates.paused.values()}
+            running = [call for call in self.calls if call.kind == "tool" and call.executions and not call.status]
+            running = [call for call in running if call not in held]
+        return bool(running) and all(call.served or call.in_served_tool for call in running)
+
     def place(self) -> tuple[Run, Any]:
         run, call = self.scope()
         return run or self._run_without_context(), call
@@ -223,7 +233,8 @@ class Session:
         if self.closed:
             self.stats["late_calls"] += 1
             owner = f"the test {self.options.test_id}" if self.options.test_id else "its GraphMind harness"
-            message = f"this call came after the end of {owner}, so it was neither sent nor run"
+            message = f"this call came after the end of {owner}, so it was neither sent nor run.\n"
+            message += "Wrap clients and tools anew for each test, and start a shared worker thread outside the tests."
             raise (Runaway if self.stats["late_calls"] > _MAX_REFUSALS else AbortError)(message)
 
     # What really happened
@@ -240,7 +251,7 @@ class Session:
             self.deeds.append(Deed(self.log.seq, call and call.run.id, call and call.id, sent.number, sent))
         return sent
 
-    def note_unreachable(self, request: Request, error: Exception) -> None:
+    def note_unreachable(self, request: Request, error: BaseException) -> None:
         if self.options.recording:
             self.unreachable.append((request, error))
 
@@ -267,6 +278,8 @@ class Session:
         self.log.emit(call.run.id, "exec.resumed", payload)
         if action != "continue" and not cause:
             self.branches.note_decision()
+        if action == "abort" and not cause and call.within:
+            call.within.note_changed()
         if action == "abort" and cause != "cancelled":
             self.abort(call.run, f"at the {stop.point} gate of {call.node}")
 
@@ -286,6 +299,10 @@ class Session:
 
     def emit(self, type: str, payload: dict[str, Any]) -> None:
         self.log.emit(self.place()[0].id, type, jsonable(payload))
+
+    def keep_secret(self, secret: str) -> None:
+        with self.lock:
+            self.scrubber.learn([secret])
 
     def aborted(self) -> threading.Event:
         return self.place()[0].aborted

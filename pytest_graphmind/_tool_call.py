@@ -8,6 +8,7 @@ from types import CoroutineType
 from typing import Any
 
 from ._cassettes import values
+from ._cassettes.arguments import with_contents
 from ._cassettes.recording import ToolResult
 from ._context import SCOPE, Scope
 from ._diff import printable, show
@@ -92,6 +93,8 @@ class _Body:
 
 class ToolWork(Work):
     call: ToolCall
+    # What a served result is filed under.
+    _arguments: Any = None
 
     def __init__(self, call: ToolCall, io: IO, body: Callable[[], Any]) -> None:
         self.call, self._io, self._body = call, io, body
@@ -169,12 +172,13 @@ class ToolWork(Work):
     async def _serve(self) -> Any:
         __tracebackhide__ = True
         call, session = self.call, self.call.session
+        self._arguments = self._arguments or with_contents(call.arguments, call._arguments, session.scrubber)
         with session.lock:
             # Retrying a call that succeeded must not repeat its side effect, nor take another call's result.
             if self._served is None or self._served.raised:
-                self._served = session.deck.play_tool(call.name, call.arguments)
+                self._served = session.deck.play_tool(call.name, self._arguments)
             if self._served is None and session.options.mode == "replay":
-                raise session.latch(session.misses.tool(call.name, call.arguments, session.branches.changed_the_run))
+                raise session.latch(session.misses.tool(call.name, self._arguments, session.branches.changed_the_run))
         if self._served is None:
             return await (self._record() if session.options.recording else self._run())
         self._note_effect("recorded")
@@ -192,20 +196,21 @@ class ToolWork(Work):
 
     async def _record(self) -> Any:
         __tracebackhide__ = True
+        optional = self.call.in_served_tool or self.call.session.may_be_in_a_served_tool()
         try:
             result = await self._run()
         except Exception as error:
             if not isinstance(error, GraphMindError):
-                self._store(unboxed(error), raised=True)
+                self._store(unboxed(error), True, optional)
             raise
-        self._store(result, raised=False)
+        self._store(result, False, optional)
         return result
 
-    def _store(self, outcome: Any, raised: bool) -> None:
+    def _store(self, outcome: Any, raised: bool, optional: bool) -> None:
         __tracebackhide__ = True
         call, session = self.call, self.call.session
         try:
-            self._served = ToolResult(call.name, call.arguments, values.store(outcome), raised)
+            self._served = ToolResult(call.name, self._arguments, values.store(outcome), raised, optional=optional)
         except values.Unstorable as cause:
             message = (
                 f"cannot record what the tool {printable(call.name)} {'raised' if raised else 'returned'}: {cause}.\n"

@@ -9,22 +9,21 @@ from typing import Any
 
 from anthropic import _base_client
 
-from .._http.patches import Patches, Target
+from .._http.patches import Target
 from .._player import Player
 from .._session import Session
-from .clients import intercept
+from .clients import CAPTURE, intercept
 from .view import VIEW_MARK
 
-_PATCHES: Patches[Player] = Patches("capture")
 _lock = threading.RLock()
 
 
 def start(session: Session, player: Player) -> None:
-    _PATCHES.start(session, player, _targets)
+    CAPTURE.start(session, player, _targets)
 
 
 def stop(session: Session) -> None:
-    _PATCHES.stop(session)
+    CAPTURE.stop(session)
 
 
 def _targets() -> Iterator[Target]:
@@ -39,7 +38,7 @@ def _captured(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def request(client: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        claimed = None if VIEW_MARK in vars(client) else _PATCHES.claim()
+        claimed = None if VIEW_MARK in vars(client) else CAPTURE.claim()
         if claimed is None:
             return original(client, *args, **kwargs)
         return intercept(*claimed, client, original, args, kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 from anthropic._resource import AsyncAPIResource, SyncAPIResource
 
+from .._http.patches import Patches
 from .._io import ASYNC, IO, SYNC, run_sync
 from .._player import Player
 from .._session import Session
@@ -17,6 +18,7 @@ from .transaction import Transaction
 from .view import VIEW_MARK, http_library
 
 _OVERRIDES = ("request", "copy", "with_options", "close", "is_closed")
+CAPTURE: Patches[Player] = Patches("capture")
 
 
 def intercept(
@@ -88,6 +90,9 @@ def _adopt(session: Session, player: Player, client: Any, closed: list[bool]) ->
 
     def request(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        # An app may wrap its own client for the debugger. Under a test that replays, it must not go live.
+        if session.fails_open and (test := CAPTURE.claim()) and not test[0].fails_open:
+            return intercept(*test, client, cls.request, args, kwargs)
         return intercept(session, player, client, cls.request, args, kwargs)
 
     def copy(**options: Any) -> Any:

@@ -66,10 +66,7 @@ class StepCall(Call):
     @property
     def is_kept(self) -> bool:
         """Replay never runs the body of a served tool, so the model calls inside one are not recorded."""
-        outer = self.within
-        while outer and not outer.served:
-            outer = outer.within
-        return outer is None
+        return not self.in_served_tool
 
     def exposed(self, output: Any) -> Any:
         return private_copy(output)

@@ -7,7 +7,7 @@ import copy
 import datetime
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from .._cassettes import secrets
 from .._cassettes.recording import Exchange, kept_headers
@@ -252,18 +252,31 @@ class Transaction(Work):
         session = self._session
         try:
             live = await self._view.send_live(self._http_request, self._send_options)
-        except Exception as error:
-            session.note_unreachable(request, error)
-            raise _Wire(error) from None
+        except BaseException as error:
+            self._give_up(request, error)
+        if session.options.recording and live.status_code == 401:
+            advice = "If the key was wrong, mend it and use --graphmind-rerecord, or the 401 will be replayed."
+            session.warn("key", f"{request.host} refused the key while recording. {advice}")
         if session.options.recording:
             self._learn_secrets(str(live.request.url), read_headers(live.request))
             session.scrubber.learn(secrets.in_headers(live.headers.multi_items()))
         return live, Exchange(request, Response(live.status_code, kept_headers(live.headers.items())))
 
+    def _give_up(self, request: Request, error: BaseException) -> NoReturn:
+        """No reply came, so a replay would have none to give. That goes for a call that the agent cancelled, too."""
+        __tracebackhide__ = True
+        if self.call is None or (self.call.is_kept and not self.call.run.aborted.is_set()):
+            self._session.note_unreachable(request, error)
+        if isinstance(error, Exception):
+            raise _Wire(error) from None
+        raise error
+
     def _keep(self, exchange: Exchange) -> None:
-        if self._session.options.recording and (self.call is None or self.call.is_kept):
-            with self._session.lock:
-                self._session.deck.add_live(exchange)
+        session = self._session
+        if session.options.recording and (self.call is None or self.call.is_kept):
+            with session.lock:
+                exchange.optional = session.may_be_in_a_served_tool()
+                session.deck.add_live(exchange)
 
     async def _read_whole(self, live: Any, exchange: Exchange) -> bytes:
         __tracebackhide__ = True
@@ -271,10 +284,7 @@ class Transaction(Work):
             content: bytes = await self._io.call(live.aread if self._io.is_async else live.read)
         except BaseException as error:
             await LiveSource(self._io, live, Framing, None).close()
-            if not isinstance(error, Exception):
-                raise
-            self._session.note_unreachable(exchange.request, error)
-            raise _Wire(error) from None
+            self._give_up(exchange.request, error)
         exchange.response = Response.of_content(live.status_code, exchange.response.headers, content)
         self._keep(exchange)
         return content

@@ -12,7 +12,7 @@ from .._diff import shared_length
 from .._wire.message import blocks_of
 from .._wire.request import Request
 from .deck import Deck
-from .match import Key
+from .match import Key, without_cache_marks
 
 
 class Branches:
@@ -73,9 +73,23 @@ class Branches:
         shared = [shared_length(conversation, other) for other in others]
         at = max(shared)
         past_the_end = all(len(other) == at for other, length in zip(others, shared, strict=True) if length == at)
+        closest = [item for item, length in zip(alike, shared, strict=True) if length == at]
+        if all(self._only_other_results_differ(request, item, at) for item in closest):
+            return False
         return self._tool_changed(request, at, past_the_end) or (
             at < len(conversation) and (self._step_changed(conversation, at) or self._unrequested_tool_changed(at))
         )
+
+    def _only_other_results_differ(self, request: Request, recorded: Request, at: int) -> bool:
+        """A fault that was retried away changes nothing, so it cannot excuse the result of the tool beside it."""
+        ours, theirs = (self._results(item, at) for item in (request, recorded))
+        differing = {id for id in ours.keys() | theirs.keys() if ours.get(id) != theirs.get(id)}
+        return bool(ours.keys() & self._tool_ids and differing) and differing.isdisjoint(self._tool_ids)
+
+    def _results(self, request: Request, at: int) -> dict[str, Any]:
+        messages = self._deck.matcher.comparable(request).get("messages", [])[at : at + 1]
+        blocks = [block for message in messages for block in blocks_of(without_cache_marks(message))]
+        return {str(block["tool_use_id"]): block for block in blocks if "tool_use_id" in block}
 
     def _tool_changed(self, request: Request, at: int, past_the_end: bool) -> bool:
         messages = [part.value for part in request.messages or ()]

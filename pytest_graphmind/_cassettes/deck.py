@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from .._wire.request import Request
+from .format import encode
 from .match import Key, Matcher, Verbatim, digest
 from .recording import Exchange, Recording, ToolResult
 from .scrub import Scrubber
-from .store import load
+from .store import load, scrubbed
 
 
 class Tape:
@@ -41,7 +42,7 @@ class Tape:
     def tool_results(self) -> dict[tuple[str, bytes], list[ToolResult]]:
         index = defaultdict(list)
         for result in self.recording.tool_results:
-            index[result.name, digest(self._scrubber.value(result.arguments, True))].append(result)
+            index[result.name, digest(self._scrubber.arguments(result.arguments))].append(result)
         return dict(index)
 
 
@@ -60,9 +61,9 @@ class Deck:
         # The calls still to come, for as long as the run repeats its recording in order and to the letter.
         self._ahead = deque((own if own.found else base).recording.exchanges)
         self._tool_calls: Counter[tuple[str, bytes]] = Counter()
-        # Both are ordered sets. An exchange maps to whether the run reached it during teardown.
+        # In the order of use. Each maps to whether the run reached it during teardown.
         self._exchanges: dict[Exchange, bool] = {}
-        self._tool_results: dict[ToolResult, None] = {}
+        self._tool_results: dict[ToolResult, bool] = {}
         self._unanswered: dict[Key, Request] = {}
         self._set_aside: dict[Key, Exchange] = {}
         self.went_live = False
@@ -119,7 +120,11 @@ class Deck:
         ]
 
     def unplayed(self) -> list[Exchange]:
-        return [exchange for exchange in self.own.recording.exchanges if exchange not in self._exchanges]
+        return [item for item in self.own.recording.exchanges if item not in self._exchanges and not item.optional]
+
+    def unserved(self) -> list[ToolResult]:
+        due = [item for item in self.own.recording.tool_results if item.name in self.served_tools and not item.optional]
+        return [item for item in due if item not in self._tool_results]
 
     def add_live(self, exchange: Exchange) -> None:
         self.went_live = True
@@ -133,18 +138,18 @@ class Deck:
         self._unanswered.setdefault(key, request)
 
     def play_tool(self, name: str, arguments: Any) -> ToolResult | None:
-        key = name, digest(self.scrubber.value(arguments, True))
+        key = name, digest(self.scrubber.arguments(arguments))
         results = self.own.tool_results.get(key) or self.base.tool_results.get(key)
         if not results:
             return None
         result = results[min(self._tool_calls[key], len(results) - 1)]
         self._tool_calls[key] += 1
-        self._tool_results[result] = None
+        self._tool_results.setdefault(result, self.in_teardown)
         return result
 
     def add_live_tool(self, result: ToolResult) -> None:
         self.went_live = True
-        self._tool_results[result] = None
+        self._tool_results[result] = self.in_teardown
 
     def this_run(self) -> Recording:
         answered = {self.matcher.key(exchange.request) for exchange in self._exchanges}
@@ -152,7 +157,7 @@ class Deck:
             [replace(exchange, in_teardown=late) for exchange, late in self._exchanges.items()],
             [request for key, request in self._unanswered.items() if key not in answered],
             self.served_tools,
-            list(self._tool_results),
+            [replace(result, in_teardown=late) for result, late in self._tool_results.items()],
         )
 
     def needs_saving(self) -> bool:
@@ -160,10 +165,13 @@ class Deck:
             return self.went_live
         old, new = self.own.recording, self.this_run()
         return (
-            set(self._exchanges) != set(old.exchanges)
-            or set(new.tool_results) != set(old.tool_results)
+            not set(self._exchanges) <= set(old.exchanges)
+            or not set(self._tool_results) <= set(old.tool_results)
+            or bool(self.unplayed() or self.unserved())
             or new.served_tools != old.served_tools
             or set(map(self.matcher.key, new.unanswered)) != set(self.own.unanswered)
+            # A pattern may have been added because the file holds a secret.
+            or bool(self.scrubber.patterns and encode(scrubbed(old, self.scrubber)) != encode(old))
         )
 
     @property

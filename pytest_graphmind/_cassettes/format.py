@@ -64,6 +64,7 @@ class _Call(_Strict):
     request: _Request
     response: _Response | None
     in_teardown: bool = False
+    optional: bool = False
 
 
 class _ToolResult(_Strict):
@@ -71,6 +72,8 @@ class _ToolResult(_Strict):
     arguments: Any
     returned: Any = None
     raised: Any = None
+    in_teardown: bool = False
+    optional: bool = False
     key_order: str = ""
 
 
@@ -116,7 +119,8 @@ def decode(document: dict[str, Any]) -> Recording:
             if call.response is None:
                 recording.unanswered.append(request)
             else:
-                recording.exchanges.append(Exchange(request, _decode_response(call.response), call.in_teardown))
+                response = _decode_response(call.response)
+                recording.exchanges.append(Exchange(request, response, call.in_teardown, call.optional))
         except KeyError as error:
             raise Unreadable(f"calls[{index}] refers to {error}, which no earlier call holds") from None
         except ValueError as error:
@@ -129,7 +133,8 @@ def decode(document: dict[str, Any]) -> Recording:
         if not _is_well_formed(outcome):
             raise Unreadable(f"tool_results[{index}] has a '$kind' that is not laid out as one")
         _restore_key_order(outcome, result.key_order, user_data=True)
-        recording.tool_results.append(ToolResult(result.tool, result.arguments, outcome, raised))
+        marks = result.in_teardown, result.optional
+        recording.tool_results.append(ToolResult(result.tool, result.arguments, outcome, raised, *marks))
     return recording
 
 
@@ -183,12 +188,14 @@ def encode(recording: Recording) -> str:
     for number, (request, exchange) in enumerate(entries, 1):
         call = {"call": number, "host": request.host, "request": requests.write(request, number)}
         call["response"] = exchange and _encode_response(exchange.response)
-        calls.append({**call, "in_teardown": True} if exchange and exchange.in_teardown else call)
+        marks = _present(in_teardown=exchange.in_teardown, optional=exchange.optional) if exchange else {}
+        calls.append(call | marks)
     if sum(len(request.messages or ()) for request, _ in entries) > _MAX_MESSAGES:
         raise Unreadable(_TOO_MANY)
     results = [
         {"tool": result.name, "arguments": result.arguments, "raised" if result.raised else "returned": result.outcome}
         | _present(key_order=_key_order(result.outcome, user_data=True))
+        | _present(in_teardown=result.in_teardown, optional=result.optional)
         for result in recording.tool_results
     ]
     document = {"format": NAME, "version": VERSION, "calls": calls}

@@ -14,7 +14,7 @@ from .._wire.request import Request
 from ..errors import ReplayError
 from .deck import Deck, Tape
 from .files import shown
-from .recording import Exchange
+from .recording import Exchange, ToolResult
 
 
 class Misses:
@@ -137,14 +137,24 @@ class Misses:
         ]
         return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path, call=call)
 
+    def unserved(self, result: ToolResult) -> ReplayError:
+        own, arguments = self._deck.own, show(result.arguments, 80)
+        lines = [
+            f"the run never made a recorded call of the tool {printable(result.name)}, with {arguments}",
+            *self._file(own),
+            "If the agent is not meant to make it any more, drop it from the recording:",
+            self.command(),
+        ]
+        return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path)
+
     def tool(self, name: str, arguments: Any, is_branch: bool) -> ReplayError:
         deck = self._deck
         if not deck.has_recording:
             return self.no_cassette(f"the tool {printable(name)}, which is served from the cassette,")
         lines = [f"the tool {printable(name)} has no recorded result for these arguments"]
-        now = deck.scrubber.value(arguments, True)
+        now = deck.scrubber.arguments(arguments)
         options = [
-            (deck.scrubber.value(result.arguments, True), tape)
+            (deck.scrubber.arguments(result.arguments), tape)
             for tape in (deck.own, deck.base)
             for result in tape.recording.tool_results
             if result.name == name

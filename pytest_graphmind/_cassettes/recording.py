@@ -23,6 +23,8 @@ class Exchange:
     request: Request
     response: Response
     in_teardown: bool = False
+    # It may have come from inside a served tool, and then no replay will ask for it.
+    optional: bool = False
 
 
 @dataclass(eq=False)
@@ -33,6 +35,8 @@ class ToolResult:
     arguments: Any
     outcome: Any
     raised: bool = False
+    in_teardown: bool = False
+    optional: bool = False
 
 
 @dataclass

@@ -78,6 +78,10 @@ class Scrubber:
             for key, item in value.items()
         }
 
+    def arguments(self, arguments: Any) -> Any:
+        """Those of a tool call."""
+        return self.value(secrets.without_credentials(arguments), user_data=True)
+
     def mapping(self, mapping: dict[str, Any], scrub_item: Callable[[Any], Any]) -> dict[str, Any]:
         scrubbed: dict[str, Any] = {}
         for key, item in mapping.items():

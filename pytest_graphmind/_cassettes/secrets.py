@@ -16,6 +16,9 @@ SHAPE_OPENINGS = ("sk-ant-", "arn:aws")
 _SECRET_HEADER = re.compile(r"key|token|secret|auth|cookie|password|organi[sz]ation|workspace|account|profile-id")
 _HARMLESS_HEADER = re.compile(r"ratelimit|token-count|idempotency|authenticate")
 _SECRET_FIELD = re.compile(r"(?i)(.*[-_])?(authorization|(api|private)[-_]?key|secret|password|cookie|[a-z]+_token)")
+_CREDENTIAL = re.compile(
+    r"(?i)(.*[-_])?(authorization|(api|private|secret)[-_]?key|secret|password|cookie|(access|auth|api|refresh)[-_]?token)"
+)
 # Below these, names are the user's own and say nothing about secrecy.
 _USER_DATA = {"input_schema", "schema", "input_examples", "input", "messages", "system", "content", "page_token"}
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
@@ -64,6 +67,18 @@ def redact_url(url: str, found: list[str]) -> str:
         return match[0]
 
     return _URL_SECRET.sub(redact, url)
+
+
+def without_credentials(arguments: Any) -> Any:
+    """Blanks what an app passes to a tool as a key, a password or such a header. Plain `token` is often a cursor."""
+    if isinstance(arguments, list):
+        return list(map(without_credentials, arguments))
+    if not isinstance(arguments, dict):
+        return arguments
+    return {
+        name: REDACTED if isinstance(item, str) and _CREDENTIAL.fullmatch(name) else without_credentials(item)
+        for name, item in arguments.items()
+    }
 
 
 def redact_field(name: str, value: Any, found: list[str]) -> Any:

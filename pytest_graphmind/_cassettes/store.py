@@ -58,7 +58,7 @@ def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
         [scrubber.request(request, done) for request in recording.unanswered],
         recording.served_tools,
         [
-            replace(item, arguments=scrubber.value(item.arguments, True), outcome=values.scrub(item.outcome, scrubber))
+            replace(item, arguments=scrubber.arguments(item.arguments), outcome=values.scrub(item.outcome, scrubber))
             for item in recording.tool_results
         ],
     )

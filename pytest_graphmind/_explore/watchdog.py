@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import concurrent.futures.thread
 import ctypes
-import sys
 import sysconfig
 import threading
 import time
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .._diff import printable
+from .._frames import all_stacks
 from .._gates.jobs import Job
 from .._session import Runaway, Session
 from .trial import Trial
@@ -39,10 +39,10 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
         if job.done():
             return job.error
         lines = [f"{trial.hung()}: it had not ended after {timeout:g} s. If it is only slow, raise timeout=."]
-        stacks = sys._current_frames()
+        stacks = all_stacks()
         for thread in set(threading.enumerate()) - older:
-            if frame := stacks.get(thread.ident or 0):
-                lines += [f"  waiting at {line}" for line in last_own_line(traceback.extract_stack(frame))]
+            places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
+            lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
         return trial.harness._closing.explain("\n".join(dict.fromkeys(lines)))
     finally:
         if not job.done():

@@ -47,6 +47,10 @@ class Call:
     def input(self) -> Any:
         return None
 
+    @property
+    def in_served_tool(self) -> bool:
+        return self.within is not None and (self.within.served or self.within.in_served_tool)
+
     def exposed(self, output: Any) -> Any:
         """An output in the form that a test may see."""
         return output

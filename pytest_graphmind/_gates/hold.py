@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 
+from .._frames import all_stacks
 from .._io import ASYNC, IO, SYNC, Signal, run_sync
 from .._session import Session
 from .._state.machine import ABORT, Stop
 from ..errors import InvariantError, UsageError
 from .pause import Pause, Target
+
+_BLOCK_SECONDS = 15.0
 
 
 class Hold:
@@ -81,7 +85,13 @@ class HeldGate:
                 f"hold({self._target}) was reached, but nobody entered `with hold:` within {self._timeout:g} s.\n"
                 "Run the agent with graphmind.start(...), so that the test is free to enter the hold."
             )
-        await io.wait(stop.released)
+        # Someone at a breakpoint inside the block may take any time.
+        while not await io.wait(stop.released, self._dwell + _BLOCK_SECONDS):
+            if not _someone_is_debugging():
+                raise self._explain(
+                    f"the block of hold({self._target}) was still running after {self._timeout + _BLOCK_SECONDS:g} s.\n"
+                    "A decision takes effect when the block ends, so wait for the agent after it, not inside."
+                )
 
     async def enter(self, io: IO) -> Pause:
         __tracebackhide__ = True
@@ -129,3 +139,8 @@ class HeldGate:
     def unused(self) -> Iterator[str]:
         if not self._entered and not self._given_up:
             yield f"hold({self._target}) was {'reached, but never entered' if self._stop else 'never reached'}"
+
+
+def _someone_is_debugging() -> bool:
+    frames = (frame for frames in all_stacks().values() for frame in frames)
+    return "pydevd" in sys.modules or any(frame.f_globals.get("__name__") == "bdb" for frame in frames)

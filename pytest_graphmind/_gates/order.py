@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from concurrent.futures import thread as thread_pools
 from types import FrameType
 
-from .._io import IO, Signal, stack
+from .._frames import all_stacks, pool_job
+from .._io import IO, Signal
 from .._session import Session
 from .._state.machine import PROCEED, Stop
 from ..errors import InvariantError, UsageError
@@ -55,7 +54,7 @@ class FinishingOrder:
     def note_return(self, call: Call, io: IO) -> None:
         if (place := self._places.get(call)) is not None:
             if not io.is_async:
-                self._jobs[place] = threading.current_thread(), _pool_job(sys._getframe())
+                self._jobs[place] = threading.current_thread(), pool_job()
             self._returned[place].set()
 
     def claim(self, stop: Stop) -> bool:
@@ -92,20 +91,15 @@ class FinishingOrder:
             yield f"{self} never saw a call of {', '.join(missing)}"
 
 
-def _pool_job(frame: FrameType) -> FrameType | None:
-    """The frame of the thread pool's work item that is running here, if any."""
-    return next((outer for outer in stack(frame) if outer.f_code is thread_pools._WorkItem.run.__code__), None)
-
-
 def _still_working(thread: threading.Thread, job: FrameType | None) -> bool:
     if thread is threading.current_thread() or not thread.is_alive():
         return False
-    top = sys._current_frames().get(thread.ident or 0)
-    if job or top is None:
-        return any(frame is job for frame in stack(top))
-    return (top.f_globals.get("__name__"), top.f_code.co_name) not in _IDLE
+    frames = all_stacks().get(thread.ident, [])
+    if job or not frames:
+        return job in frames
+    return (frames[0].f_globals.get("__name__"), frames[0].f_code.co_name) not in _IDLE
 
 
 def _someone_is_submitting() -> bool:
     """An agent that is still starting its tools is not yet watching them, and `as_completed` would lose the order."""
-    return any(frame.f_code is _SUBMIT for top in sys._current_frames().values() for frame in stack(top))
+    return any(frame.f_code is _SUBMIT for frames in all_stacks().values() for frame in frames)

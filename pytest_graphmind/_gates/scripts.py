@@ -9,11 +9,13 @@ from typing import Any, Self
 
 from .._faults import Fault
 from .._io import IO
-from .._session import Session
+from .._session import Runaway, Session
 from .._state.machine import ABORT, PROCEED, RETRY, Decision, Stop
 from ..errors import UsageError
 from .call import Call
 from .pause import STEP, Pause, Target, check_count, injection
+
+_MOST_STRIKES = 1000
 
 
 class Decisions:
@@ -118,6 +120,8 @@ class PlannedFault:
         with self._session.lock:
             taken = self._used != self._times
             self._used += taken
+            if self._times is None and self._used > _MOST_STRIKES and self._session.options.mode != "live":
+                raise Runaway(f"{self._target.node} failed {_MOST_STRIKES:,} times, and the agent kept trying")
             return taken
 
     def unused(self) -> Iterator[str]:

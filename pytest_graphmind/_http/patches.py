@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, Generic, TypeVar
 
 from .._context import SCOPE
-from .._io import stack
+from .._frames import all_stacks, stack
 from .._session import Session
 
 T = TypeVar("T")
@@ -49,9 +49,9 @@ class Patches(Generic[T]):
                 return
             _, older = self._open.pop(session)
             started = set(threading.enumerate()) - older - {threading.current_thread()}
-            stacks = sys._current_frames() if started and session.options.mode != "live" else {}
+            stacks = all_stacks() if started and session.options.mode != "live" else {}
             for thread in started:
-                frames = stack(stacks.get(thread.ident or 0))
+                frames = stacks.get(thread.ident, ())
                 if work := [frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)]:
                     self._stragglers.setdefault(thread, (session, work))
         # Most are about to finish, such as a test server's handler that has just answered.
@@ -66,9 +66,9 @@ class Patches(Generic[T]):
 
     def _undo_if_idle(self) -> None:
         """The patches outlive a test only while a straggler could otherwise go live."""
-        stacks = sys._current_frames() if self._stragglers else {}
+        stacks = all_stacks() if self._stragglers else {}
         for thread, (_, work) in list(self._stragglers.items()):
-            if work[-1] not in stack(stacks.get(thread.ident or 0)):
+            if work[-1] not in stacks.get(thread.ident, ()):
                 del self._stragglers[thread]
         while self._applied and not self._open and not self._stragglers:
             owner, name, original, replacement = self._applied.pop()

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import http.client
-import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from .._cassettes.files import Unreadable
@@ -204,19 +202,10 @@ def _carries_a_redaction(sent: Sent) -> bool:
 
 def _in_served_tool(session: Session) -> bool:
     """Replay never runs the body of a served tool, so the requests inside one are not recorded."""
-    run, call = session.scope()
-    if run is None and session.options.recording and threading.current_thread() is not threading.main_thread():
-        # A thread that a tool started has lost the context, so go by which bodies are running.
-        with session.lock:
-            held = {stop.call for stop in session.gates.paused.values()}
-            running = [item for item in session.calls if item.kind == "tool" and item.executions and not item.status]
-            running = [item for item in running if item not in held]
-        return bool(running) and all(map(_is_served, running))
-    return _is_served(call)
-
-
-def _is_served(call: Any) -> bool:
-    return call is not None and (call.served or _is_served(call.within))
+    if session.options.recording and session.may_be_in_a_served_tool():
+        return True
+    _, call = session.scope()
+    return call is not None and bool(call.served or call.in_served_tool)
 
 
 def _shown(sent: Sent, cleaned: Sent) -> Request:

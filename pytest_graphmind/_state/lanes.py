@@ -7,13 +7,12 @@ import contextlib
 import itertools
 import sys
 import threading
-from concurrent.futures import thread as thread_pools
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from .._io import stack
+from .._frames import pool_job
 
 
 @dataclass(slots=True)
@@ -62,9 +61,4 @@ def _owner(thread: threading.Thread) -> object:
     if trio := sys.modules.get("trio"):
         with contextlib.suppress(RuntimeError, AttributeError):
             return trio.lowlevel.current_task()
-    return (thread is not threading.main_thread() and pool_job(sys._getframe())) or thread
-
-
-def pool_job(frame: FrameType) -> FrameType | None:
-    """The frame of the thread pool's work item that is running here, if any."""
-    return next((outer for outer in stack(frame) if outer.f_code is thread_pools._WorkItem.run.__code__), None)
+    return (thread is not threading.main_thread() and pool_job()) or thread

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import quote
 
+from .._context import active_harness
 from ..errors import UsageError
 from ._anthropic import ModeOverride, SdkProvider
 from ._foreign import foreign_client
@@ -50,4 +51,6 @@ def _key_for(model: str, source: _Key) -> str:
     # The HTTP library would refuse it too, but with the key in its message.
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"the key for {model} holds a character that cannot go in a header")
+    if harness := active_harness():
+        harness.keep_secret(key)  # Its header can have any name.
     return key

@@ -139,3 +139,26 @@ def test_a_branch_of_a_server_held_thread(expired, server, tmp_path):
     assert agent(True, cassette=branch, base=base, mode="record") == "Declined."
     assert agent(True, cassette=branch) == "Declined."
     assert len(server.requests) == 3 + expired
+
+
+def test_a_fault_that_was_retried_away_does_not_excuse_the_tool_beside_it(server, cassette):
+    server.say([use("look_up", order="A1"), use("pay", cents=5)], "Paid.")
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        run_shop(gm, server)
+    with pytest.raises(ReplayError, match="result of the tool pay"), GraphMind(base=cassette) as gm:
+        gm.fail("tool:look_up", TimeoutError())
+        gm.on("tool:look_up", "error").retry()
+        gm.answer("Fine.")
+        run_shop(gm, server, {**TOOLS, "pay": lambda cents: "broken"})
+
+
+def test_aborting_a_run_inside_a_tool_is_a_branch_of_the_outer_one(base, server):
+    with GraphMind(base=base) as gm:
+
+        def look_up(order):
+            with gm.run("sub-agent"):
+                return gm.tool("search", TOOLS["look_up"])(order)
+
+        gm.on("tool:search").abort()
+        gm.answer("The helper gave up.")
+        assert run_shop(gm, server, {**TOOLS, "look_up": look_up}) == "The helper gave up."

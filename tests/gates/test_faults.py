@@ -1,12 +1,22 @@
 """A planted fault looks to the SDK like the real thing, which a loopback server does beside it."""
 
+import contextlib
 import socket
 import threading
 
 import anthropic
 import pytest
 
-from pytest_graphmind import GraphMind, connection_error, cut_stream, http_error, reply, stream_error, timeout
+from pytest_graphmind import (
+    GraphMind,
+    InvariantError,
+    connection_error,
+    cut_stream,
+    http_error,
+    reply,
+    stream_error,
+    timeout,
+)
 
 from ..agents import TOOLS, record_shop, run_shop, sources
 from ..conftest import ask, connect
@@ -133,3 +143,12 @@ def test_a_retried_served_tool_gets_its_result_again_and_the_run_stays_on_its_re
         gm.on("tool:pay", "error").retry()
         assert run_shop(gm, server, {**TOOLS, "pay": pytest.fail}) == "Paid."
     assert sources(gm) == ["recorded"] * 3
+
+
+def test_an_agent_that_retries_a_lasting_fault_for_ever_is_stopped():
+    with pytest.raises(InvariantError, match="kept trying"), GraphMind(mode="replay") as gm:
+        gm.fail("tool:pay", TimeoutError, times=None)
+        pay = gm.tool("pay", str)
+        while True:
+            with contextlib.suppress(Exception):
+                pay()

@@ -231,3 +231,13 @@ def test_a_call_from_a_plain_thread_joins_the_run_that_awaits_it(gm, server):
             assert list(pool.map(pay, [2, 1])) == [2, 1]
     started = [event for event in gm.events if event.type == "node.started" and event.payload.kind == "tool"]
     assert [event.run_id for event in started] == [two.id, one.id]
+
+
+def test_waiting_for_the_agent_inside_the_hold_is_an_error_and_not_a_hang(gm, monkeypatch):
+    monkeypatch.setattr("pytest_graphmind._gates.hold._BLOCK_SECONDS", 0.01)
+    hold = gm.hold("tool:pay", timeout=1, dwell=0)
+    with gm.raises(InvariantError, match="wait for the agent after it"):
+        job = gm.start(gm.tool("pay", pytest.fail))
+        with hold as pause:
+            pause.abort()
+            job.result(PATIENCE)

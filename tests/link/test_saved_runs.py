@@ -93,7 +93,10 @@ def saved(server, cassette, tmp_path):
 
 def test_a_pushed_run_is_the_original_under_a_fresh_id(debugger, saved):
     gm, envelopes = saved
-    lines = [push(envelopes, debugger.url) for _ in range(2)]
+    lines = []
+    for count in (1, 2):
+        lines.append(push(envelopes, debugger.url))
+        debugger.wait_for_hangup(count)
     first, second = debugger.events[0]["runId"], debugger.events[-1]["runId"]
     assert len({first, second, gm.events[0].run_id}) == 3
     assert lines == [f"sent {len(envelopes)} events to {debugger.url} as {run}" for run in (first, second)]
@@ -109,6 +112,7 @@ def test_push_obeys_the_environment(debugger, saved, monkeypatch):
     monkeypatch.setenv("GRAPHMIND_URL", debugger.url)
     monkeypatch.setenv("GRAPHMIND_HIDE_INPUTS", "1")
     push(saved[1], None)
+    debugger.wait_for_hangup()
     assert {payload["input"] for payload in debugger.payloads("node.started")[1:]} == {"__REDACTED__"}
     monkeypatch.setenv("GRAPHMIND_DISABLED", "1")
     with pytest.raises(GraphMindError, match="GRAPHMIND_DISABLED is set"):

@@ -247,3 +247,12 @@ def test_a_thread_that_expired_while_recording_replays(server, cassette):
         assert [request.body["thread"]["type"] for request in gm.requests] == ["create", "continue", "create"]
         assert {call.instance_id.partition(":")[0] for call in gm.calls("llm:step")} == {"inv_1"}
     assert len(server.requests) == 3
+
+
+def test_a_client_that_the_app_wrapped_for_the_debugger_does_not_go_live_in_a_test(server, cassette):
+    with GraphMind() as app:
+        client = app.wrap_client(connect(server))
+        with pytest.raises(ReplayError, match="does not exist"), GraphMind(cassette=cassette, capture=True):
+            client.messages.create(**ask())
+        assert server.connections == 0
+        assert client.messages.create(**ask()).content[0].text == "You said: Hello"

@@ -1,7 +1,9 @@
 """When a cassette is written, and what it then holds."""
 
+import asyncio
 import json
 import socket
+import threading
 
 import anthropic
 import pytest
@@ -10,6 +12,7 @@ from pytest_graphmind import CassetteError, GraphMind, reply
 
 from ..agents import TOOLS, loop, record_shop, run_shop, sources
 from ..conftest import ask, connect
+from ..flavors import PATIENCE
 from ..server import use
 
 
@@ -87,3 +90,18 @@ def test_both_files_grow_in_line_with_the_turns(server, tmp_path):
         sizes.append([(tmp_path / f"{turns}{end}").stat().st_size for end in (".json", ".events.ndjson")])
     assert all(large < 4.5 * small for small, large in zip(*sizes, strict=True))
     assert (tmp_path / "40.json").read_text().count("Be thorough. " * 300) == 1
+
+
+def test_a_call_that_the_agent_cancelled_is_not_saved_as_if_it_had_not_been_made(server, cassette):
+    arrived, over = threading.Event(), threading.Event()
+    server.respond = lambda body: arrived.set() or (over.wait(PATIENCE) and "Too late.")
+
+    async def impatient(client):
+        call = asyncio.create_task(client.messages.create(**ask()))
+        await asyncio.to_thread(arrived.wait, PATIENCE)
+        call.cancel()
+        await asyncio.wait([call])
+
+    with pytest.raises(CassetteError, match="CancelledError"), GraphMind(cassette=cassette, mode="record") as gm:
+        asyncio.run(impatient(gm.wrap_client(connect(server, is_async=True))))
+    over.set()

@@ -6,7 +6,7 @@ import json
 import anthropic
 import pytest
 
-from pytest_graphmind import GraphMind, ReplayError
+from pytest_graphmind import GraphMind, GraphMindWarning, ReplayError, providers
 
 from ..agents import loop
 from ..conftest import KEY, ask, connect
@@ -46,7 +46,7 @@ def test_no_credential_is_written_wherever_it_turns_up(server, cassette):
 
     secrets = ["gateway-key-0123456789", "header-secret-0123456789", "query-secret-0123456789", "mcp-token-0123456789"]
     server.say(f"Hi {ORGANIZATION}, {COOKIE}", error(401, "authentication_error", f"bad key {' '.join(secrets)}"))
-    with GraphMind(cassette=cassette, mode="record") as gm:
+    with GraphMind(cassette=cassette, mode="record") as gm, pytest.warns(GraphMindWarning, match="refused the key"):
         agent(gm, *secrets)
     assert secrets[3] in json.dumps(server.requests[0].body)
     assert [secret for secret in (*secrets, COOKIE, ORGANIZATION) if secret in written(cassette)] == []
@@ -117,3 +117,28 @@ def test_a_credential_in_the_environment_is_known_before_any_request_uses_it(ser
             gm.wrap_client(connect(server)).messages.create(**ask())
         raise ValueError(f"{'x' * 130} {token}")
     assert miss.value.__notes__[0].endswith("<redacted>")
+
+
+def test_credentials_that_the_app_passes_to_a_tool_are_neither_written_nor_matched(cassette):
+    for mode, secret in (("record", "the-real-one"), ("replay", "a-dummy")):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            fetch = gm.tool("fetch", lambda **_: "page", replay=True)
+            assert fetch(page_token="p2", api_key=secret, headers={"Authorization": secret, "Cookie": secret}) == "page"
+    assert ("the-real-one" in written(cassette), "p2" in written(cassette)) == (False, True)
+
+
+def test_a_pattern_added_later_cleans_the_files_at_the_next_recording(server, cassette):
+    for scrub in ({}, CARDS):
+        with GraphMind(cassette=cassette, mode="record", scrub=scrub) as gm:
+            gm.wrap_client(connect(server)).messages.create(**ask(f"Use {CARD}"))
+        assert (CARD in written(cassette)) == (not scrub)
+    assert len(server.requests) == 1
+
+
+def test_a_gateways_key_is_secret_whatever_its_header_is_called(server, cassette):
+    key = "gateway-0123456789"
+    server.say(error(403, message=f"bad key {key}"))
+    gateway = providers.invoke_model_gateway(server.url, api_key=key, api_key_header="x-gw", model="m")
+    with GraphMind(cassette=cassette, mode="record", capture=True), pytest.raises(anthropic.APIError, match=key):
+        gateway.complete(providers.Request(ask()["messages"]))
+    assert key not in written(cassette)

@@ -11,6 +11,7 @@ import itertools
 import pathlib
 import typing
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pydantic
 import pytest
@@ -174,15 +175,6 @@ def test_a_served_tool_with_other_arguments_is_a_miss(cassette):
         gm.tool("pay", never)(cents=2999)
 
 
-def test_a_model_call_inside_a_served_tool_is_not_left_unplayed(server, cassette):
-    for mode in ("record", "replay"):
-        with GraphMind(cassette=cassette, mode=mode) as gm:
-            client = gm.wrap_client(connect(server))
-            summarise = gm.tool("summarise", lambda c=client: c.messages.create(**ask()).content[0].text, replay=True)
-            assert summarise() == "You said: Hello"
-    assert len(server.requests) == 1
-
-
 def test_wrapping_keeps_kind_and_signature():
     def search(query: str, *tags, limit: int = 3) -> list:
         """Finds things."""
@@ -244,3 +236,47 @@ async def test_a_plain_function_that_returns_a_coroutine_is_gated_until_it_is_do
         gm.on("tool:pay", "error").retry()
         assert await done(gm.tool("pay", lambda cents: body(cents))(5)) == "paid 5"
     assert [(call.output, call.executions) for call in gm.calls("tool:pay")] == [("paid 5", 2)]
+
+
+class Basket:
+    def __init__(self, order):
+        self.order, self._connection = order, uuid.uuid4()
+
+
+def test_a_served_tool_tells_plain_objects_apart_without_storing_them(cassette):
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        gm.tool("pay", lambda baskets: "paid", replay=True)([Basket("order 4471")])
+    assert "4471" not in cassette.read_text()
+    with GraphMind(cassette=cassette) as gm:
+        assert gm.tool("pay", never)(baskets=[Basket("order 4471")]) == "paid"
+    with pytest.raises(ReplayError, match=r"baskets\[0\]"), GraphMind(cassette=cassette) as gm:
+        gm.tool("pay", never)(baskets=[Basket("order 9999")])
+
+
+def test_a_served_call_that_is_no_longer_made_fails_until_it_is_dropped(cassette):
+    def run(mode, *addresses):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            for address in addresses:
+                gm.tool("mail", lambda to: None, replay=True)(address)
+
+    run("record", "shop", "customer")
+    with pytest.raises(ReplayError, match=r"never made a recorded call of the tool mail.*customer"):
+        run("replay", "shop")
+    run("record", "shop")
+    run("replay", "shop")
+
+
+@pytest.mark.parametrize("in_a_pool", [False, True])
+def test_what_a_served_tool_does_inside_is_not_due_on_replay(in_a_pool, server, cassette):
+    saved = []
+    for mode in ("record", "replay", "record"):
+        with GraphMind(cassette=cassette, mode=mode) as gm, ThreadPoolExecutor() as pool:
+            client, inner = gm.wrap_client(connect(server)), gm.tool("inner", str, replay=True)
+
+            def work(client=client, inner=inner):
+                return inner() + client.messages.create(**ask()).content[0].text
+
+            outer = gm.tool("outer", (lambda: pool.submit(work).result()) if in_a_pool else work, replay=True)
+            assert outer() == "You said: Hello"
+        saved.append(cassette.read_bytes())
+    assert (len(server.requests), len(set(saved))) == (1, 1)
