@@ -27,6 +27,8 @@ class Difference(NamedTuple):
         if isinstance(old, str) and isinstance(new, str):
             start, tail = _changed_words(old, new)
             old, new = old[start : len(old) - tail], new[start : len(new) - tail]
+            if (start or tail) and not (old and new):
+                return f"added {show(new, 40)}" if new else f"removed {show(old, 40)}"
         return f"{show(old, 40)} -> {show(new, 40)}"
 
     def sides(self, width: int = 100) -> tuple[str, str]:

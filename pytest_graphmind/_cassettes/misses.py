@@ -65,7 +65,7 @@ class Misses:
         lines += self._file(tape) + (self._branch_advice() if is_branch else self._advice(tape, tool, after_script))
         reason: Any = "branch-not-recorded" if is_branch else "changed"
         error = ReplayError("\n".join(lines), reason=reason, cassette=tape.path, call=call, path=first.where)
-        return _with_sides(error, old, new)
+        return with_sides(error, old, new)
 
     def _distance(self, request: Request, recorded: Request) -> tuple[int, int]:
         one, other = self._deck.matcher.key(request), self._deck.matcher.key(recorded)
@@ -168,7 +168,7 @@ class Misses:
         lines += ["It is served from the cassette, so its body was not run. To run it and record the result:"]
         reason: Any = "branch-not-recorded" if is_branch else "changed"
         error = ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=tape.path)
-        return _with_sides(error, old, now) if found else error
+        return with_sides(error, old, now) if found else error
 
     def _summary(self, request: Request) -> str:
         where = printable(self._deck.scrubber.text(f"{request.method} {request.endpoint}"))
@@ -178,7 +178,7 @@ class Misses:
         return f"{where}, {_count(len(request.messages), 'message')}, ending in {show(text_of(last) or last, 80)}"
 
 
-def _with_sides(error: ReplayError, recorded: Any, now: Any) -> ReplayError:
+def with_sides(error: ReplayError, recorded: Any, now: Any) -> ReplayError:
     vars(error)["_sides"] = recorded, now
     return error
 

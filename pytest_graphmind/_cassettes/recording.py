@@ -49,3 +49,5 @@ class Recording:
     # Of a vcrpy cassette: the credentials found in its headers, which must not reach a file of ours.
     secrets: set[str] = field(default_factory=set)
     foreign: bool = False
+    # How many of its requests went elsewhere than to Anthropic.
+    passed_over: int = 0

@@ -51,6 +51,10 @@ def decode(document: dict[str, Any]) -> Recording:
                 found = [*secrets.in_headers(sent + received)]
                 secrets.redact_url(url, found)
                 recording.secrets.update(found)
+            else:
+                # A tool may have passed its key on to the model.
+                recording.secrets.update(secrets.in_headers(sent))
+                recording.passed_over += 1
             number += 1
     except KeyError as error:
         raise Unreadable(f"interaction {number} has no {error}; the file may be truncated") from None

@@ -23,6 +23,9 @@ def diff(arguments: Namespace) -> int:
     from .diff import changes
     from .transcript import read
 
+    for path in (arguments.old, arguments.new):
+        if path.name.endswith(".http.yaml"):
+            raise CassetteError(f"{files.shown(path)} holds the tools' requests, and diff only compares the model's")
     found = changes(read(arguments.old), read(arguments.new))
     if found:
         write([f"--- {files.shown(arguments.old)}", f"+++ {files.shown(arguments.new)}", *found])
@@ -40,6 +43,8 @@ def import_(arguments: Namespace) -> int:
         raise CassetteError(f"{files.shown(source)} holds no call to Anthropic, so nothing was written")
     # The events of an earlier recording under that name would not be those of this one.
     store.save(output, recording, Scrubber(dict(arguments.scrub)), {store.companion(output, ".events.ndjson"): None})
+    if recording.passed_over:
+        tell(f"warning: left out {count(recording.passed_over, 'request')} to other services")
     tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
     return 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Callable
@@ -29,6 +30,10 @@ _SECRET_NAME = re.compile(
 )
 # These hold a credential in some APIs and a plain value in others, so the value decides.
 _DOUBTFUL_IN_URLS = ("key", "code", "appid", "auth")
+# And these may just as well name an object, a coupon or a coin. A few digits of a hash show when the value changes.
+_MAY_BE_DATA = re.compile(r"(?i)key|code|token")
+MARKED = re.compile(rf"{REDACTED}\.[0-9a-f]{{6}}")
+DUMMY = re.compile(r"(?i)dummy|test|fake|placeholder")
 _IN_TEXT = re.compile(r'(?:^|[?&])([\w-]+)=([^&#\s"<>]+)|"([\w-]+)": ?"([^"\\]+)"|://[^/\s:@"]*(:)([^/\s@"]+)@')
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _FORM_PART = re.compile(r'(; name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]*)')
@@ -100,8 +105,12 @@ class Cleaner:
             return {key: self._redacted(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [self._redacted(item, name) for item in value]
+        if isinstance(value, str) and MARKED.fullmatch(value):
+            return value
         if _is_secret(name, value, in_url):
             self._scrubber.learn([value.rpartition(" ")[2]])
+            if _MAY_BE_DATA.fullmatch(name) and secrets.is_distinctive(value) and not DUMMY.search(value):
+                return f"{REDACTED}.{hashlib.sha256(as_bytes(value)).hexdigest()[:6]}"
             return REDACTED
         if isinstance(value, str):
             self._learn_from_text(value)

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from .._cassettes.files import shown
+from .._cassettes.misses import with_sides
 from .._cassettes.secrets import REDACTED
 from .._diff import ABSENT, Difference, clip, differences, printable
 from .._session import Session
 from ..errors import CassetteError, ReplayError
 from . import file
-from .cleaning import Cleaner
+from .cleaning import DUMMY, MARKED, Cleaner
 from .messages import Interaction, Sent
 
 
@@ -92,14 +93,16 @@ class Tapes:
                     [*lines, "If the extra request is intended, record it:"], "exhausted", tape.path, number
                 )
         options = [
-            (list(islice(self._differences(item.sent, sent), 50)), tape) for tape in tapes for item in tape.waiting
+            (list(islice(self._differences(item.sent, sent), 50)), tape, item.sent)
+            for tape in tapes
+            for item in tape.waiting
         ]
         if not options:
             tape = own if own.found else base
             lines = [f"{what} comes after the recording's end", str(tape)]
             return self._error([*lines, "If the extra request is intended, record it:"], "exhausted", tape.path, number)
-        found, tape = min(options, key=lambda option: (option[0][0].path[0] in ("method", "url"), len(option[0])))
-        return self._changed(what, found, tape, number)
+        found, tape, recorded = min(options, key=lambda item: (item[0][0].path[0] in ("method", "url"), len(item[0])))
+        return with_sides(self._changed(what, found, tape, number), _side(recorded), _side(sent))
 
     def _changed(self, what: str, found: list[Difference], tape: Tape, number: int) -> ReplayError:
         first, is_branch = found[0], self._session.branches.changed_the_run
@@ -112,6 +115,8 @@ class Tapes:
         if is_branch:
             lines.append("A decision or fault changed the run, and this branch was never recorded. To record it:")
         else:
+            if isinstance(first.old, str) and MARKED.fullmatch(first.old):
+                lines.append("If that is a credential, replay with a value that has 'dummy' in it, or with none.")
             lines.append("If that value varies by itself, leave it out with ignore=, or mask it with scrub=.")
             lines.append("If the change is intended, record it (this sends the request):")
         return self._error(lines, "branch-not-recorded" if is_branch else "changed", tape.path, number, first.where)
@@ -147,6 +152,11 @@ class Tapes:
         return None
 
 
+def _side(sent: Sent) -> dict[str, Any]:
+    body = {} if sent.content is ABSENT else {"body": sent.content}
+    return {"method": sent.method, "url": sent.address, "query": sent.query, **body}
+
+
 def _brief(sent: Sent) -> str:
     return printable(clip(str(sent), 120))
 
@@ -160,6 +170,8 @@ def _fits(recorded: str, now: str) -> bool:
 
 def _excused(difference: Difference) -> bool:
     _, old, new = difference
+    if isinstance(old, str) and MARKED.fullmatch(old):
+        return new in (ABSENT, None, "", REDACTED) or (isinstance(new, str) and bool(DUMMY.search(new)))
     if REDACTED in (old, new) and any(value is ABSENT or value is None for value in (old, new)):
         return True  # One side has no key at all.
     if isinstance(old, str) and isinstance(new, str):

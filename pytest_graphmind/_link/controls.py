@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import sys
+import threading
+import time
 from typing import Any
 
 from .._gates.pause import STEP, injection
@@ -13,6 +17,7 @@ from ..errors import UsageError
 from .protocol import Ack, Breakpoint, Frame, Mode, Resume, read
 
 _Breakpoint = tuple[str | None, str | None, str | None]
+_POLL_SECONDS = 0.2
 
 
 class Controls:
@@ -43,8 +48,15 @@ class Controls:
         session = self._session
         if session.debugger is not self:  # It left while the call was on its way here.
             self.release(stop, "detached")
-        elif not await io.wait(stop.released, session.options.pause_timeout):
-            self.release(stop, "timeout")
+            return
+        timeout = session.options.pause_timeout
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not await io.wait(stop.released, max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
+            # Ctrl-C only reaches the main thread, which may then wait for this one, as a thread pool does.
+            if _main_thread_is_interrupted():
+                session.gates.resume(stop, Decision("abort", cause="interrupted"))
+            elif time.monotonic() >= deadline:
+                self.release(stop, "timeout")
 
     # In the link's thread
 
@@ -95,6 +107,11 @@ class Controls:
             return injection(node, _as_reply(order.output) if node == STEP else order.output)
         except (UsageError, KeyError, TypeError):
             raise UsageError("a reply is a string, a content block, a message, or {text, toolCalls}") from None
+
+
+def _main_thread_is_interrupted() -> bool:
+    handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    return isinstance(handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt)  # A tuple in 3.11.
 
 
 def _as_reply(value: Any) -> Any:

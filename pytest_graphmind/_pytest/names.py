@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -41,20 +41,26 @@ def _portable(name: str, hashed: bool = False) -> str:
     return f"{safe[:_MAX_NAME]}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:8]}"
 
 
+def default_folder(config: pytest.Config, test_file: Path) -> Path:
+    root = config.rootpath
+    file = test_file.relative_to(root) if test_file.is_relative_to(root) else Path(test_file.name)
+    return cassette_dir(config).joinpath(*map(_portable, (*file.parent.parts, file.name.removesuffix(".py"))))
+
+
 class Names:
     """Told of every test that is collected, before any is deselected, so that a name never depends on `-k`."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._spellings: Counter[tuple[Path, str]] = Counter()
+        self._spellings: dict[tuple[Path, str], set[str]] = defaultdict(set)
 
     def add(self, items: Iterable[pytest.Item]) -> None:
-        names = {(item.path, _own_name(item)) for item in items}
-        self._spellings.update((path, name.casefold()) for path, name in names)
+        """pytest may collect a file more than once."""
+        for item in items:
+            name = _own_name(item)
+            self._spellings[item.path, name.casefold()].add(name)
 
     def default_path(self, item: pytest.Item) -> Path:
-        name, root = _own_name(item), self._config.rootpath
-        file = item.path.relative_to(root) if item.path.is_relative_to(root) else Path(item.path.name)
-        folder = [_portable(part) for part in (*file.parent.parts, file.name.removesuffix(".py"))]
-        clashes = self._spellings[item.path, name.casefold()] > 1
-        return cassette_dir(self._config).joinpath(*folder, f"{_portable(name, hashed=clashes)}.json")
+        name = _own_name(item)
+        clashes = len(self._spellings[item.path, name.casefold()]) > 1
+        return default_folder(self._config, item.path) / f"{_portable(name, hashed=clashes)}.json"

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from .._context import OPENED_FILES
 from . import settings
 from .lifecycle import Lifecycle, uses_graphmind
-from .names import cassette_dir, named_path
+from .names import cassette_dir, default_folder, named_path
 
 _FILTERS = {
     "keyword": "-k",
@@ -26,6 +27,12 @@ _FILTERS = {
     "setuponly": "--setup-only",
     "pyargs": "--pyargs",
 }
+
+
+class _TestFile(NamedTuple):
+    path: Path
+    text: str
+    ran: bool
 
 
 class Census:
@@ -104,7 +111,30 @@ class Census:
         used = {str(Path(path).resolve()).casefold() for path in self._used}
         folder = cassette_dir(self._config)
         found = sorted([*folder.rglob("*.json"), *folder.rglob("*.json.gz")])
-        return [path for path in found if str(path.resolve()).casefold() not in used and _is_our_cassette(path)]
+        unclaimed = [path for path in found if str(path.resolve()).casefold() not in used and _is_our_cassette(path)]
+        for file in self._test_files() if unclaimed else ():
+            unclaimed = [path for path in unclaimed if not self._may_use(file, path)]
+        return unclaimed
+
+    def _test_files(self) -> Iterator[_TestFile]:
+        """All that look like one, also those that `testpaths`, `collect_ignore` or a hook keep out of this run."""
+        config, root = self._config, self._config.rootpath
+        patterns = {*config.getini("python_files"), "test_*.py", "*_test.py", "conftest.py"}
+        collected = {root / nodeid.partition("::")[0] for nodeid in self._expected}
+        for folder, subfolders, names in os.walk(root):
+            subfolders[:] = [name for name in subfolders if not _is_foreign(Path(folder, name))]
+            for path in (Path(folder, name) for name in names):
+                if any(map(path.match, patterns)) and path.is_file():
+                    yield _TestFile(path, path.read_text("utf-8", "replace"), path in collected)
+
+    def _may_use(self, file: _TestFile, cassette: Path) -> bool:
+        """A test that ran may hand a file to another process. Of one that did not, we only have the text."""
+        if cassette.name in file.text:
+            return True
+        if file.ran or file.path.name == "conftest.py":
+            return False
+        name = cassette.name.removesuffix(".gz").removesuffix(".json")
+        return name in file.text or cassette.parent == default_folder(self._config, file.path)
 
     def delete(self, cassettes: list[Path]) -> None:
         from .._cassettes.store import companion
@@ -112,6 +142,10 @@ class Census:
         for path in cassettes:
             for file in (companion(path, ".events.ndjson"), companion(path, ".http.yaml"), path):
                 file.unlink(missing_ok=True)
+
+
+def _is_foreign(folder: Path) -> bool:
+    return folder.name.startswith(".") or folder.name == "node_modules" or (folder / "pyvenv.cfg").exists()
 
 
 def _may_name_files_later(item: pytest.Item) -> bool:

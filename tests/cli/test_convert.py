@@ -1,6 +1,7 @@
 """`import` and `export`, against stock vcrpy and the real SDK."""
 
 import json
+import urllib.request
 from types import SimpleNamespace
 
 import anthropic
@@ -161,3 +162,13 @@ def test_a_refusal_changes_nothing(cli, cassette, tmp_path, words, cause):
     assert cause in ran.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["none.yaml", "tape.json"]
     assert cassette.read_bytes() == CASSETTE.read_bytes()
+
+
+def test_an_import_drops_a_tools_key_and_says_that_it_left_its_request_out(cli, server, tmp_path):
+    secret = "tool-key-0123456789"
+    with vcr.use_cassette("old.yaml"):
+        urllib.request.urlopen(urllib.request.Request(f"{server.url}/stock", headers={"X-Api-Key": secret})).close()
+        connect(server).messages.create(**ask(f"The tool said {secret}"))
+    assert "left out 1 request to other services" in cli("import", "old.yaml", "-o", "new.json").err
+    assert secret in (tmp_path / "old.yaml").read_text()
+    assert secret not in (tmp_path / "new.json").read_text()

@@ -7,6 +7,7 @@ import pytest
 import requests
 
 from pytest_graphmind import CassetteError, ReplayError
+from pytest_graphmind._cassettes.misses import sides_of
 
 from ..conftest import ask, connect
 from ..integrations.offline import assert_kept_out, no_sockets
@@ -32,6 +33,9 @@ def send(service):
         ({"path": "/?q=1&q=2"}, {"path": "/?q=2&q=1"}, "query.q[0]"),
         ({"params": {"country_code": "DE"}}, {"params": {"country_code": "FR"}}, "query.country_code"),
         ({"params": {"key": "PROJ-12"}}, {"params": {"key": "PROJ-13"}}, "query.key"),
+        ({"params": {"key": "orders/2026/0001"}}, {"params": {"key": "orders/2026/0002"}}, "query.key"),
+        ({"params": {"code": "SUMMERSALE2021"}}, {"params": {"code": "SALE"}}, "query.code"),
+        ({"json": {"token": "0x" + "a1" * 20}}, {"json": {"token": "0x" + "b2" * 20}}, "body.token"),
         ({"params": {"page_token": SECRET}}, {"params": {"page_token": SECRET + "2"}}, "query.page_token"),
         ({"json": {"sort_key": "a"}}, {"json": {"sort_key": "b"}}, "body.sort_key"),
         ({"json": {"token": "ETH"}}, {"json": {"token": "BTC"}}, "body.token"),
@@ -68,7 +72,8 @@ def test_the_message_of_a_miss(harness, send, service, monkeypatch, tmp_path):
         send("/other")
         send("/pay", json={"cents": 1999, "note": "x" * 100_000})
     with pytest.raises(ReplayError) as caught, harness():
-        send("/pay", json={"cents": 5, "note": "\x1b" * 100_000}, params={"token": SECRET})
+        send("/pay", json={"cents": 5, "note": "\x1b" * 100_000}, params={"api_key": SECRET})
+    assert [side["body"]["cents"] for side in sides_of(caught.value)] == [1999, 5]
     assert str(caught.value).splitlines() == [
         f"request 1 (POST {service.url}/pay) differs from its recording at body.cents",
         "  recorded: 1999",

@@ -1,8 +1,18 @@
 """Stepping through a test, saving a debugged run, and pushing a saved one."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from pytest_graphmind import CassetteError, GraphMind, GraphMindError, GraphMindWarning, UsageError, _event_file
+from pytest_graphmind import (
+    AbortError,
+    CassetteError,
+    GraphMind,
+    GraphMindError,
+    GraphMindWarning,
+    UsageError,
+    _event_file,
+)
 from pytest_graphmind._cli import script
 from pytest_graphmind._link.push import push
 
@@ -31,6 +41,14 @@ def test_attach_steps_through_a_replayed_test_for_free(project, server, debugger
     debugger.wait_for("run.finished")
     assert [paused["nodeId"] for paused in debugger.payloads("exec.paused")] == ["llm:step", "tool:pay"]
     assert len(server.requests) == 1
+
+
+def test_ctrl_c_ends_a_pause_in_a_thread_that_the_main_one_waits_for(debugger):
+    with attached(debugger, {}, mode="replay") as gm, pytest.raises(KeyboardInterrupt), ThreadPoolExecutor() as pool:
+        held = pool.submit(gm.tool(echo), 1)
+        debugger.next_pause()
+        raise KeyboardInterrupt
+    assert isinstance(held.exception(0), AbortError)
 
 
 def test_attach_says_when_nobody_is_there(project, absent):

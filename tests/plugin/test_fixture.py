@@ -216,3 +216,11 @@ def test_ctrl_c_releases_a_hold(project):
 
 def test_both_mode_flags_are_refused(project):
     project.runpytest("--graphmind-record", "--graphmind-rerecord").stderr.fnmatch_lines(["*not both"])
+
+
+def test_a_test_has_one_file_however_it_is_selected(run, project):
+    source = f"{ONE}\nclass TestGroup:\n    def test_two(self, graphmind): assert 'Hello' in ask()"
+    run("--graphmind-record", "test_it.py::test_one", "test_it.py::TestGroup::test_two", source=source, passed=2)
+    assert cassettes(project) == ["cassettes/test_it/TestGroup.test_two.json", "cassettes/test_it/test_one.json"]
+    run("test_it.py::test_one", passed=1)
+    run("--keep-duplicates", "test_it.py", "test_it.py", passed=4)

@@ -114,3 +114,16 @@ def test_xdist_records_replays_and_prunes_as_a_serial_run_does(suite, server):
         f"  {GONE}",
     ]
     assert (len(cassettes(suite)), server.connections) == (5, 0)
+
+
+@pytest.mark.parametrize("way", ["testpaths", "collect_ignore", "subprocess"])
+def test_a_cassette_that_a_test_outside_this_run_may_use_is_kept(way, suite):
+    (suite.path / "test_it.py").write_text("def test_nothing(): pass")
+    if way == "subprocess":
+        suite.makepyfile(test_old='def test_served(): "serve shared.json", "serve test_gone.json"')
+    else:
+        suite.makepyfile(test_old=HEAD + OLD)
+        suite.makeconftest("collect_ignore = ['test_old.py']" * (way == "collect_ignore"))
+    result = suite.runpytest("--graphmind-prune", *["-o", "testpaths=test_it.py"] * (way == "testpaths"))
+    assert result.ret == pytest.ExitCode.OK
+    assert cassettes(suite) == ["cassettes/shared.json", GONE]

@@ -171,6 +171,13 @@ def test_each_kind_of_miss_has_its_own_words_and_a_way_out(server, cassette):
         assert words in message
 
 
+@pytest.mark.parametrize(("now", "words"), [("Hi. Bye. Now", 'added " Now"'), ("Hi.", 'removed " Bye."')])
+def test_added_and_removed_words_are_called_so(now, words, server, cassette):
+    record(server, cassette, {"words": "Hi. Bye."})
+    with pytest.raises(ReplayError, match=f"content: {words}"), GraphMind(cassette=cassette) as gm:
+        say(gm, server, now)
+
+
 def test_a_base_need_not_be_played_out(server, cassette):
     record(server, cassette, {}, {"words": "More"})
     with GraphMind(base=cassette) as gm:
