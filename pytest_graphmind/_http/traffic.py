@@ -36,7 +36,7 @@ def _begin() -> _Attempt | None:
 
 def _refuse_a_second_recorder(session: Session) -> None:
     __tracebackhide__ = True
-    if hasattr(http.client.HTTPConnection, "cassette"):
+    if "cassette" in vars(http.client.HTTPConnection):
         error = UsageError(
             "http=True and a vcrpy cassette both want this test's HTTP requests, and each would miss some.\n"
             "Remove the vcr marker (its file can be the base=), or pass http=False and leave them to vcrpy."

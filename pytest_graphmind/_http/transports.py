@@ -35,7 +35,10 @@ class _NotKept(Exception):
 
 
 class _Cassette:
-    """What vcrpy's stubs take for a cassette. It lasts for one request."""
+    """What vcrpy's stubs take for a cassette. It lasts for one request.
+
+    That is no public interface, so `pyproject.toml` admits only the major versions that CI runs.
+    """
 
     write_protected = False
 
@@ -44,6 +47,15 @@ class _Cassette:
         self.recorded: Received | None = None
         self.live: Received | None = None
         self._is_sending = False
+
+    def __call__(self) -> _Cassette:
+        """vcrpy 10 takes a function that gives the cassette."""
+        return self
+
+    def _try_play_response(self, request: Any) -> dict[str, Any] | None:
+        """vcrpy 10 asks and plays in one step."""
+        __tracebackhide__ = True
+        return self.play_response(request) if self.can_play_response_for(request) else None
 
     def can_play_response_for(self, request: Any) -> bool:
         __tracebackhide__ = True
@@ -152,6 +164,11 @@ class _AiohttpCassette(_Cassette):
         cause = f"aiohttp has yet to encode its {type(data).__name__}; pass bytes or a dict, or serve the tool"
         self._attempt.cannot_read(sent, cause)
         return replace(sent, body=b"")
+
+    def find_requests_with_most_matches(self, request: Any) -> list[tuple[Any]]:
+        """The stub follows a redirect that was stored hop by hop. The next hop must match like any request."""
+        self._options = {**self._options, "json": None}
+        return [(request,)]
 
     def append(self, request: Any, response: dict[str, Any]) -> None:
         if self._options.get("auto_decompress", self._session.auto_decompress):

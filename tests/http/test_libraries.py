@@ -94,6 +94,17 @@ def test_a_redirect_ends_where_it_did(harness, service, fetch):
     assert status == 302 if fetch is with_http_client else json.loads(body)["path"] == "/new"
 
 
+def test_a_redirect_that_was_stored_hop_by_hop_is_followed(harness, service, fetch):
+    service.routes["/old"] = (302, {"Location": "/new"}, b"")
+    with harness("record"):
+        requests.get(f"{service.url}/old")
+    with no_sockets(), harness():
+        status, _, body = fetch("GET", f"{service.url}/old")
+        if fetch is with_http_client:
+            status, _, body = fetch("GET", f"{service.url}/new")
+    assert (status, json.loads(body)["path"]) == (200, "/new")
+
+
 def test_no_secret_is_written_and_replay_needs_none(harness, service, fetch, tmp_path):
     secrets = ["header-secret-01", "query-secret-02", "body-secret-03", "cookie-secret-04", "issued-secret-05"]
     service.routes["/login"] = (
