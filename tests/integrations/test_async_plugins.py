@@ -6,19 +6,21 @@ from ..conftest import KEY
 from .offline import assert_kept_out, contents, no_sockets
 
 pytest.importorskip("trio")  # An inner run would forget it, and it cannot be imported twice.
-pytest.importorskip("pytest_asyncio")
+pytest_asyncio = pytest.importorskip("pytest_asyncio")
+# The version that goes with pytest 8.0 has no setting for one loop, and a client's sockets cannot outlive theirs.
+WIDE = "module" if pytest_asyncio.__version__ >= "1" else "function"
 
 HEADERS = {
-    "pytest-asyncio": """
+    "pytest-asyncio": f"""
 import pytest, pytest_asyncio
 fixture = pytest_asyncio.fixture
-wide_fixture = pytest_asyncio.fixture(scope="module")
+wide_fixture = pytest_asyncio.fixture(scope={WIDE!r})
 pytestmark = pytest.mark.asyncio
 """,
-    "pytest-asyncio-auto": """
+    "pytest-asyncio-auto": f"""
 import pytest
 fixture = pytest.fixture
-wide_fixture = pytest.fixture(scope="module")
+wide_fixture = pytest.fixture(scope={WIDE!r})
 """,
     "anyio": """
 import pytest
