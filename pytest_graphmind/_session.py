@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -69,9 +69,10 @@ class Session:
         self.calls: deque[Any] = deque(maxlen=kept)
         self.deeds: deque[Deed] = deque(maxlen=kept)
         self.errors: deque[BaseException] = deque(maxlen=kept)
-        self.stats: Counter[str] = Counter()
-        self.usage = Counter(dict.fromkeys(USAGE_FIELDS, 0))
-        self.call_numbers: Counter[str] = Counter()
+        # A Counter takes three times as long to add to.
+        self.stats: dict[str, int] = defaultdict(int)
+        self.call_numbers: dict[str, int] = defaultdict(int)
+        self.usage = dict.fromkeys(USAGE_FIELDS, 0)
         self.call_ids = itertools.count(1)
         self.invocation_ids = itertools.count(1)
         self.lanes = Lanes()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from ._frameworks import context_parameters, is_framework_tool, with_gates
@@ -62,21 +62,19 @@ def _gate(
     """`inner` is the function whose parameters `namer` names, if that is not `function` itself."""
     declared = inner or function
 
-    async def gated(io: IO, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def gated(io: IO, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         __tracebackhide__ = True
         if session.closed:
             if session.passes_through:
-                return await io.call(function, *args, **kwargs)
+                return io.call(function, *args, **kwargs)
             session.check_open()
         try:
             call = ToolCall.begin(session, name, namer(args, kwargs), replay, declared)
         except Exception as fault:
             if not session.forgives(fault):
                 raise
-            call = None
-        if call is None:
-            return await io.call(function, *args, **kwargs)
-        return await ToolWork(call, io, functools.partial(function, *args, **kwargs)).run()
+            return io.call(function, *args, **kwargs)
+        return ToolWork(call, io, functools.partial(function, *args, **kwargs)).run()
 
     @functools.wraps(function)
     def sync_tool(*args: Any, **kwargs: Any) -> Any:

@@ -54,6 +54,11 @@ def streaming_types(httpx: ModuleType, is_async: bool) -> tuple[Any, Any]:
         """
 
         is_stream_consumed: bool
+        is_closed: bool
+
+        def mark_read(self, content: bytes) -> None:
+            self._content = content
+            self.is_stream_consumed = self.is_closed = True
 
         def _take_stream(self, chunk_size: int | None) -> bool:
             fresh = chunk_size is None and not self.is_stream_consumed and not self.is_closed

@@ -69,6 +69,9 @@ class Transaction(Work):
         if not self._sent_anything and not view.has_middleware and self._session.options.mode != "live":
             message = f"{type(self._client).__name__} answered a call without its HTTP client, out of our sight"
             raise self._session.latch(UnsupportedClientError(message))
+        if self._relay is None and not view.has_middleware:
+            # Nothing more can be sent. As a cycle, this would keep a copy of the history until the collector came.
+            del self._invoke, self._view, view.sdk
         return result
 
     async def attempt(self) -> Any:
@@ -335,7 +338,7 @@ class Transaction(Work):
         if self.call and (message := response.message) is not None:
             self.take_reply(message, complete=True)
         whole = self._http_response(response.status, headers, live, self._view.httpx.ByteStream(content))
-        whole.read()
+        whole.mark_read(content)
         return whole
 
     def _streamed(self, status: int, headers: Any, source: Source, live: Any = None) -> Any:

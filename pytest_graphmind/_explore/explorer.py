@@ -87,7 +87,7 @@ class _Search:
     def _attempt(self, ideas: tuple[Idea, ...]) -> tuple[Trial, BaseException | None]:
         __tracebackhide__ = True
         outer = self._outer._session
-        calls_outside = outer.call_numbers.total()
+        calls_outside = sum(outer.call_numbers.values())
         trial = Trial(self._outer, Script(tuple(idea.step for idea in ideas)), self._usual_calls)
         harness = trial.harness.__enter__()
         try:
@@ -99,7 +99,7 @@ class _Search:
         self._escapes += trial.was_cut_short
         if isinstance(problem, KeyboardInterrupt) or type(problem).__name__ in ("Skipped", "XFailed", "Exit"):
             raise problem  # type: ignore[misc]
-        if not ideas and outer.call_numbers.total() > calls_outside:
+        if not ideas and sum(outer.call_numbers.values()) > calls_outside:
             raise UsageError(
                 "the scenario used a client or tool of the test's own harness, where explore can plant no fault.\n"
                 "Wrap them with the harness that the scenario is given: gm.wrap_client(client), gm.wrap_tools(tools)."
@@ -123,7 +123,7 @@ class _Search:
         if problem:
             outer.deck.lent = True
             raise finding(trial, problem, self._runs) from problem
-        if not trial.session.call_numbers:
+        if not any(trial.session.call_numbers.values()):
             raise UsageError("the scenario made no model or tool call, so there is nothing to explore")
         return trial.session
 
