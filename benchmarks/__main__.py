@@ -46,12 +46,12 @@ def against_the_floor(folder, parts, names):
     row("Against the floor", *names)
     row(*["---"] * (len(names) + 1))
     if "loops" in parts:
-        show("10-turn loop", in_process.replay_time(folder, "10 turns", names, 31), "ms", 1e3)
-        show("100-turn loop", in_process.replay_time(folder, "100 turns", names, 7, slow=["vcrpy, body"]), "s", 1)
+        show("10-turn loop", in_process.replay_time(folder, "10 turns", names, 61), "ms", 1e3)
+        show("100-turn loop", in_process.replay_time(folder, "100 turns", names, 21, slow=["vcrpy, body"]), "s", 1)
     if "stream" in parts:
-        show("5,000-delta stream", in_process.replay_time(folder, "stream", names, 21), "ms", 1e3)
+        show("5,000-delta stream", in_process.replay_time(folder, "stream", names, 41), "ms", 1e3)
     if "suite" in parts:
-        show("200-test suite", processes.suite_time(folder, names, 200, 5), "s", 1)
+        show("200-test suite", processes.suite_time(folder, names, 200, 7), "s", 1)
     if "memory" in parts:
         names = [name for name in names if name != "vcrpy, body"]
         floor, ratios = processes.peak_memory(folder, "100 turns", names)

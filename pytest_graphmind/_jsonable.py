@@ -20,12 +20,12 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 def jsonable(value: Any) -> Any:
     if value is None or type(value) is str:
         return value
-    if type(value) is dict and _is_flat(value):
+    if type(value) is dict and is_flat(value):
         return value.copy()
     return _snapshot(value, [], [_MAX_CONTAINERS])
 
 
-def _is_flat(mapping: dict[Any, Any]) -> bool:
+def is_flat(mapping: dict[Any, Any]) -> bool:
     """Most tools take a few strings and numbers."""
     for key, item in mapping.copy().items():
         if type(key) is not str or not (type(item) is str or (type(item) is int and item.bit_length() < 64)):

@@ -265,7 +265,7 @@ class Session:
         self.stats["pauses"] += 1
         stop.first_request = self.stats["requests"]
         reason = "error" if stop.point == "error" else stop.reason
-        payload = {"pauseId": stop.id, **stop.call.identity, "point": stop.point, "reason": reason, "by": stop.by}
+        payload = {"pauseId": stop.id, **stop.call.event(), "point": stop.point, "reason": reason, "by": stop.by}
         self.log.emit(stop.call.run.id, "exec.paused", payload)
 
     def _on_resume(self, stop: Stop) -> None:

@@ -15,7 +15,7 @@ from ._diff import printable, show
 from ._gates.call import Call, Work, run_gated
 from ._gates.scripts import PlannedFault, take_fault
 from ._io import ASYNC, IO, raisable, unboxed
-from ._jsonable import jsonable
+from ._jsonable import is_flat, jsonable
 from ._session import Session
 from ._state.invariants import Deed
 from .errors import CassetteError, GraphMindError, UsageError
@@ -32,7 +32,7 @@ class ToolCall(Call):
         cls, session: Session, name: str, arguments: dict[str, Any], replay: bool | None, function: Callable[..., Any]
     ) -> ToolCall:
         __tracebackhide__ = True
-        snapshot = jsonable(arguments)
+        snapshot = arguments if is_flat(arguments) else jsonable(arguments)
         with session.lock:
             run, within, use = session.place_tool(name, snapshot)
             instance_id = use.id if use else f"call_{session.call_numbers['tool'] + 1}"

@@ -129,7 +129,7 @@ class StepCall(Call):
             joined = [(field, "".join(map(itemgetter(1), run))) for field, run in groupby(batch, itemgetter(0))]
             deltas = [{"t": _CHANNELS[field], "v": text} for field, text in joined if text and field in _CHANNELS]
             if deltas and not self.status:
-                self.session.log.emit(self.run.id, "node.token", {**self.identity, "deltas": deltas})
+                self.session.log.emit(self.run.id, "node.token", {**self.event(), "deltas": deltas})
 
     @observer
     def announce(self, index: int, block: Json, reply_id: Any) -> None:

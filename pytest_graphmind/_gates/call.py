@@ -30,7 +30,6 @@ class Call:
         self.session, self.run, self.name, self.instance_id, self.within = session, run, name, instance_id, within
         self.node = f"{self.kind}:{name}"
         self.id = next(session.call_ids)
-        self.identity = {"nodeId": self.node, "instanceId": instance_id, "callId": self.id}
         self.status: Status | None = None
         self.output: Any = None
         self.error: BaseException | None = None
@@ -42,6 +41,10 @@ class Call:
 
     def __str__(self) -> str:
         return printable(f"{self.node} call {self.number}" if self.gated else self.node)
+
+    def event(self) -> dict[str, Any]:
+        """A new payload, which so far only says what call it is about."""
+        return {"nodeId": self.node, "instanceId": self.instance_id, "callId": self.id}
 
     @property
     def input(self) -> Any:
@@ -85,7 +88,9 @@ class Call:
                 self.number = numbers[self.node] = numbers[self.node] + 1
                 self.number_of_kind = numbers[self.kind] = numbers[self.kind] + 1
             session.calls.append(self)
-            payload = {**self.identity, "kind": self.kind, "name": self.name, **details}
+            payload = self.event()
+            payload["kind"], payload["name"] = self.kind, self.name
+            payload |= details
             session.lanes.enter(self.id, payload)
             if self.served:
                 payload["served"] = True
@@ -94,7 +99,7 @@ class Call:
     @observer
     def report_error(self, error: BaseException, **details: Any) -> None:
         self.error = error
-        self.session.log.emit(self.run.id, "node.error", {**self.identity, "error": self.describe(error), **details})
+        self.session.log.emit(self.run.id, "node.error", {**self.event(), "error": self.describe(error), **details})
 
     def describe(self, error: BaseException) -> dict[str, str]:
         info = {"name": type(error).__name__, "message": error_text(error)}
@@ -109,7 +114,9 @@ class Call:
                 return
             self.status = status
             duration = (time.perf_counter_ns() - self._began) // 1000 / 1000
-            payload = {**self.identity, "status": status, "durationMs": duration, **self.summary()}
+            payload = self.event()
+            payload["status"], payload["durationMs"] = status, duration
+            payload |= self.summary()
             if self.held:
                 payload["heldMs"] = round(self.held * 1000, 3)
             if self.injected:

@@ -1,8 +1,10 @@
 """Every way of sending a request is recorded once, and replays without a key or a socket."""
 
+import gc
 import inspect
 import json
 import threading
+import weakref
 
 import anthropic
 import pydantic
@@ -256,3 +258,19 @@ def test_a_client_that_the_app_wrapped_for_the_debugger_does_not_go_live_in_a_te
             client.messages.create(**ask())
         assert server.connections == 0
         assert client.messages.create(**ask()).content[0].text == "You said: Hello"
+
+
+@on_each_flavor
+async def test_a_finished_call_lets_go_of_its_request_at_once(flavor, server):
+    """Each holds a copy of the history, which in a long loop must not wait for the garbage collector."""
+    with GraphMind(mode="replay") as gm:
+        gm.answer("Hi")
+        client = gm.wrap_client(connect(server, flavor.is_async))
+        gc.disable()
+        try:
+            response = await done(client.messages.with_raw_response.create(**ask()))
+            request = weakref.ref(response.http_request)
+            del response
+            assert request() is None
+        finally:
+            gc.enable()
