@@ -6,28 +6,29 @@ import tracemalloc
 import warnings
 from functools import partial
 
-import anthropic
-
 from pytest_graphmind import GraphMind
 
-from .players import KEY, PLAYERS, stem_of, url_of
+from .players import PLAYERS, client_for, stem_of
 from .rounds import compare, cpu_seconds
 from .workloads import WORKLOADS
 
 
-def play(folder, workload, name, client):
-    with PLAYERS[name](stem_of(folder, workload), client, record=False) as (played, tools):
-        return WORKLOADS[workload](played, tools)
+def player(folder, workload, name):
+    """A function that opens the cassette and replays it. The client is built beforehand."""
+    stem, client = stem_of(folder, workload), client_for(name, folder, workload)
+
+    def play():
+        with PLAYERS[name](stem, client, record=False) as (played, tools):
+            return WORKLOADS[workload](played, tools)
+
+    return play
 
 
 def replay_time(folder, workload, names, rounds, slow=()):
-    """Includes opening the cassette, but not building the client."""
-    client = anthropic.Anthropic(api_key=KEY, base_url=url_of(folder))
+    players = {name: player(folder, workload, name) for name in names}
     for name in set(names) - set(slow):
-        play(folder, workload, name, client)
-    return compare(
-        {name: partial(cpu_seconds, partial(play, folder, workload, name, client)) for name in names}, rounds, slow
-    )
+        players[name]()
+    return compare({name: partial(cpu_seconds, play) for name, play in players.items()}, rounds, slow)
 
 
 def file_size(folder, workload, ending):
@@ -37,8 +38,7 @@ def file_size(folder, workload, ending):
 
 def own_share(folder, workload, rounds):
     """The bytes that the SDK sends, and the CPU seconds and peak bytes that we add to the floor."""
-    client = anthropic.Anthropic(api_key=KEY, base_url=url_of(folder))
-    ours, floor = (partial(play, folder, workload, name, client) for name in ("graphmind", "floor"))
+    ours, floor = (player(folder, workload, name) for name in ("graphmind", "floor"))
 
     def peak(action):
         tracemalloc.start()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import pickle
 from pathlib import Path
@@ -16,7 +17,7 @@ KEY = "dummy"
 
 def floor_client(replies, url):
     """The SDK over ready bytes, with no matching and no TLS context."""
-    queue = iter(replies)
+    queue = itertools.cycle(replies)
 
     def answer(request):
         content_type, content = next(queue)
@@ -32,16 +33,22 @@ def ready_bytes(path):
     return pickle.loads(Path(path).read_bytes())
 
 
+def client_for(name, folder, workload):
+    """One for each contender, or the cookie that one replays would slow down the others."""
+    if name == "floor":
+        return floor_client(ready_bytes(f"{stem_of(folder, workload)}.pickle"), url_of(folder))
+    return anthropic.Anthropic(api_key=KEY, base_url=url_of(folder))
+
+
 @contextlib.contextmanager
 def floor(stem, client, record):
-    path = Path(f"{stem}.pickle")
     if not record:
-        yield floor_client(ready_bytes(path), client.base_url), TOOLS
+        yield client, TOOLS
         return
     replies = []
     hooks = {"response": [lambda response: replies.append((response.headers["content-type"], response.read()))]}
     yield client.copy(http_client=httpx2.Client(event_hooks=hooks)), TOOLS
-    path.write_bytes(pickle.dumps(replies))
+    Path(f"{stem}.pickle").write_bytes(pickle.dumps(replies))
 
 
 @contextlib.contextmanager

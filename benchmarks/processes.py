@@ -101,10 +101,10 @@ def start_up(folder, rounds):
 def peak_memory(folder, workload, names):
     def run(name):
         source = f"""{_PEAK}
-import anthropic
-from benchmarks.players import PLAYERS
+from benchmarks.players import PLAYERS, client_for
 from benchmarks.workloads import WORKLOADS
-with PLAYERS[{name!r}]({str(stem_of(folder, workload))!r}, anthropic.Anthropic(), record=False) as played:
+client = client_for({name!r}, {folder!r}, {workload!r})
+with PLAYERS[{name!r}]({str(stem_of(folder, workload))!r}, client, record=False) as played:
     WORKLOADS[{workload!r}](*played)
 """
         return _peak_bytes(_run(folder, folder, "-c", source)[1])

@@ -55,6 +55,7 @@ class View:
         self._defers_credentials = mode != "live"
         self._header_check: tuple[Any, ...] | None = None
         self.httpx: Any = http_library(client._client)
+        getattr(client, "_tracer", None)  # It is made on first use, which would otherwise be on every view anew.
         self.sdk = sdk = object.__new__(type(client))
         vars(sdk).update(vars(client))
         setattr(sdk, VIEW_MARK, True)
