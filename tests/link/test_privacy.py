@@ -27,7 +27,7 @@ def streamed(debugger, channel):
     ("secret", "shown", "scrub"),
     [
         (GATEWAY_KEY, "<redacted>", {}),
-        ("sk-ant-api03-of-someone-else", "<redacted>", {}),
+        ("sk-ant-dummy-of-someone-else", "<redacted>", {}),
         ("4111 1111 1111 1111", "<card>", {r"\d{4}( \d{4}){3}": "<card>"}),
     ],
 )
