@@ -69,7 +69,7 @@ class Session:
         self.calls: deque[Any] = deque(maxlen=kept)
         self.deeds: deque[Deed] = deque(maxlen=kept)
         self.errors: deque[BaseException] = deque(maxlen=kept)
-        # A Counter takes three times as long to add to.
+        # A Counter is slower to add to, and every call does.
         self.stats: dict[str, int] = defaultdict(int)
         self.call_numbers: dict[str, int] = defaultdict(int)
         self.usage = dict.fromkeys(USAGE_FIELDS, 0)

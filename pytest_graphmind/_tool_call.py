@@ -32,6 +32,7 @@ class ToolCall(Call):
         cls, session: Session, name: str, arguments: dict[str, Any], replay: bool | None, function: Callable[..., Any]
     ) -> ToolCall:
         __tracebackhide__ = True
+        # The mapping is ours alone, so a flat one needs no copy.
         snapshot = arguments if is_flat(arguments) else jsonable(arguments)
         with session.lock:
             run, within, use = session.place_tool(name, snapshot)

@@ -57,6 +57,7 @@ def streaming_types(httpx: ModuleType, is_async: bool) -> tuple[Any, Any]:
         is_closed: bool
 
         def mark_read(self, content: bytes) -> None:
+            """Where `read()` would end up, for a body that is already in hand."""
             self._content = content
             self.is_stream_consumed = self.is_closed = True
 

@@ -39,10 +39,11 @@ class Lanes:
     def enter(self, call_id: int, marks: dict[str, Any]) -> None:
         """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
         thread = threading.current_thread()
-        owner, last = _owner(thread), _LANE.get()
+        owner = _owner(thread)
         if owner is self._home:
             _LANE.set(_Lane(owner, thread, 0, self, call_id))
             return
+        last = _LANE.get()
         # A pool's thread keeps its context from one job to the next, which is no sign of cause.
         left_over = last and last.owner is not owner and last.thread is thread and isinstance(owner, FrameType)
         if last and (left_over or last.lanes is not self):
