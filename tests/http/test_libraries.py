@@ -105,6 +105,17 @@ def test_a_redirect_that_was_stored_hop_by_hop_is_followed(harness, service, fet
     assert (status, json.loads(body)["path"]) == (200, "/new")
 
 
+def test_a_redirect_whose_next_hop_was_not_stored_is_a_miss(harness, service, fetch):
+    service.routes["/old"] = (302, {"Location": "/new"}, b"")
+    with harness("record"):
+        requests.get(f"{service.url}/old", allow_redirects=False)
+    with no_sockets(), pytest.raises(ReplayError, match="/new"), harness():
+        fetch("GET", f"{service.url}/old")
+        if fetch is with_http_client:
+            fetch("GET", f"{service.url}/new")
+    assert len(service.requests) == 1
+
+
 def test_no_secret_is_written_and_replay_needs_none(harness, service, fetch, tmp_path):
     secrets = ["header-secret-01", "query-secret-02", "body-secret-03", "cookie-secret-04", "issued-secret-05"]
     service.routes["/login"] = (
