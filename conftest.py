@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pytest_graphmind import _switches as switches
+from pytest_graphmind._base import switches
 
 pytest_plugins = ["pytester"]
 

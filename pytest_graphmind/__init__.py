@@ -21,10 +21,10 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from ._faults import connection_error, cut_stream, http_error, stream_error, timeout
-    from ._graph.graph import Graph
-    from ._graphmind import GraphMind
-    from ._replies import reply, thinking, tool_use
+    from ._harness import GraphMind
+    from ._views.graph.graph import Graph
+    from ._wire.anthropic.replies import reply, thinking, tool_use
+    from ._wire.faults import connection_error, cut_stream, http_error, stream_error, timeout
 
 __version__ = "0.1.0"
 
@@ -55,10 +55,10 @@ __all__ = [
 
 # Every pytest run imports this module, so these load on first use.
 _LAZY = {
-    "Graph": "_graph.graph",
-    "GraphMind": "_graphmind",
-    **dict.fromkeys(("connection_error", "cut_stream", "http_error", "stream_error", "timeout"), "_faults"),
-    **dict.fromkeys(("reply", "thinking", "tool_use"), "_replies"),
+    "Graph": "_views.graph.graph",
+    "GraphMind": "_harness",
+    **dict.fromkeys(("connection_error", "cut_stream", "http_error", "stream_error", "timeout"), "_wire.faults"),
+    **dict.fromkeys(("reply", "thinking", "tool_use"), "_wire.anthropic.replies"),
 }
 
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from . import _assertions
-from ._gates.pause import check_node
-from ._jsonable import jsonable
-from ._records import CallRecord, Counts, SentRequest
-from ._session import Session
+from ._base.jsonable import jsonable
+from ._engine.checks import assertions
+from ._engine.gates.pause import check_node
+from ._engine.session import Session
+from ._engine.state.records import CallRecord, Counts, SentRequest
 from .errors import UsageError
 from .events import _PAYLOADS, Event
 
 if TYPE_CHECKING:
-    from ._graph.graph import Graph
+    from ._views.graph.graph import Graph
 
 _STATS = ("requests", "live", "recorded", "scripted", "fault", "tools_run", "tools_served", "pauses")
 
@@ -37,7 +37,7 @@ class Inspecting:
     @property
     def graph(self) -> Graph:
         """The runs, steps and tools so far, ordered by cause. Compare it with `graph_snapshot`."""
-        from ._graph.graph import graph_of
+        from ._views.graph.graph import graph_of
 
         return graph_of(self._session)
 
@@ -77,18 +77,18 @@ class Inspecting:
     def assert_no_requests_during_holds(self) -> None:
         """Fails if any request left, from any call, while a call was held."""
         __tracebackhide__ = True
-        _assertions.no_requests_during_holds(self._session)
+        assertions.no_requests_during_holds(self._session)
 
     def assert_order(self, *nodes: str) -> None:
         """Fails unless these nodes started in this order. Others may come between."""
         __tracebackhide__ = True
-        _assertions.order(self._session, nodes)
+        assertions.order(self._session, nodes)
 
     def assert_at_most_once(self, node: str) -> None:
         """Fails if this tool had its effect twice with the same arguments. A served result counts as an effect."""
         __tracebackhide__ = True
-        _assertions.at_most_once(self._session, node)
+        assertions.at_most_once(self._session, node)
 
     def assert_usage(self, *, max_input_tokens: int | None = None, max_output_tokens: int | None = None) -> None:
         __tracebackhide__ = True
-        _assertions.usage(self._session, max_input_tokens, max_output_tokens)
+        assertions.usage(self._session, max_input_tokens, max_output_tokens)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from . import _switches as switches
+from ._base import switches
 from .errors import UsageError
 
 Mode = Literal["replay", "record", "rerecord", "live"]

@@ -10,19 +10,19 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ._closing import Closing
-from ._context import SCOPE, Scope
-from ._faults import Fault
-from ._gates.hold import HeldGate, Hold
-from ._gates.jobs import Job
-from ._gates.order import FinishingOrder
-from ._gates.pause import Pause, Target, check_count
-from ._gates.scripts import Decisions, PlannedFault, Script
-from ._player import Player
-from ._replies import Reply
-from ._session import Session
-from ._stand_in import StandIn
-from ._state.machine import Point
+from ._engine.checks.closing import Closing
+from ._engine.gates.hold import HeldGate, Hold
+from ._engine.gates.machine import Point
+from ._engine.gates.order import FinishingOrder
+from ._engine.gates.pause import Pause, Target, check_count
+from ._engine.gates.scripts import DecisionChain, Decisions, PlannedFault
+from ._engine.playback.playback import Player
+from ._engine.playback.stand_in import StandIn
+from ._engine.session import Session
+from ._engine.state.jobs import Job
+from ._engine.state.scope import SCOPE, Scope
+from ._wire.anthropic.replies import Reply
+from ._wire.faults import Fault
 from .errors import InvariantError, UsageError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Scripting:
     def on(self, node: str, point: Point = "before", *, call: int | None = None, where: _Where = None) -> Decisions:
         """Scripts decisions for a gate: `gm.on("tool:search", "error").retry(times=2).inject([])`."""
         __tracebackhide__ = True
-        script = Script(self._session, Target(node, point, call, where))
+        script = DecisionChain(self._session, Target(node, point, call, where))
         self._arrange(script, self._session.deciders)
         return Decisions(script)
 

@@ -13,7 +13,7 @@ from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_co
 from ._pytest.summary import Summary
 
 if TYPE_CHECKING:
-    from ._graphmind import GraphMind
+    from ._harness import GraphMind
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from ._explore.script import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, Order, Script, Step
-from ._faults import cut_stream, stream_error
-from ._gates.pause import STEP
-from ._replies import Reply, reply, tool_use
-from ._state.machine import Point
-from ._tools import is_sdk_tool, name_of
+from ._engine.gates.machine import Point
+from ._engine.gates.pause import STEP
+from ._explore.mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, FaultPlan, Order, Step
+from ._intercept.tools import is_sdk_tool, name_of
+from ._wire.anthropic.replies import Reply, reply, tool_use
+from ._wire.faults import cut_stream, stream_error
 from .errors import UsageError
 
 __all__ = ["replies", "scripts"]
@@ -27,7 +27,7 @@ _KINDS = [*["tool fault"] * 5, "model fault", "broken stream", "tool order", "st
 _RARELY = [False, False, False, True]
 
 
-def scripts(tools: _Tools = (), *, max_calls: int = 3, max_size: int = 3) -> st.SearchStrategy[Script]:
+def scripts(tools: _Tools = (), *, max_calls: int = 3, max_size: int = 3) -> st.SearchStrategy[FaultPlan]:
     """Up to `max_size` faults, aborts and finishing orders, each at one of the first `max_calls` calls of a node.
 
     `tools` holds names, functions, `@beta_tool` objects or definitions, or is a mapping by name.
@@ -38,7 +38,7 @@ def scripts(tools: _Tools = (), *, max_calls: int = 3, max_size: int = 3) -> st.
     steps = st.lists(
         _steps(nodes, max_calls), max_size=max_size, unique_by=lambda step: isinstance(step, Order) or step.source
     )
-    return steps.map(lambda drawn: Script(tuple(drawn)))
+    return steps.map(lambda drawn: FaultPlan(tuple(drawn)))
 
 
 @st.composite

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._jsonable import jsonable
+from .._base.jsonable import jsonable
 from .match import digest
 from .scrub import Scrubber
 

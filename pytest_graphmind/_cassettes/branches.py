@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._diff import shared_length
-from .._wire.message import blocks_of
+from .._base.diff import shared_length
+from .._wire.anthropic.events import blocks_of
 from .._wire.request import Request
-from .deck import Deck
 from .match import Key, without_cache_marks
+from .replay_state import ReplayState
 
 
 class Branches:
     """Not thread-safe: its owner holds a lock."""
 
-    def __init__(self, deck: Deck) -> None:
+    def __init__(self, deck: ReplayState) -> None:
         self._deck = deck
         self._tool_ids: set[str] = set()
         self._reply_ids: set[str] = set()

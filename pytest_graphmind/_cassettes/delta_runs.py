@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._wire.anthropic.events import DELTA_FIELDS
 from .._wire.frames import Frame
-from .._wire.message import DELTA_FIELDS
 
 _PER_LINE = 16
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._diff import printable
+from .._base.diff import printable
 from ..errors import CassetteError
 
 MAX_BYTES = 256 * 1024 * 1024

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from .._diff import dotted
+from .._base.diff import dotted
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from . import delta_runs

@@ -8,17 +8,17 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from .._diff import ABSENT, Difference, clip, differences, printable, shared_length, show
-from .._wire.message import blocks_of, text_of
+from .._base.diff import ABSENT, Difference, clip, differences, printable, shared_length, show
+from .._wire.anthropic.events import blocks_of, text_of
 from .._wire.request import Request
 from ..errors import ReplayError
-from .deck import Deck, Tape
 from .files import shown
 from .recording import Exchange, ToolResult
+from .replay_state import IndexedCassette, ReplayState
 
 
 class Misses:
-    def __init__(self, deck: Deck, test_id: str | None, tool_name: Callable[[str], str | None]) -> None:
+    def __init__(self, deck: ReplayState, test_id: str | None, tool_name: Callable[[str], str | None]) -> None:
         self._deck = deck
         self._test_id = test_id
         self._tool_name = tool_name
@@ -82,7 +82,7 @@ class Misses:
                 return self._tool_name(str(blocks[0].get("tool_use_id"))) if blocks else None
         return None
 
-    def _file(self, tape: Tape) -> list[str]:
+    def _file(self, tape: IndexedCassette) -> list[str]:
         return [f"  {'base' if tape is self._deck.base else 'cassette'}: {shown(tape.path or Path())}"]
 
     def _branch_advice(self) -> list[str]:
@@ -93,7 +93,7 @@ class Misses:
             'or script it with graphmind.answer(reply("...")), or end the run with an abort.',
         ]
 
-    def _advice(self, tape: Tape, tool: str | None, after_script: bool) -> list[str]:
+    def _advice(self, tape: IndexedCassette, tool: str | None, after_script: bool) -> list[str]:
         lines = []
         if tool:
             lines.append(f"If that result varies by itself, serve it with replay=[{tool!r}], or mask it with scrub=.")

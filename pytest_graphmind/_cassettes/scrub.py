@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from .._wire.anthropic.events import DELTA_FIELDS
 from .._wire.frames import Frame
-from .._wire.message import DELTA_FIELDS
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from ..errors import UsageError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
+from .._base.diff import printable
 from .._cassettes import files
-from .._diff import printable
 from ..errors import CassetteError, GraphMindError, UsageError
 from .terminal import count, tell, write
 
@@ -65,20 +65,20 @@ def export(arguments: Namespace) -> int:
 
 
 def script(arguments: Namespace) -> int:
-    from .. import _event_file
+    from .._cassettes import event_file
     from .script import lines
 
-    envelopes = _event_file.load(arguments.file)
+    envelopes = event_file.load(arguments.file)
     with files.reading(arguments.file):
         write(lines(envelopes))
     return 0
 
 
 def push(arguments: Namespace) -> int:
-    from .. import _event_file
-    from .._link import push
+    from .._cassettes import event_file
+    from .._debugger import push
 
-    envelopes = _event_file.load(arguments.file)
+    envelopes = event_file.load(arguments.file)
     try:
         write([printable(push.push(envelopes, arguments.url))])
     except GraphMindError as error:
@@ -87,7 +87,7 @@ def push(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
-    from .._report.page import report_of_files
+    from .._views.report.page import report_of_files
 
     _check_output(arguments.output, arguments.files, ".html", ".htm")
     files.replace_files({arguments.output: report_of_files(arguments.files)})

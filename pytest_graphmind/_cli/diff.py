@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import TypeVar
 
-from .._diff import clip, printable, shared_length
+from .._base.diff import clip, printable, shared_length
 from .terminal import count
 from .transcript import Call, Entry, Message, Transcript
 

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._diff import printable
+from .._base.diff import printable
 from ..errors import GraphMindError
 from . import commands
 from .terminal import tell

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+from .._cassettes.event_file import Envelope
 from .._cassettes.files import Unreadable
-from .._event_file import Envelope
-from .._gates.pause import STEP, check_node
-from .._replies import as_reply, reply
+from .._engine.gates.pause import STEP, check_node
+from .._wire.anthropic.replies import as_reply, reply
 from ..errors import UsageError
 
 _PROCEED, _RETRY = "proceed()", "retry()"

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .._cassettes import files, secrets
-from .._cassettes.deck import Deck, Tape
 from .._cassettes.match import Matcher
 from .._cassettes.misses import Misses
+from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
+from .._intercept.server import HOST, Refused, Server
 from .._wire.request import RequestReader
 from .._wire.response import Response
 from ..errors import CassetteError, ReplayError, UsageError
-from .http_server import HOST, Refused, Server
 from .terminal import count, tell
 
 # The TypeScript SDK will not start without a key, and the user's real one has no business here.
@@ -34,10 +34,10 @@ class Replayer:
     def __init__(self, path: Path, ignore: list[str], scrub: Mapping[str, str]) -> None:
         self._scrubber = scrubber = Scrubber(scrub)
         matcher = Matcher(scrubber, ignore)
-        tape = Tape(path, matcher, scrubber)
+        tape = IndexedCassette(path, matcher, scrubber)
         if not tape.found:
             raise CassetteError(f"cannot read {files.shown(path)}: No such file or directory")
-        self._deck = Deck(tape, Tape(None, matcher, scrubber), matcher, scrubber)
+        self._deck = ReplayState(tape, IndexedCassette(None, matcher, scrubber), matcher, scrubber)
         self._misses = _Misses(self._deck, None, lambda _: None)
         self._reader = RequestReader()
         self._lock = threading.Lock()

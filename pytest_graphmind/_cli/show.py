@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from .._diff import printable
+from .._base.diff import printable
 from .terminal import count
 from .transcript import Call, Entry, Message, Transcript
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._cassettes import store
 from .._cassettes.scrub import Scrubber
-from .._wire.message import blocks_of
+from .._wire.anthropic.events import blocks_of
 from .._wire.request import Part, Request
 from .._wire.response import Response
 

@@ -6,28 +6,28 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .._diff import printable
+from .._base.diff import printable
 from ..errors import InvariantError, ReplayError, UsageError
 from .finding import IN_A_THREAD
-from .script import Order, Script
+from .mishaps import FaultPlan, Order
 from .trial import Trial
 
 if TYPE_CHECKING:
-    from .._graphmind import GraphMind
+    from .._harness import GraphMind
 
 _USUAL_CALLS = 20
 
 
 @contextlib.contextmanager
-def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
+def example(outer: GraphMind, script: FaultPlan | None) -> Iterator[GraphMind]:
     __tracebackhide__ = True
-    if not isinstance(script, Script | None):
+    if not isinstance(script, FaultPlan | None):
         raise UsageError(f"graphmind_example() takes a script drawn from strategies.scripts(), not {script!r}")
     deck = outer._session.deck
     # No one example need play the whole recording.
     deck.lent = True
     recorded = len(deck.own.recording.exchanges) + len(deck.base.recording.exchanges)
-    trial = Trial(outer, script or Script(), _USUAL_CALLS + recorded)
+    trial = Trial(outer, script or FaultPlan(), _USUAL_CALLS + recorded)
     escaped = None
     try:
         yield trial.harness.__enter__()
@@ -35,7 +35,7 @@ def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
         escaped = error
     problem = trial.close(escaped)
     if problem is None:
-        _warn_of_unwrapped_tools(trial, script or Script())
+        _warn_of_unwrapped_tools(trial, script or FaultPlan())
         return
     if trial.ended_a_thread:
         problem.add_note(IN_A_THREAD)
@@ -48,7 +48,7 @@ def example(outer: GraphMind, script: Script | None) -> Iterator[GraphMind]:
     raise problem
 
 
-def _warn_of_unwrapped_tools(trial: Trial, script: Script) -> None:
+def _warn_of_unwrapped_tools(trial: Trial, script: FaultPlan) -> None:
     """A step that is never reached is no failure, so a misspelt name would test nothing, in silence."""
     wrapped = trial.session.tool_names
     nodes = [node for step in script.steps for node in (step.names if isinstance(step, Order) else [step.node])]

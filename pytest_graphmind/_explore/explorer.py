@@ -10,21 +10,21 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._diff import printable
-from .._gates.jobs import Job
-from .._session import Session
-from .._wire.message import blocks_of
+from .._base.diff import printable
+from .._engine.session import Session
+from .._engine.state.jobs import Job
+from .._wire.anthropic.events import blocks_of
 from ..errors import GraphMindWarning, ReplayError, UsageError
 from . import plan, watchdog
 from .finding import finding
+from .mishaps import FaultPlan
 from .orders import TriedOrder
 from .plan import Idea
 from .report import ExploreReport
-from .script import Script
 from .trial import Trial
 
 if TYPE_CHECKING:
-    from .._graphmind import GraphMind
+    from .._harness import GraphMind
 
 Scenario = Callable[["GraphMind"], object]
 # Until the clean run has shown how many there are.
@@ -88,7 +88,7 @@ class _Search:
         __tracebackhide__ = True
         outer = self._outer._session
         calls_outside = sum(outer.call_numbers.values())
-        trial = Trial(self._outer, Script(tuple(idea.step for idea in ideas)), self._usual_calls)
+        trial = Trial(self._outer, FaultPlan(tuple(idea.step for idea in ideas)), self._usual_calls)
         harness = trial.harness.__enter__()
         try:
             escaped = watchdog.run(functools.partial(self._scenario, harness), self._timeout, trial)

@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Iterator
 from types import TracebackType
 
-from .._diff import clip, printable
-from .._jsonable import error_text
-from .._objections import objections
+from .._base.diff import clip, printable
+from .._base.jsonable import error_text
+from .._engine.checks.tool_results import objections
 from ..errors import GraphMindError, InvariantError, ReplayError
 from .trial import Trial
 from .watchdog import last_own_line

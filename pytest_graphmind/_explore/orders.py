@@ -9,12 +9,12 @@ from typing import Any
 
 import anyio
 
-from .._gates.call import Call
-from .._gates.order import FinishingOrder
-from .._io import IO
-from .._session import Session
-from .._state.log import RawEvent
-from .._state.machine import PROCEED, Stop
+from .._base.event_log import RawEvent
+from .._base.io import IO
+from .._engine.gates.machine import PROCEED, GateVisit
+from .._engine.gates.order import FinishingOrder
+from .._engine.gates.table import Call
+from .._engine.session import Session
 from ..errors import InvariantError
 
 _NAP_SECONDS = 0.001
@@ -39,7 +39,7 @@ class TriedOrder(FinishingOrder):
         if event.type == "node.started" and event.payload.get("kind") != "tool":
             self._askers[event.run_id] = here()
 
-    async def attend(self, stop: Stop, io: IO) -> None:
+    async def attend(self, stop: GateVisit, io: IO) -> None:
         __tracebackhide__ = True
         call, place = stop.call, self._places[stop.call]
         # A tool that runs in the agent's own thread and task keeps the agent from starting any other.
@@ -53,7 +53,7 @@ class TriedOrder(FinishingOrder):
             return await super().attend(stop, io)
         self._give_up(stop, missing)
 
-    def _give_up(self, stop: Stop, late: list[str]) -> None:
+    def _give_up(self, stop: GateVisit, late: list[str]) -> None:
         with self._session.lock:
             if not (stop.decision or self._broken):
                 self._broken = True

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._faults import Fault, cut_stream, stream_error
-from .._session import Session
-from .._wire.message import to_events
-from .script import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, Order, Step
+from .._engine.session import Session
+from .._wire.anthropic.events import to_events
+from .._wire.faults import Fault, cut_stream, stream_error
+from .mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, Order, Step
 
 _MOST_PERMUTED = 5
 _CUTS_IN_ARGUMENTS = 8

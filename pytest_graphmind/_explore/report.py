@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .._diff import printable
+from .._base.diff import printable
 
 
 @dataclass(frozen=True, repr=False)

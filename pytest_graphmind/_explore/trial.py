@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import anthropic
 
 from .._cassettes.recording import Recording
-from .._faults import Fault
-from .._gates.hold import HeldGate
+from .._engine.gates.hold import HeldGate
+from .._engine.session import Runaway, Session
 from .._options import Options
-from .._session import Runaway, Session
+from .._wire.faults import Fault
 from ..errors import AbortError, ReplayError
+from .mishaps import STAND_IN, FaultPlan
 from .orders import here
-from .script import STAND_IN, Script
 from .threads import ThreadErrors
 
 if TYPE_CHECKING:
-    from .._graphmind import GraphMind
+    from .._harness import GraphMind
 
 _SETTLE_SECONDS = 1.0
 
@@ -28,7 +28,7 @@ _SETTLE_SECONDS = 1.0
 class Trial:
     """Enter `harness`, run the agent, and give whatever escaped to `close`."""
 
-    def __init__(self, parent: GraphMind, script: Script, usual_calls: int) -> None:
+    def __init__(self, parent: GraphMind, script: FaultPlan, usual_calls: int) -> None:
         __tracebackhide__ = True
         self.outer = outer = parent._session
         self._script = script
@@ -54,10 +54,10 @@ class Trial:
         self._thread_errors = ThreadErrors()
 
     @property
-    def script(self) -> Script:
+    def script(self) -> FaultPlan:
         """Only the steps that took effect, because a test fails on any other."""
         steps = [step for step, item in zip(self._script.steps, self.arranged, strict=True) if not any(item.unused())]
-        return Script(tuple(steps), self._limit if self._ran_away else None)
+        return FaultPlan(tuple(steps), self._limit if self._ran_away else None)
 
     @property
     def was_disturbed(self) -> bool:

@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from .._diff import printable
-from .._frames import all_stacks
-from .._gates.jobs import Job
-from .._session import Runaway, Session
+from .._base.diff import printable
+from .._base.stacks import all_stacks
+from .._engine.session import Runaway, Session
+from .._engine.state.jobs import Job
 from .trial import Trial
 
 _NOT_THE_USERS = (

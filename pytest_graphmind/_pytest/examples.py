@@ -11,8 +11,8 @@ import pytest
 from ..errors import UsageError
 
 if TYPE_CHECKING:
-    from .._explore.script import Script
-    from .._graphmind import GraphMind
+    from .._explore.mishaps import FaultPlan
+    from .._harness import GraphMind
 
 
 class Examples:
@@ -36,7 +36,7 @@ class Examples:
         finally:
             self._item = None
 
-    def __call__(self, script: Script | None = None) -> AbstractContextManager[GraphMind]:
+    def __call__(self, script: FaultPlan | None = None) -> AbstractContextManager[GraphMind]:
         __tracebackhide__ = True
         from .._explore.example import example
 

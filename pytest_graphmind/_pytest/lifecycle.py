@@ -17,7 +17,7 @@ from . import settings
 from .names import Names, named_path
 
 if TYPE_CHECKING:
-    from .._graphmind import GraphMind
+    from .._harness import GraphMind
     from .._options import Options
 
 HARNESS = pytest.StashKey["GraphMind"]()
@@ -69,7 +69,7 @@ class Lifecycle:
 
     def open(self, item: pytest.Item, configured: object) -> GraphMind:
         __tracebackhide__ = True
-        from .._graphmind import GraphMind
+        from .._harness import GraphMind
 
         options = self.options_for(item, configured)
         if options.cassette and (others := self._claim(options.cassette, item)):

@@ -46,7 +46,7 @@ class Report:
             item.stash[_FAILURES].append(self._failure(report))
             item.stash[_SNAPSHOTS] = list(_failed_snapshots(item)) or item.stash[_SNAPSHOTS]
         if call.when == "teardown":
-            from .._report import outcomes
+            from .._views.report import outcomes
 
             session = harness._session if harness else None
             described = outcomes.describe(item.nodeid, session, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
@@ -85,7 +85,7 @@ class Report:
             return
         from .._cassettes import files
         from .._cassettes.scrub import Scrubber
-        from .._report import page
+        from .._views.report import page
 
         # Other tests are listed only if they failed, so that the page never looks greener than the run.
         shown = [

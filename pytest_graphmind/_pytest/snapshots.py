@@ -17,7 +17,7 @@ _Explanations = list[list[str]]
 @pytest.fixture
 def graph_snapshot(snapshot: SnapshotAssertion) -> SnapshotAssertion:
     """`assert graphmind.graph == graph_snapshot`. `--snapshot-update` stores the graph as a text file."""
-    from .._graph.extension import GraphExtension
+    from .._views.graph.extension import GraphExtension
 
     return snapshot.use_extension(GraphExtension)
 
@@ -27,10 +27,10 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> Generator
     """pytest takes the first explanation, and syrupy has one for every snapshot."""
     others = yield
     # Without that module there can be no graph, and other people's tests need not pay for importing it.
-    graphs = sys.modules.get("pytest_graphmind._graph.graph")
+    graphs = sys.modules.get("pytest_graphmind._views.graph.graph")
     if op != "==" or graphs is None or not (isinstance(left, graphs.Graph) or isinstance(right, graphs.Graph)):
         return others
-    from .._graph.extension import explain_inequality
+    from .._views.graph.extension import explain_inequality
 
     ours = explain_inequality(left, right)
     return [ours, *others] if ours else others

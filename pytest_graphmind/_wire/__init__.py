@@ -1,1 +1,1 @@
-"""Messages requests and replies as they travel, in both directions."""
+"""Requests and replies as they travel, and the dialects that give them meaning."""

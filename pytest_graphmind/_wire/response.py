@@ -6,8 +6,8 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .anthropic.events import MessageBuilder, to_events
 from .frames import Frame, Framing, dump_json, framing_for
-from .message import MessageBuilder, to_events
 
 
 @dataclass

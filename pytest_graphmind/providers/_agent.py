@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import pydantic
 
-from .._io import ASYNC, IO, SYNC, run_sync
+from .._base.io import ASYNC, IO, SYNC, run_sync
 from ..errors import GraphMindWarning, UsageError
 from ._output import ANSWER_TOOL, Output
 from ._provider import Provider, complete, forced_tool_choice_for, stream

@@ -11,9 +11,9 @@ from typing import Any, get_args
 
 from anyio.lowlevel import RunVar
 
-from .._context import active_harness
-from .._io import IO
-from .._wire.message import MessageBuilder
+from .._base.io import IO
+from .._engine.state.scope import active_harness
+from .._wire.anthropic.events import MessageBuilder
 from ..errors import UsageError
 from ..rules import find_model
 from ._provider import IN_THREAD, Provider, WrittenOnce, reading

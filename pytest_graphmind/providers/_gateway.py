@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import quote
 
-from .._context import active_harness
+from .._engine.state.scope import active_harness
 from ..errors import UsageError
 from ._anthropic import ModeOverride, SdkProvider
 from ._foreign import foreign_client

@@ -9,8 +9,8 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import replace
 
-from .._io import IO
-from .._replies import as_reply
+from .._base.io import IO
+from .._wire.anthropic.replies import as_reply
 from ..errors import UsageError
 from ..rules._request import blocks_of
 from ._provider import WrittenOnce

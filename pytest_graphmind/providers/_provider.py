@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from .._io import ASYNC, IO, SYNC, run_sync
+from .._base.io import ASYNC, IO, SYNC, run_sync
 from ..errors import UsageError
 from ._types import Chunk, Request, Response, ThinkingMode
 

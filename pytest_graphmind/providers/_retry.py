@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
-from .._context import active_harness
-from .._io import IO
+from .._base.io import IO
+from .._engine.state.scope import active_harness
 from ..errors import AbortError
 from ._provider import Provider
 from ._types import Chunk

@@ -10,7 +10,7 @@ import pydantic
 import pydantic_core
 from pydantic.json_schema import GenerateJsonSchema
 
-from .._io import IO, unboxed
+from .._base.io import IO, unboxed
 from ..errors import UsageError
 from ._provider import IN_THREAD
 from ._types import Json, ToolCall

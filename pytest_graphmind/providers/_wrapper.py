@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from .._io import IO
+from .._base.io import IO
 from ..errors import GraphMindError, GraphMindWarning, UsageError
 from ._provider import Provider, WrittenOnce, complete, stream
 from ._types import Chunk, ReplayPreparation, Request, Response, ThinkingMode, ThinkingOmission

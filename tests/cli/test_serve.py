@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import anthropic
 import pytest
 
-from pytest_graphmind._cli import http_server
 from pytest_graphmind._cli.serve import Replayer
+from pytest_graphmind._intercept import server as http_server
 
 from ..agents import TOOLS, loop, record_shop
 from ..conftest import ask, connect

@@ -6,8 +6,8 @@ import json
 import pytest
 import yaml
 
-from pytest_graphmind import CassetteError, GraphMind, _event_file
-from pytest_graphmind._cassettes import store
+from pytest_graphmind import CassetteError, GraphMind
+from pytest_graphmind._cassettes import event_file, store
 
 from ..conftest import ask, connect
 from .conftest import interaction, refusal
@@ -82,7 +82,7 @@ def test_markers_and_pointers_in_a_prompt_are_only_text(server, cassette):
     for mode in ("record", "replay"):
         with GraphMind(cassette=cassette, mode=mode) as gm:
             assert gm.wrap_client(connect(server)).messages.create(**ask(words)).content[0].text.endswith(words)
-    assert _event_file.load(cassette.with_name("tape.events.ndjson"))
+    assert event_file.load(cassette.with_name("tape.events.ndjson"))
 
 
 def test_only_rerecording_overwrites_a_damaged_file(server, cassette):
@@ -117,4 +117,4 @@ LINES = EVENTS.read_bytes().splitlines(keepends=True)
 def test_an_events_file(tmp_path, content, cause):
     (tmp_path / "run.ndjson").write_bytes(content)
     with pytest.raises(CassetteError, match=rf"cannot read .*run\.ndjson: .*{cause}"):
-        _event_file.load(tmp_path / "run.ndjson")
+        event_file.load(tmp_path / "run.ndjson")

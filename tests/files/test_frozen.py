@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from pytest_graphmind import GraphMind, _event_file
-from pytest_graphmind._cassettes import format, store
+from pytest_graphmind import GraphMind
+from pytest_graphmind._cassettes import event_file, format, store
 from pytest_graphmind.events import Event
 
 from .conftest import run_python
@@ -49,7 +49,7 @@ def test_nothing_of_it_is_lost_in_loading():
 
 
 def test_its_events_open_whole_and_are_those_of_a_replay(server):
-    envelopes = _event_file.load(EVENTS)
+    envelopes = event_file.load(EVENTS)
     assert [Event.from_wire(envelope).to_wire() for envelope in envelopes] == ENVELOPES
 
     def outline(envelopes):
@@ -64,7 +64,7 @@ def test_saved_again_by_an_editor(server, cassette, how):
     cassette.write_bytes(AS_BYTES[how](TEXT))
     replays(cassette, server)
     cassette.write_bytes(AS_BYTES[how](EVENTS.read_text("utf-8")))
-    assert _event_file.load(cassette) == ENVELOPES
+    assert event_file.load(cassette) == ENVELOPES
 
 
 @pytest.mark.parametrize("how", AS_JSON)
@@ -85,16 +85,16 @@ def test_gzipped(server, tmp_path):
 def test_reading_and_writing_in_an_ascii_locale(cassette):
     source = """
         import locale, pathlib, sys
-        from pytest_graphmind import _event_file
+        from pytest_graphmind._cassettes import event_file
         from pytest_graphmind._cassettes import scrub, store
 
         assert locale.getpreferredencoding().lower() != "utf-8" or sys.platform == "darwin"
         frozen, events, copy = map(pathlib.Path, sys.argv[1:])
-        beside = {store.companion(copy, ".events.ndjson"): _event_file.dumps(_event_file.load(events))}
+        beside = {store.companion(copy, ".events.ndjson"): event_file.dumps(event_file.load(events))}
         store.save(copy, store.load(frozen), scrub.Scrubber(), beside)
     """
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     run_python(source, CASSETTE, EVENTS, cassette, env=os.environ | ascii_only)
     assert "Grüezi" in cassette.read_text("utf-8")
     assert json.loads(cassette.read_bytes()) == json.loads(TEXT)
-    assert _event_file.load(cassette.with_name("tape.events.ndjson")) == ENVELOPES
+    assert event_file.load(cassette.with_name("tape.events.ndjson")) == ENVELOPES

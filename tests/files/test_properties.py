@@ -10,8 +10,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pytest_graphmind import CassetteError, GraphMind, GraphMindError, _event_file
-from pytest_graphmind._cassettes import files, format, store
+from pytest_graphmind import CassetteError, GraphMind, GraphMindError
+from pytest_graphmind._cassettes import event_file, files, format, store
 from pytest_graphmind._cassettes.recording import Exchange, Recording, ToolResult
 from pytest_graphmind._cli.main import main
 from pytest_graphmind._wire.frames import AwsFraming, Framing
@@ -192,7 +192,7 @@ def use_cassette(path, server):
 
 
 def use_events(path, server):
-    _event_file.load(path)
+    event_file.load(path)
     assert main(["script", str(path)]) in (0, 2)
     assert main(["report", str(path), "-o", str(path.with_name("out.html"))]) in (0, 2)
 

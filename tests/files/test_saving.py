@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from pytest_graphmind import CassetteError, GraphMind, GraphMindWarning, _event_file
-from pytest_graphmind._cassettes import store
+from pytest_graphmind import CassetteError, GraphMind, GraphMindWarning
+from pytest_graphmind._cassettes import event_file, store
 
 from ..conftest import ask, connect
 from ..server import Raw
@@ -18,7 +18,7 @@ from .conftest import posix_only, run_python
 SAVER = """
 import json, os, pathlib, resource, signal, sys, tempfile, warnings
 import filelock
-from pytest_graphmind import _event_file
+from pytest_graphmind._cassettes import event_file
 from pytest_graphmind._cassettes import files, store
 
 warnings.simplefilter("ignore", DeprecationWarning)
@@ -44,7 +44,7 @@ def wait(pid):
 
 def report():
     recorded = store.load(cassette).exchanges[0].request.messages[0].value["content"]
-    step = next(event["payload"] for event in _event_file.load(events) if event["payload"].get("kind") == "llm")
+    step = next(event["payload"] for event in event_file.load(events) if event["payload"].get("kind") == "llm")
     logged = step["input"]["messages"][0]["content"]
     print(json.dumps([recorded[:3], logged[:3], sorted(os.listdir(folder))]), flush=True)
 """
@@ -192,4 +192,4 @@ def test_odd_characters_in_a_header_or_a_reply_still_load(server, cassette):
     assert (reply.content[0].text, reply._request_id) == (words + "\ud800", "req_??1")
     events = cassette.with_name(BOTH[0])
     assert cassette.read_bytes().isascii()
-    assert len(events.read_text("ascii").splitlines()) == len(_event_file.load(events))
+    assert len(events.read_text("ascii").splitlines()) == len(event_file.load(events))

@@ -234,7 +234,7 @@ def test_a_call_from_a_plain_thread_joins_the_run_that_awaits_it(gm, server):
 
 
 def test_waiting_for_the_agent_inside_the_hold_is_an_error_and_not_a_hang(gm, monkeypatch):
-    monkeypatch.setattr("pytest_graphmind._gates.hold._BLOCK_SECONDS", 0.01)
+    monkeypatch.setattr("pytest_graphmind._engine.gates.hold._BLOCK_SECONDS", 0.01)
     hold = gm.hold("tool:pay", timeout=1, dwell=0)
     with gm.raises(InvariantError, match="wait for the agent after it"):
         job = gm.start(gm.tool("pay", pytest.fail))

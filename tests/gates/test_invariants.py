@@ -5,9 +5,9 @@ import contextlib
 import pytest
 
 from pytest_graphmind import GraphMind, InvariantError, reply
-from pytest_graphmind._gates.call import Call
-from pytest_graphmind._session import Session
-from pytest_graphmind._state.machine import PROCEED, Stop
+from pytest_graphmind._engine.gates.machine import PROCEED, GateVisit
+from pytest_graphmind._engine.gates.table import Call
+from pytest_graphmind._engine.session import Session
 
 from ..conftest import ask, connect
 
@@ -44,7 +44,7 @@ def disobey(monkeypatch):
 def test_a_held_call_sends_nothing(broken, monkeypatch):
     async def leaky_gate(call, io, point, *_):
         if point == "before":
-            call.session.gates.pause(Stop(call, point), "hold")
+            call.session.gates.pause(GateVisit(call, point), "hold")
         return PROCEED
 
     monkeypatch.setattr(Call, "gate", leaky_gate)

@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
-from pytest_graphmind._state.machine import ABORT, CANCELLED, PROCEED, RETRY, Decision, GateMachine, Stop
+from pytest_graphmind._engine.gates.machine import ABORT, CANCELLED, PROCEED, RETRY, Decision, GateMachine, GateVisit
 
 
 class Gates(RuleBasedStateMachine):
@@ -38,7 +38,7 @@ class Gates(RuleBasedStateMachine):
 
     @rule(target=stops, run=st.integers(0, 2), point=st.sampled_from(["before", "after", "error"]))
     def call(self, run, point):
-        stop = Stop(SimpleNamespace(run=self.runs[run]), point)
+        stop = GateVisit(SimpleNamespace(run=self.runs[run]), point)
         self.expected[stop] = "abort" if self.runs[run].aborted.is_set() else self.final
         self.machine.pause(stop, "test")
         return stop

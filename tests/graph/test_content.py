@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_graphmind import AbortError, CassetteError, Graph, GraphMind, UsageError, http_error, reply, tool_use
-from pytest_graphmind._graph import outline
+from pytest_graphmind._views.graph import outline
 
 from ..conftest import KEY, ask, connect
 from .agents import TOOLS, loop

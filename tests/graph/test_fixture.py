@@ -30,7 +30,7 @@ def test_refund(graphmind, graph_snapshot):
 
 @pytest.fixture
 def write(project):
-    import pytest_graphmind._graph.extension  # noqa: F401
+    import pytest_graphmind._views.graph.extension  # noqa: F401
 
     return lambda tests: project.makepyfile(test_it=AGENT + tests)
 

@@ -9,7 +9,7 @@ import warnings
 import pytest
 
 from pytest_graphmind import GraphMind, GraphMindWarning
-from pytest_graphmind._link import protocol
+from pytest_graphmind._debugger import protocol
 
 from ..agents import loop, shop_model
 from ..conftest import KEY, ask, connect
@@ -107,7 +107,7 @@ def test_a_pause_that_a_slow_debugger_never_hears_of_is_released(debugger):
 
 
 def test_dispose_gives_up_on_a_debugger_that_does_not_read(debugger, monkeypatch):
-    monkeypatch.setattr("pytest_graphmind._link.link._FLUSH_SECONDS", 0.2)
+    monkeypatch.setattr("pytest_graphmind._debugger.link._FLUSH_SECONDS", 0.2)
     debugger.reading.clear()
     gm = GraphMind(url=debugger.url, wait_for_attach=PATIENCE)
     for _ in range(50):
@@ -244,7 +244,7 @@ def test_an_internal_fault_is_one_warning_and_never_reaches_the_app(debugger, se
 
 
 def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypatch, caplog):
-    monkeypatch.setattr("pytest_graphmind._tools.ToolCall.summary", broken)
+    monkeypatch.setattr("pytest_graphmind._intercept.tools.ToolCall.summary", broken)
     with warnings.catch_warnings(action="error"), GraphMind(url=absent.url) as gm:
         assert gm.tool(echo)(1) == 1
     assert "ZeroDivisionError" in caplog.text
@@ -252,7 +252,7 @@ def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypa
 
 @pytest.mark.parametrize("mode", ["replay", "live"])
 def test_a_fault_does_not_let_a_scripted_call_out(absent, server, monkeypatch, mode):
-    monkeypatch.setattr("pytest_graphmind._state.runs.Run.chain", broken)
+    monkeypatch.setattr("pytest_graphmind._engine.state.runs.Run.chain", broken)
     with pytest.raises(ZeroDivisionError), GraphMind(mode=mode, url=absent.url) as gm:
         gm.answer("Scripted")
         gm.wrap_client(connect(server)).messages.create(**ask())

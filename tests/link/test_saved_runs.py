@@ -4,17 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_graphmind import (
-    AbortError,
-    CassetteError,
-    GraphMind,
-    GraphMindError,
-    GraphMindWarning,
-    UsageError,
-    _event_file,
-)
+from pytest_graphmind import AbortError, CassetteError, GraphMind, GraphMindError, GraphMindWarning, UsageError
+from pytest_graphmind._cassettes import event_file
 from pytest_graphmind._cli import script
-from pytest_graphmind._link.push import push
+from pytest_graphmind._debugger.push import push
 
 from ..agents import record_shop, run_shop
 from ..conftest import KEY, ask, connect
@@ -64,7 +57,7 @@ def test_the_decisions_of_a_debugged_run_can_be_saved(debugger, tmp_path, mode):
     debugger.decide = lambda _: ("inject", {"key": KEY, "cents": 5})
     with attached(debugger, {}, mode=mode) as gm:
         gm.tool(echo)(1)
-    events = _event_file.load(gm.save_events(str(tmp_path / "new" / "run.events.ndjson")))
+    events = event_file.load(gm.save_events(str(tmp_path / "new" / "run.events.ndjson")))
     paused, resumed = (event["payload"] for event in events if event["type"].startswith("exec."))
     assert (paused["nodeId"], paused["point"], paused["by"]) == ("tool:echo", "before", "debugger")
     assert resumed == {"pauseId": paused["pauseId"], "action": "inject", "output": {"key": "<redacted>", "cents": 5}}
@@ -80,7 +73,7 @@ def test_a_debugged_run_becomes_a_test(debugger, server, tmp_path):
     debugger.decide = lambda _: next(answers)
     with attached(debugger, {}) as live:
         debugged = agent(live)
-    source = "\n".join(script.lines(_event_file.load(live.save_events(tmp_path / "run.ndjson"))))
+    source = "\n".join(script.lines(event_file.load(live.save_events(tmp_path / "run.ndjson"))))
     with GraphMind(mode="replay") as gm:
         exec(source, {"graphmind": gm})
         assert agent(gm) == debugged == ("Made up", [1, {"cents": 5}])
@@ -106,7 +99,7 @@ def test_saving_says_when_the_beginning_is_gone(absent, tmp_path):
 def saved(server, cassette, tmp_path):
     with GraphMind(cassette=record_shop(server, cassette), app="shop") as gm, gm.run("ticket"):
         run_shop(gm, server)
-    return gm, _event_file.load(gm.save_events(tmp_path / "run.ndjson"))
+    return gm, event_file.load(gm.save_events(tmp_path / "run.ndjson"))
 
 
 def test_a_pushed_run_is_the_original_under_a_fresh_id(debugger, saved):

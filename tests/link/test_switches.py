@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from pytest_graphmind import GraphMind, ReplayError, UsageError
-from pytest_graphmind import _switches as switches
+from pytest_graphmind._base import switches
 from pytest_graphmind._options import Options
 
 from ..agents import record_shop, run_shop
@@ -122,6 +122,6 @@ def test_the_default_address_and_that_replay_pays_nothing_for_the_link():
 def test_this_suite_cannot_resolve_the_default_address(monkeypatch):
     ours = os.environ["GRAPHMIND_URL"]
     monkeypatch.delenv("GRAPHMIND_URL")
-    child = run_script("from pytest_graphmind import _switches; print(_switches.address(None))")
+    child = run_script("from pytest_graphmind._base import switches; print(switches.address(None))")
     assert switches.address(None) == child.stdout.strip() == ours
     assert ":4747/" not in ours

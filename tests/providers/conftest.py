@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from anthropic import Anthropic, AsyncAnthropic
 
-from pytest_graphmind._replies import as_reply
-from pytest_graphmind._wire.message import to_events
+from pytest_graphmind._wire.anthropic.events import to_events
+from pytest_graphmind._wire.anthropic.replies import as_reply
 from pytest_graphmind.providers import anthropic
 from pytest_graphmind.rules import check_request
 

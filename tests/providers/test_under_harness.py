@@ -20,7 +20,7 @@ from pytest_graphmind import (
     timeout,
     tool_use,
 )
-from pytest_graphmind._io import ASYNC, SYNC
+from pytest_graphmind._base.io import ASYNC, SYNC
 from pytest_graphmind.providers import (
     Agent,
     CircuitOpenError,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_graphmind._report.page import render, report_of_files
+from pytest_graphmind._views.report.page import render, report_of_files
 
 from .conftest import data_of
 from .screenshot import ROOT, build

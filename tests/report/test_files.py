@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from pytest_graphmind import CassetteError, Graph
-from pytest_graphmind._report import sides
-from pytest_graphmind._report.page import report_of_files
+from pytest_graphmind._views.report import sides
+from pytest_graphmind._views.report.page import report_of_files
 
 from .. import corpus
 from ..conftest import KEY, needs_shared

@@ -47,8 +47,8 @@ def test_other_fails():
 
 @pytest.fixture
 def run(project):
-    import pytest_graphmind._report.outcomes
-    import pytest_graphmind._report.page  # noqa: F401
+    import pytest_graphmind._views.report.outcomes
+    import pytest_graphmind._views.report.page  # noqa: F401
 
     def run(tests, *options):
         project.makepyfile(test_it=HEAD + tests)

@@ -1,1 +1,0 @@
-"""The seam in the Anthropic SDK."""

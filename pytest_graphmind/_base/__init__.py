@@ -1,0 +1,1 @@
+"""Small tools that know nothing of agents: waiting, text, JSON, stacks and the event log."""

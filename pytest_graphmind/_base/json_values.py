@@ -1,0 +1,38 @@
+"""The type of a JSON value, and ways to read one whose shape nobody has checked."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import pydantic_core
+
+# Read-only containers, so that a `list[str]` is one too. At run time they are always lists and dicts.
+Json: TypeAlias = str | int | float | bool | Sequence["Json"] | Mapping[str, "Json"] | None
+JsonObject: TypeAlias = dict[str, Json]
+
+
+def as_object(value: object) -> JsonObject:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Json]:
+    return value if isinstance(value, list) else []
+
+
+def objects_in(value: object) -> list[JsonObject]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def dump_json(value: Json) -> bytes:
+    try:
+        return pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:
+        return json.dumps(value).encode()  # Only an escape can carry a lone surrogate.
+
+
+def private_copy(value: Json) -> Json:
+    """Requests and replies share structure, which a test must not be able to change."""
+    copied: Json = json.loads(json.dumps(value))
+    return copied

@@ -1,0 +1,92 @@
+"""What a debugger may see of the events: no secret, nothing that `scrub` names, nothing that a switch hides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._base.event_log import RawEvent
+from .._base.switches import Hidden
+from .._cassettes.event_file import stored_form
+from .._cassettes.scrub import Scrubber
+
+HIDDEN = "__REDACTED__"
+
+
+class _Stream:
+    """Token events that wait, because a secret may be split between them and the next."""
+
+    def __init__(self) -> None:
+        self.waiting: list[RawEvent] = []
+        self.texts: dict[str, list[str]] = {}
+
+
+class Censor:
+    """Takes the events of one connection, in order."""
+
+    def __init__(self, scrubber: Scrubber, hidden: Hidden) -> None:
+        self._scrubber, self._hidden = scrubber, hidden
+        self._streams: dict[tuple[str, int], _Stream] = {}
+        self._paused_nodes: dict[str, str] = {}
+
+    def admit(self, event: RawEvent) -> list[RawEvent]:
+        """The events that can be sent now."""
+        payload = event.payload
+        call_id = payload.get("callId")
+        if not isinstance(call_id, int):
+            return self._cleaned([event])
+        key = event.run_id, call_id
+        if event.type == "node.started" and payload["kind"] == "llm":
+            self._streams[key] = _Stream()
+        stream = self._streams.pop(key, None) if event.type == "node.finished" else self._streams.get(key)
+        if stream is None:
+            # Tokens whose beginning was lost could start in the middle of a secret.
+            return [] if event.type == "node.token" else self._cleaned([event])
+        stream.waiting.append(event)
+        if event.type == "node.token" and self._is_open_ended(stream, payload["deltas"]):
+            return []
+        ready, stream.waiting, stream.texts = stream.waiting, [], {}
+        return self._cleaned(ready)
+
+    def note_loss(self) -> None:
+        self._streams.clear()
+
+    def _is_open_ended(self, stream: _Stream, deltas: list[dict[str, str]]) -> bool:
+        for delta in deltas:
+            stream.texts.setdefault(delta["t"], []).append(delta["v"])
+        return any(self._scrubber.may_continue("".join(pieces)) for pieces in stream.texts.values())
+
+    def _cleaned(self, events: list[RawEvent]) -> list[RawEvent]:
+        cleaned = []
+        for event, envelope in zip(events, stored_form(events, self._scrubber), strict=True):
+            payload, error = envelope["payload"], event.payload.get("error")
+            # Undo what only suits a file.
+            if event.type == "node.started" and payload["kind"] == "llm" and isinstance(payload.get("input"), dict):
+                payload["input"].pop("messagesBefore", None)
+            if isinstance(error, dict) and isinstance(error.get("stack"), str):
+                payload["error"]["stack"] = self._scrubber.text(error["stack"])
+            if any(self._hidden):
+                self._hide(event, payload)
+            cleaned.append(event._replace(payload=payload))
+        return cleaned
+
+    def _hide(self, event: RawEvent, payload: dict[str, Any]) -> None:
+        hidden, node = self._hidden, event.payload.get("nodeId")
+        if event.type == "exec.paused":
+            self._paused_nodes[payload["pauseId"]] = str(node)
+        elif event.type == "exec.resumed":
+            # It repeats an injected value. One whose node we never saw may be a tool's.
+            node = self._paused_nodes.pop(payload["pauseId"], "tool:")
+        of_tool = str(node).startswith("tool:") or payload.get("kind") == "tool"
+        inputs = hidden.inputs or (of_tool and hidden.tool_args)
+        outputs = hidden.outputs or (of_tool and hidden.tool_results)
+        if event.type == "node.token":
+            arguments = hidden.inputs or hidden.tool_args
+            deltas = [delta for delta in payload["deltas"] if outputs or (arguments and delta["t"] == "tool-args")]
+            for delta in deltas:
+                delta["v"] = ""
+            if deltas:
+                payload["redaction"] = {"count": len(deltas), "keys": ["deltas"]}
+        elif event.type in ("node.started", "node.finished", "exec.resumed"):
+            fields = [name for name, hide in (("input", inputs), ("output", outputs)) if hide and name in payload]
+            if fields:
+                payload |= {**dict.fromkeys(fields, HIDDEN), "redaction": {"count": len(fields), "keys": fields}}

@@ -1,0 +1,78 @@
+"""Shows a saved run in the debugger."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from .._base import switches
+from .._base.event_log import RawEvent
+from .._cassettes.scrub import Scrubber
+from .._engine.state.runs import Run
+from ..errors import GraphMindError
+from . import protocol
+from .privacy import Censor
+
+
+def push(envelopes: list[dict[str, Any]], url: str | None) -> str:
+    """Sends stored events under fresh run ids, and returns a line that says so."""
+    url = switches.address(url)
+    protocol.check_address(url)
+    if switch := switches.switched_off_by(enabled=True):
+        raise GraphMindError(f"nothing was sent, because {switch} is set")
+    censor = Censor(Scrubber(), switches.hidden())
+    events = [ready for event in _as_new_runs(envelopes) for ready in censor.admit(event)]
+    if not events:
+        raise GraphMindError("nothing was sent, because there are no events of a run")
+    asyncio.run(_send(events, url))
+    runs = list(dict.fromkeys(event.run_id for event in events))
+    named = runs[0] if len(runs) == 1 else f"{len(runs)} runs"
+    return f"sent {len(events)} event{'s' * (len(events) > 1)} to {protocol.shown(url)} as {named}"
+
+
+def _as_new_runs(envelopes: list[dict[str, Any]]) -> Iterator[RawEvent]:
+    """The debugger refuses a run id that it has seen, and shows a step's input without looking at earlier ones."""
+    fresh: dict[str, str] = {}
+    inputs: dict[tuple[str, str], dict[str, Any]] = {}
+    for envelope in envelopes:
+        old, kind, payload = envelope["runId"], envelope["type"], envelope["payload"]
+        if old == "*" or kind == "exec.resume":
+            continue
+        if old not in fresh:
+            fresh[old] = Run(None).id
+        if payload.get("instanceId") == old:
+            payload = {**payload, "instanceId": fresh[old]}
+        if kind == "node.started" and payload["kind"] == "llm":
+            invocation = old, payload["instanceId"].rpartition(":")[0]
+            if whole := _whole_input(payload.get("input"), inputs.get(invocation, {})):
+                inputs[invocation], payload = whole, {**payload, "input": whole}
+        yield RawEvent(envelope["seq"], envelope["ts"], fresh[old], kind, payload)
+
+
+def _whole_input(stored: Any, earlier: dict[str, Any]) -> dict[str, Any] | None:
+    """Puts back what a file leaves out because the previous step had it."""
+    match stored:
+        case {"messagesBefore": int(known), "messages": list(added)}:
+            whole = {name: value for name, value in earlier.items() if name in ("system", "tools")} | stored
+            del whole["messagesBefore"]
+            return {**whole, "messages": earlier.get("messages", [])[:known] + added}
+    return None
+
+
+async def _send(events: list[RawEvent], url: str) -> None:
+    app = next((event.payload["app"] for event in events if event.type == "run.started"), None)
+    problem = f"no debugger answered at {protocol.shown(url)}; start one with `graphmind`, or give its address"
+    try:
+        # That source makes the viewer mark the run as recorded.
+        async with protocol.attach(url, app=app, source="demo") as (socket, _):
+            problem = f"the debugger at {protocol.shown(url)} did not take all of the events"
+            for event in events:
+                await protocol.send(socket, event)
+            socket.close_timeout = protocol.SILENCE_SECONDS
+            await socket.close()
+            # Its answer to our closing frame is the only receipt that the protocol has.
+            if socket.close_code != 1000:
+                raise GraphMindError(problem)
+    except (*protocol.NETWORK_ERRORS, protocol.Malformed):
+        raise GraphMindError(problem) from None

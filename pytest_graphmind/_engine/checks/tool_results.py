@@ -1,0 +1,128 @@
+"""Two mistakes that neither the API nor a stand-in's reply would ever show, so the closing check looks for them."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..._base.diff import printable, show
+from ..._base.jsonable import error_text
+from ..._wire.anthropic.events import blocks_of, text_of
+from ..session import Session
+
+_ESCAPE = re.compile(r"\\(?:u([0-9a-f]{4})|[nrt])")
+
+
+def objections(session: Session) -> Iterator[str]:
+    last_step: dict[object, Any] = {}
+    tools: list[Any] = []
+    any_failed = False
+    for call in list(session.calls):
+        if call.kind == "llm":
+            last_step[call.run, call.within] = call
+            for order in session.orders:
+                yield from _crossed_results(order.calls, call)
+            if any_failed:
+                yield from _shifted_results(tools, call)
+        elif call.kind == "tool" and call.gated:
+            tools.append(call)
+            any_failed |= call.status == "error"
+            if step := last_step.get((call.run, call.within)):
+                yield from _half_a_call(call, step)
+
+
+def _half_a_call(call: Any, step: Any) -> Iterator[str]:
+    """Only a block that has ended lends its id to a call."""
+    if step.faults and step.status == "error" and call._use is None:
+        for index, block in enumerate(blocks_of(step.output)):
+            if (block.get("type"), block.get("name")) == ("tool_use", call.name) and index not in step._announced:
+                arguments = show(call.arguments, 80)
+                yield f"{call} was made with {arguments}, although the stream of {step} broke off inside that call"
+
+
+def _crossed_results(calls: Sequence[Any], step: Any) -> Iterator[str]:
+    """Agents reword results, so this goes by the words that only one of the parallel calls returned."""
+    done = {call.instance_id: call for call in calls if call.status == "ok" and call.id < step.id}
+    sent = {
+        id: text_of(block)
+        for message in (step.request.messages or ())[-len(calls) - 1 :]
+        for block in blocks_of(message.value)
+        if (id := str(block.get("tool_use_id"))) in done
+    }
+    returned = {id: _words(json.dumps(done[id].shown_output)) for id in sent}
+    sources = {}
+    for id, text in sent.items():
+        words = _words(text)
+        likeness = {
+            other: len(words & (returned[other] - returned[id]))
+            for other in sent
+            if not words & (returned[id] - returned[other])
+        }
+        if likeness[best := max(likeness, key=likeness.__getitem__)]:
+            sources[id] = best
+    for id, other in sources.items():
+        # One result that mentions another proves nothing. A swap does, and so does a copy.
+        if other in sources or sent[id] == sent[other]:
+            yield _crossing(step, done[id], done[other], sent[id])
+
+
+def _shifted_results(tools: Sequence[Any], step: Any) -> Iterator[str]:
+    """A call that failed has no result, and an agent that pairs by position gives it its neighbour's."""
+    latest = {call.instance_id: call for call in tools}
+    newest = itertools.takewhile(_is_not_a_reply, (part.value for part in reversed(step.request.messages or ())))
+    sent = {
+        latest[id]: block
+        for message in newest
+        for block in blocks_of(message)
+        if (id := str(block.get("tool_use_id"))) in latest
+    }
+    failed = [call for call in sent if call.status == "error"]
+    for call in failed:
+        text = text_of(sent[call])
+        if sent[call].get("is_error") or _names(text, call.error):
+            continue
+        sources = [other for other in tools if other.status == "ok" and _carries(text, other)]
+        # A retry, a fallback or a cache may rightly have given the same.
+        if any(other not in sent or (other.name, other.arguments) == (call.name, call.arguments) for other in sources):
+            continue
+        for other in sources:
+            theirs = text_of(sent[other])
+            # One word, or what the same tool said, may be the agent's default.
+            copied = theirs == text and other.name != call.name and len(_words(text)) > 1
+            if copied or not any(_carries(text_of(sent[each]), other) for each in sent if each is not call):
+                yield _crossing(step, call, other, text)
+    if failed:
+        yield from _crossed_results(list(sent), step)
+
+
+def _is_not_a_reply(message: Any) -> bool:
+    return not (isinstance(message, dict) and message.get("role") == "assistant")
+
+
+def _names(text: str, error: BaseException | None) -> bool:
+    return error is not None and any(part and part in text for part in (type(error).__name__, error_text(error)))
+
+
+def _carries(text: str, call: Any) -> bool:
+    """Whether the text holds all of the call's result, or nothing else."""
+    words = _words(text) - {"true", "false"}
+    returned = _words(json.dumps(call.shown_output)) - {"true", "false"}
+    return bool(words and returned) and (words >= returned or words <= returned)
+
+
+def _crossing(step: Any, call: Any, other: Any, text: str) -> str:
+    outcome = f"returned {show(call.shown_output, 80)}" if call.status == "ok" else "failed"
+    return (
+        f"{step} gives the model the result of {other} as that of {call}\n"
+        f"  {call} {outcome}\n"
+        f"  but its id, {printable(call.instance_id)}, carries {show(text, 80)}"
+    )
+
+
+def _words(text: str) -> set[str]:
+    """The same for a value as JSON, as Python's repr and as plain text."""
+    plain = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
+    return set(re.findall(r"\w+", plain.lower())) - {"null", "none"}

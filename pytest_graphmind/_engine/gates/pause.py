@@ -1,0 +1,114 @@
+"""A paused call as a test sees it, and the description of the calls that a script is about."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..._wire.anthropic.replies import as_reply
+from ...errors import UsageError
+from ..state.records import SentRequest
+from .machine import ABORT, PROCEED, RETRY, Decision, GateVisit, Point
+
+STEP = "llm:step"
+
+
+def injection(node: str, value: Any) -> Decision:
+    return Decision("inject", as_reply(value) if node == STEP else value)
+
+
+class Pause:
+    """A call that waits at a gate. The last decision made on it counts."""
+
+    def __init__(self, stop: GateVisit) -> None:
+        self._stop = stop
+        self._choice = PROCEED
+        self._chosen = False
+        self.node: str = stop.call.node
+        self.call: int = stop.call.number
+        self.point = stop.point
+        self.instance_id: str = stop.call.instance_id
+        self.error = stop.error
+
+    @property
+    def input(self) -> Any:
+        """A tool's arguments by name, or a model step's request body."""
+        return self._stop.call.input
+
+    @property
+    def output(self) -> Any:
+        """At the after gate: the tool's result, or the model's reply as JSON."""
+        return self._stop.call.exposed(self._stop.output)
+
+    @property
+    def requests(self) -> list[SentRequest]:
+        """Every request that has left this harness since the gate was reached."""
+        return self._stop.call.session.requests_during(self._stop)  # type: ignore[no-any-return]
+
+    def proceed(self) -> None:
+        self._choose(PROCEED)
+
+    def inject(self, value: Any) -> None:
+        self._choose(injection(self.node, value))
+
+    def retry(self) -> None:
+        self._choose(RETRY)
+
+    def abort(self) -> None:
+        self._choose(ABORT)
+
+    def _choose(self, decision: Decision) -> None:
+        ended = self._stop.decision
+        if ended and not ended.cause:
+            raise UsageError(f"{self!r} has already been released; decide inside the `with` block")
+        self._choice, self._chosen = decision, True
+
+    def __repr__(self) -> str:
+        return f"<pause at the {self.point} gate of {self._stop.call}>"
+
+
+def check_node(node: object, kinds: str = "tool") -> str:
+    if not isinstance(node, str) or not re.fullmatch(rf"{STEP}|({kinds}):.+", node, re.DOTALL):
+        hint = f" Did you mean 'tool:{node}'?" if isinstance(node, str) and ":" not in node else ""
+        raise UsageError(f"a node is 'llm:step', 'tool:<name>' or 'tool:*', not {node!r}.{hint}")
+    return node
+
+
+def check_count(name: str, number: object) -> None:
+    if number is not None and (type(number) is not int or number < 1):
+        raise UsageError(f"{name}= counts from 1, so it cannot be {number!r}")
+
+
+@dataclass(frozen=True)
+class Target:
+    node: str
+    point: Point
+    call: int | None
+    where: Callable[[Pause], object] | None
+
+    def __post_init__(self) -> None:
+        check_node(self.node)
+        check_count("call", self.call)
+        if self.point not in ("before", "after", "error"):
+            raise UsageError(f"a gate is 'before', 'after' or 'error', not {self.point!r}")
+        if self.where is not None and not callable(self.where):
+            raise UsageError(f"where= takes a function of the pause, not {self.where!r}")
+
+    def matches(self, stop: GateVisit) -> bool:
+        call = stop.call
+        any_tool = self.node == "tool:*" and call.kind == "tool"
+        return (
+            stop.point == self.point
+            and (any_tool or call.node == self.node)
+            and self.call in (None, call.number_of_kind if any_tool else call.number)
+            and (self.where is None or bool(self.where(Pause(stop))))
+        )
+
+    @property
+    def filters(self) -> str:
+        return (f", call={self.call}" if self.call else "") + (", where=..." if self.where else "")
+
+    def __str__(self) -> str:
+        return f"{self.node!r}, {self.point!r}{self.filters}"

@@ -1,0 +1,138 @@
+"""What a test arranges in advance: chains of decisions, and faults."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from ..._base.io import IO
+from ..._wire.faults import Fault
+from ...errors import UsageError
+from ..session import Runaway, Session
+from .machine import ABORT, PROCEED, RETRY, Decision, GateVisit
+from .pause import STEP, Pause, Target, check_count, injection
+from .table import Call
+
+_MOST_STRIKES = 1000
+
+
+class Decisions:
+    """Decisions for one gate. Each pause uses the next, and when none is left calls pass."""
+
+    def __init__(self, script: DecisionChain) -> None:
+        self._script = script
+
+    def proceed(self) -> Self:
+        return self._add(PROCEED)
+
+    def inject(self, value: Any) -> Self:
+        return self._add(injection(self._script.target.node, value))
+
+    def retry(self, times: int = 1) -> Self:
+        check_count("times", times)
+        return self._add(*[RETRY] * times)
+
+    def abort(self) -> Self:
+        return self._add(ABORT)
+
+    def decide(self, function: Callable[[Pause], object]) -> Self:
+        """Calls `function(pause)`, which makes one of the four decisions on it, or none to proceed."""
+        if not callable(function):
+            raise UsageError(f"decide() takes a function of the pause, not {function!r}")
+        return self._add(function)
+
+    def _add(self, *steps: Decision | Callable[[Pause], object]) -> Self:
+        self._script.waiting.extend(steps)
+        self._script.empty = False
+        return self
+
+
+class DecisionChain:
+    by = "script"
+
+    def __init__(self, session: Session, target: Target) -> None:
+        self._session = session
+        self.target = target
+        self.empty = True
+        self.waiting: deque[Decision | Callable[[Pause], object]] = deque()
+        self._claimed: dict[GateVisit, Decision | Callable[[Pause], object]] = {}
+
+    def claim(self, stop: GateVisit) -> bool:
+        if not self.waiting or not self.target.matches(stop):
+            return False
+        with self._session.lock:
+            if self.waiting:
+                self._claimed[stop] = self.waiting.popleft()
+            return stop in self._claimed
+
+    async def attend(self, stop: GateVisit, io: IO) -> None:
+        __tracebackhide__ = True
+        step = self._claimed.pop(stop)
+        if not isinstance(step, Decision):
+            pause = Pause(stop)
+            returned = step(pause)
+            if inspect.iscoroutine(returned):
+                if not io.is_async:
+                    returned.close()
+                    raise UsageError(f"{stop.call} is synchronous, so its decide() function cannot be async")
+                returned = await returned
+            if returned is not None and not pause._chosen:
+                raise UsageError(
+                    f"the decide() function returned {returned!r}, which decides nothing; "
+                    "call pause.proceed(), pause.inject(value), pause.retry() or pause.abort()"
+                )
+            step = pause._choice
+        self._session.gates.resume(stop, step)
+
+    def unused(self) -> Iterator[str]:
+        if self.empty:
+            yield f"on({self.target}) has no decision; add .proceed(), .inject(), .retry() or .abort()"
+        elif self.waiting:
+            names = [step.action if isinstance(step, Decision) else "decide" for step in self.waiting]
+            yield f"on({self.target}) never used its {', '.join(names).replace('continue', 'proceed')}"
+
+
+class PlannedFault:
+    def __init__(self, session: Session, target: Target, fault: Any, times: int | None, after_body: bool) -> None:
+        check_count("times", times)
+        is_exception = isinstance(fault, BaseException) or (isinstance(fault, type) and issubclass(fault, Exception))
+        if target.node == STEP and not isinstance(fault, Fault):
+            raise UsageError(
+                "a model step fails with http_error(status), connection_error(), timeout(), "
+                f"cut_stream(after=N) or stream_error(after=N), not with {fault!r}"
+            )
+        if target.node == STEP and after_body:
+            raise UsageError("after_body= is for tools; a model step has no body")
+        if target.node != STEP and not is_exception:
+            raise UsageError(f"a tool fails with an exception, such as TimeoutError(), not with {fault!r}")
+        self._session = session
+        self._target = target
+        self._times = times
+        self._used = 0
+        self.raised = fault() if isinstance(fault, type) else fault
+        self.after_body = after_body
+
+    def take(self, call: Call) -> bool:
+        if self._used == self._times or not self._target.matches(GateVisit(call, "before")):
+            return False
+        with self._session.lock:
+            taken = self._used != self._times
+            self._used += taken
+            if self._times is None and self._used > _MOST_STRIKES and self._session.options.mode != "live":
+                raise Runaway(f"{self._target.node} failed {_MOST_STRIKES:,} times, and the agent kept trying")
+            return taken
+
+    def unused(self) -> Iterator[str]:
+        if self._used < (self._times or 1):
+            outcome = f"struck only {self._used} of {self._times} times" if self._used else "never struck"
+            yield f"fail({self._target.node!r}, {self.raised!r}{self._target.filters}) {outcome}"
+
+
+def take_fault(call: Call) -> PlannedFault | None:
+    __tracebackhide__ = True
+    try:
+        return next((fault for fault in call.session.faults if fault.take(call)), None)
+    except Exception as error:
+        raise call.session.latch(error) from error.__cause__

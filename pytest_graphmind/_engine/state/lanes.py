@@ -1,0 +1,66 @@
+"""Which flow of control makes a call. Calls in one lane cause each other in turn; calls in two lanes only race."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import sys
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from ..._base.stacks import pool_job
+
+
+@dataclass(slots=True)
+class _Lane:
+    owner: object
+    thread: threading.Thread
+    number: int
+    # The harness that was last called in this lane, and the id of that call.
+    lanes: Lanes
+    last_call: int
+
+
+_LANE: ContextVar[_Lane | None] = ContextVar("graphmind_lane", default=None)
+
+
+class Lanes:
+    """Lane 0 is where the harness was opened."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._home = _owner(threading.current_thread())
+        _LANE.set(_Lane(self._home, threading.current_thread(), 0, self, 0))
+
+    def enter(self, call_id: int, marks: dict[str, Any]) -> None:
+        """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
+        thread = threading.current_thread()
+        owner = _owner(thread)
+        if owner is self._home:
+            _LANE.set(_Lane(owner, thread, 0, self, call_id))
+            return
+        last = _LANE.get()
+        # A pool's thread keeps its context from one job to the next, which is no sign of cause.
+        left_over = last and last.owner is not owner and last.thread is thread and isinstance(owner, FrameType)
+        if last and (left_over or last.lanes is not self):
+            last = None
+        if last and last.owner is owner:
+            number = marks["lane"] = last.number
+        else:
+            number = marks["lane"] = next(self._numbers)
+            marks.update({"forkedAfter": last.last_call} if last else {})
+        _LANE.set(_Lane(owner, thread, number, self, call_id))
+
+
+def _owner(thread: threading.Thread) -> object:
+    """The task, else the thread pool's job, else the thread."""
+    if asyncio._get_running_loop() and (task := asyncio.current_task()):
+        return task
+    if trio := sys.modules.get("trio"):
+        with contextlib.suppress(RuntimeError, AttributeError):
+            return trio.lowlevel.current_task()
+    return (thread is not threading.main_thread() and pool_job()) or thread

@@ -1,0 +1,1 @@
+"""The adapter for clients of the Anthropic SDK."""

@@ -1,0 +1,63 @@
+"""The syrupy extension behind `graph_snapshot`: one text file for each graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from syrupy.assertion import SnapshotAssertion
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+
+from ..._base.jsonable import jsonable
+from ...errors import UsageError
+from . import changes, outline
+from .graph import Graph
+
+_ADVICE = "If that is right, run pytest with --snapshot-update."
+
+
+class GraphExtension(SingleFileSnapshotExtension):
+    file_extension = "graph"
+    _write_mode = WriteMode.TEXT
+
+    def serialize(self, data: Any, *, exclude: Any = None, include: Any = None, matcher: Any = None) -> str:
+        if not isinstance(data, Graph):
+            raise UsageError(f"graph_snapshot stores a graph, such as graphmind.graph, not a {type(data).__name__}")
+
+        def rewrite(value: Any, path: tuple[Any, ...] = ()) -> Any:
+            value = matcher(data=value, path=path) if matcher else value
+            if not isinstance(value, dict | list):
+                return jsonable(value)
+            kept = {
+                key: rewrite(item, (*path, (key, type(item))))
+                for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
+                if not (exclude and exclude(prop=key, path=path)) and (not include or include(prop=key, path=path))
+            }
+            return kept if isinstance(value, dict) else list(kept.values())
+
+        return f"{data._with(rewrite=rewrite)}\n"
+
+    def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
+        return outline.tidy(serialized_data) == outline.tidy(snapshot_data)
+
+    def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
+        yield from changes.explain(snapshot_data or outline.HEADER, serialized_data)
+
+
+def explain_inequality(left: object, right: object) -> list[str] | None:
+    """For a failed `==` with a graph on one side. pytest shows the first line in its summary."""
+    if isinstance(left, Graph) and isinstance(right, Graph):
+        return changes.explain(repr(right), repr(left))
+    snapshot = right if isinstance(left, Graph) else left
+    if not isinstance(snapshot, SnapshotAssertion) or not snapshot.executions:
+        return None
+    result = snapshot.executions[snapshot.num_executions - 1]
+    received = str(result.asserted_data)
+    if result.exception or not received.startswith(outline.HEADER):
+        return None
+    if result.recalled_data is None:
+        return [
+            f"the snapshot {result.snapshot_name!r} does not exist; --snapshot-update stores this:",
+            *received.split("\n")[1:],
+        ]
+    return [*changes.explain(str(result.recalled_data), received), _ADVICE]

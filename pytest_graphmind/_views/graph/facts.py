@@ -1,0 +1,125 @@
+"""Chooses what a graph says of each node: whatever the agent did, and nothing that varies by itself."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ... import errors
+from .nodes import Node, listed, mapping, reported_result, stages
+from .outline import Entry, clipped
+
+HIDDEN = "<hidden>"
+_KINDS = {"agent": "run", "llm": "step", "tool": "tool", "asked": "asks for"}
+_ID = re.compile(r"(?:(?:srv|mcp)?toolu|run)_[A-Za-z0-9_]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_SERVER_NOISE = re.compile(r"encrypted_\w+|file_id|page_age|retrieved_at|tool_use_id")
+_USUAL_STOPS = (None, "end_turn", "tool_use")
+
+
+@dataclass(frozen=True)
+class View:
+    """What to leave out. `arguments` and `results` are True for all, or the names of fields."""
+
+    arguments: bool | frozenset[str] = frozenset()
+    results: bool | frozenset[str] = frozenset()
+    text: bool = False
+    # Rewrites a tool's arguments or its result, for syrupy's filters and matchers.
+    rewrite: Callable[[Any], Any] = lambda value: value
+
+
+class Describer:
+    def __init__(self, root: Node, view: View) -> None:
+        self._root, self._view = root, view
+        self._ids = {node.instance_id for node in root.walk()}
+
+    def entries(self) -> list[Entry]:
+        return self._children(self._root)
+
+    def _children(self, parent: Node) -> list[Entry]:
+        # A served tool has calls inside it only while recording.
+        if parent.started.get("served"):
+            return []
+        entries = []
+        for number, stage in enumerate(stages(parent)):
+            chains = [[self._entry(node) for node in chain] for chain in stage]
+            if parent.kind != "llm" and len(chains) > 1:
+                chains.sort(key=lambda chain: [line for entry in chain for line in entry.lines()])
+            entries += [replace(entry, stage=number, chain=at) for at, chain in enumerate(chains) for entry in chain]
+        for number, step in enumerate((entry for entry in entries if entry.kind == "step"), 1):
+            step.name = str(number)
+            step.opens_conversation &= number > 1
+        return entries
+
+    def _entry(self, node: Node) -> Entry:
+        kind = "server tool" if node.started.get("serverExecuted") else _KINDS.get(node.kind, "node")
+        entry = Entry(kind, node.name, None, list(self._facts(node)), self._children(node), node.opens_conversation)
+        if kind not in ("run", "step") and self._view.arguments is not True:
+            given = node.started.get("input")
+            named = given if isinstance(given, dict) else {} if given is None else {"input": given}
+            arguments = mapping(self._view.rewrite(self._steady(named, self._view.arguments)))
+            entry.arguments = {name: clipped(value) for name, value in arguments.items()}
+        return entry
+
+    def _facts(self, node: Node) -> Iterator[tuple[str, Any]]:
+        view, finished, status = self._view, node.finished, node.finished.get("status")
+        for fault in listed(finished.get("faults")):
+            yield "fault", fault
+        yield from self._incidents(node)
+        if node.kind == "llm":
+            if node.reply.get("text") and not view.text:
+                yield "says", clipped(self._steady(node.reply["text"]))
+            if node.reply.get("stopReason") not in _USUAL_STOPS:
+                yield "stops", node.reply["stopReason"]
+            if node.reply.get("incomplete") and status == "ok":
+                yield "status", "not read to its end"
+        elif node.kind != "agent":
+            sources = listed(finished.get("sources"))
+            effects = sum(source != "fault" for source in sources)
+            if effects > 1 or effects < len(sources):
+                yield "effects", effects
+            if view.results is not True and "output" in finished:
+                output = _without_noise(finished["output"]) if finished.get("serverExecuted") else finished["output"]
+                yield "returns", clipped(view.rewrite(self._steady(output, view.results)))
+            if view.results is not True and node.reported:
+                told = clipped(view.rewrite(self._steady(reported_result(node.reported), view.results)))
+                yield "reports error" if node.reported.get("is_error") else "reports", told
+        if status == "aborted" or (status == "error" and not node.incidents):
+            yield "status", status
+        elif status is None and node.kind not in ("agent", "asked"):
+            waits = [began["payload"]["point"] for began, ended in node.pauses() if not ended]
+            yield "status", f"held at {waits[-1]}" if waits else "running"
+
+    def _incidents(self, node: Node) -> Iterator[tuple[str, Any]]:
+        points = {began["payload"]["pauseId"]: began["payload"]["point"] for began, _ in node.pauses()}
+        for event in node.incidents:
+            payload = event["payload"]
+            if event["type"] == "node.error":
+                name, message = payload["error"]["name"], _ADDRESS.sub("", payload["error"]["message"])
+                # Our own messages name files, and the SDK's hold request ids.
+                in_full = node.kind == "tool" and message and self._view.results is not True
+                text = f"{name}: {self._steady(message)}" if in_full and name not in errors.__all__ else name
+                yield "raises as planted" if payload.get("fault") else "raises", clipped(text)
+            elif event["type"] == "exec.resumed" and payload["action"] != "continue" and not payload.get("cause"):
+                yield "decision", f"{payload['action']} at {points.get(payload['pauseId'])}"
+
+    def _steady(self, value: Any, hidden: Any = ()) -> Any:
+        """Without the hidden fields, and without the ids of this recording, which an agent may hand to a tool."""
+        if isinstance(value, str):
+            return _ID.sub(lambda found: "<id>" if found[0] in self._ids else found[0], value)
+        if isinstance(value, list):
+            return [self._steady(item, hidden) for item in value]
+        if isinstance(value, dict):
+            return {key: HIDDEN if key in hidden else self._steady(item, hidden) for key, item in value.items()}
+        return value
+
+
+def _without_noise(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_noise(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: item for key, item in value.items() if item is not None and not _SERVER_NOISE.fullmatch(key)}
+    return {key: _without_noise(item) for key, item in kept.items()}

@@ -1,0 +1,94 @@
+"""`gm.graph`"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..._cassettes import event_file, store
+from ...errors import UsageError
+from . import changes, mermaid, outline
+from .facts import Describer, View
+from .nodes import Node, gather
+
+if TYPE_CHECKING:
+    from ..._engine.session import Session
+
+
+class Graph:
+    """What an agent did, as a tree of runs, steps and tools. Two graphs are equal if their texts are."""
+
+    def __init__(self, root: Node, view: View) -> None:
+        """Not for users: take `gm.graph`, or `Graph.load(path)`."""
+        self._root, self._view = root, view
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Graph:
+        """The graph of an events file. Given a cassette, it reads the events file beside it."""
+        file = Path(path)
+        if file.name.removesuffix(".gz").endswith(".json"):
+            file = store.companion(file, ".events.ndjson")
+        return cls(gather(event_file.load(file)), View())
+
+    def hide(
+        self, *, arguments: bool | Collection[str] = False, results: bool | Collection[str] = False, text: bool = False
+    ) -> Graph:
+        """A graph without the tools' arguments, their results or the model's text.
+
+        For `arguments` and `results`, a list of field names hides only those, at any depth.
+        """
+        view = self._view
+        return self._with(
+            arguments=_widened(view.arguments, arguments, "arguments"),
+            results=_widened(view.results, results, "results"),
+            text=view.text or bool(text),
+        )
+
+    def shape(self) -> Graph:
+        """Only what was called, in which order, with which decisions and kinds of error."""
+        return self.hide(arguments=True, results=True, text=True)
+
+    def changes_from(self, earlier: Graph) -> list[str]:
+        """What differs, one sentence each, such as "step 2 now calls issue_refund with cents=2999, was 1999"."""
+        return changes.changes(earlier._entries, self._entries)
+
+    def to_mermaid(self) -> str:
+        """The source of a Mermaid flowchart."""
+        return mermaid.draw(self._entries)
+
+    def _with(self, **view: Any) -> Graph:
+        return Graph(self._root, replace(self._view, **view))
+
+    @cached_property
+    def _entries(self) -> list[outline.Entry]:
+        return Describer(self._root, self._view).entries()
+
+    def __repr__(self) -> str:
+        # This is what syrupy's plain `snapshot` stores.
+        return outline.dumps(self._entries)
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other) if isinstance(other, Graph) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+def graph_of(session: Session) -> Graph:
+    events = session.log.snapshot()
+    if events and events[0].seq > 1:
+        raise UsageError(f"a live harness keeps only its last {len(events)} events, so its graph would be incomplete")
+    return Graph(gather(event_file.stored_form(events, session.scrubber)), View())
+
+
+def _widened(hidden: bool | frozenset[str], more: object, option: str) -> bool | frozenset[str]:
+    if isinstance(more, bool):
+        return more or hidden
+    names = [more] if isinstance(more, str) else more
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"hide({option}=) takes True or the names of fields, not {more!r}")
+    return hidden if isinstance(hidden, bool) else hidden | frozenset(names)

@@ -1,0 +1,73 @@
+"""Two texts side by side, with the words that differ marked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+from ..._base.diff import shared_length
+
+_CONTEXT_LINES, _MAX_ROWS = 4, 300
+_CONTEXT_CHARACTERS, _CHANGED_CHARACTERS = 300, 4000
+# Matching is quadratic. Past this many lines or words, the whole changed stretch is marked.
+_MAX_MATCHED = 500
+_WORD = re.compile(r"\w+|\W")
+
+# A side of a row is None, or pieces of text of which every second one is marked. A number is that many lines left out.
+Row = int | dict[str, Any]
+
+
+def rows(old: str, new: str) -> list[Row]:
+    before, after = old.split("\n"), new.split("\n")
+    result: list[Row] = []
+    stretches = list(_stretches(before, after))
+    for index, (same, left, right) in enumerate(stretches):
+        if same:
+            result += _context(left, _CONTEXT_LINES * (index > 0), _CONTEXT_LINES * (index < len(stretches) - 1))
+        else:
+            pairs = list(zip_longest(left, right))
+            room = max(0, _MAX_ROWS - len(result))
+            result += [_changed(*pair) for pair in pairs[:room]]
+            result += [{"omitted": len(pairs) - room}] if len(pairs) > room else []
+    return result
+
+
+def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, Sequence[str], Sequence[str]]]:
+    head = shared_length(old, new)
+    tail = shared_length(old[head:][::-1], new[head:][::-1])
+    left, right = old[head : len(old) - tail], new[head : len(new) - tail]
+    yield True, old[:head], new[:head]
+    if max(len(left), len(right)) > _MAX_MATCHED:
+        yield False, left, right
+    else:
+        for tag, a, a_end, b, b_end in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
+            yield tag == "equal", left[a:a_end], right[b:b_end]
+    yield True, old[len(old) - tail :], new[len(new) - tail :]
+
+
+def _context(lines: Sequence[str], head: int, tail: int) -> list[Row]:
+    def same(some: Sequence[str]) -> list[Row]:
+        return [{"same": _shortened(line, _CONTEXT_CHARACTERS)} for line in some]
+
+    skipped = len(lines) - head - tail
+    if skipped < 4:
+        return same(lines)
+    return [*same(lines[:head]), skipped, *same(lines[len(lines) - tail :])]
+
+
+def _changed(old: str | None, new: str | None) -> Row:
+    sides: dict[str, list[str]] = {"old": [""], "new": [""]}
+    for same, *stretches in _stretches(_WORD.findall(old or ""), _WORD.findall(new or "")):
+        for pieces, words in zip(sides.values(), stretches, strict=True):
+            if same:
+                pieces[-1] += _shortened("".join(words), _CONTEXT_CHARACTERS)
+            elif words:
+                pieces += [_shortened("".join(words), _CHANGED_CHARACTERS), ""]
+    return {"old": None if old is None else sides["old"], "new": None if new is None else sides["new"]}
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
