@@ -1,38 +1,57 @@
-"""The harness: the one object that a test talks to."""
+"""The harness: the one object that a test talks to. It puts the adapters in front of an engine, and delegates."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ._base.io import ASYNC, IO, SYNC, run_sync
+from ._base.jsonable import jsonable
 from ._debugger.saving import save_events
+from ._engine import assertions
 from ._engine.calls.run import RunScope
-from ._engine.checks.closing import Closing
-from ._engine.playback.playback import Player
+from ._engine.gates.hold import HeldGate, Hold
+from ._engine.gates.order import FinishingOrder
+from ._engine.gates.pause import Pause, Target, check_count, check_node
+from ._engine.gates.scripts import DecisionChain, Decisions, PlannedFault
 from ._engine.session import Session
-from ._engine.state.scope import OPEN_SESSIONS, OPENED_FILES, SCOPE, Scope
-from ._inspecting import Inspecting
+from ._engine.state.calls import Point
+from ._engine.state.records import CallRecord, Counts, SentRequest
+from ._intercept import tools as tool_adapter
 from ._intercept.sdk import capture, clients
-from ._intercept.tools import name_of, wrap_tool
 from ._options import Arguments, Options, seconds
-from ._scripting import Scripting
-from .errors import GraphMindWarning, UnsupportedClientError, UsageError
+from ._wire.faults import Fault
+from ._wire.meaning import Reply
+from .errors import UsageError
+from .events import _PAYLOADS, Event
 
 if TYPE_CHECKING:
     from ._debugger.link import Link
     from ._explore.report import ExploreReport
+    from ._views.graph.graph import Graph
 
 T = TypeVar("T")
+E = TypeVar("E", bound=BaseException)
+P = ParamSpec("P")
 _Replay = bool | Collection[str] | None
+_Where = Callable[[Pause], object] | None
+_Answer = Reply | str | Callable[[dict[str, Any]], Reply | str]
 
 
-class GraphMind(Scripting, Inspecting):
+def harness_for(session: Session) -> GraphMind:
+    """For the plugin and the explorer, which keep the session in order to check and to save in their own time."""
+    __tracebackhide__ = True
+    harness = GraphMind.__new__(GraphMind)
+    GraphMind._open(harness, session)  # noqa: SLF001
+    return harness
+
+
+class GraphMind:
     """Records, replays and gates the calls of an agent. docs/reference.md lists the options.
 
     Leaving a `with` block disposes of it, runs the closing checks and, if all passed, saves.
@@ -40,94 +59,261 @@ class GraphMind(Scripting, Inspecting):
 
     def __init__(self, **options: Unpack[Arguments]) -> None:
         __tracebackhide__ = True
-        self._open(Options.parse(options))
+        self._open(Session(Options.parse(options)))
 
-    @classmethod
-    def _of(cls, options: Options) -> Self:
+    def _open(self, session: Session) -> None:
         __tracebackhide__ = True
-        harness = cls.__new__(cls)
-        harness._open(options)
-        return harness
-
-    def _open(self, options: Options) -> None:
-        __tracebackhide__ = True
-        OPENED_FILES.update(filter(None, (options.cassette, options.base)))
-        self._session = session = Session(options)
-        self._player = Player(session)
-        self._closing = Closing(session)
-        self._closing.arranged.append(self._player)
+        self._session, self._enabled, options = session, not session.failures.closed, session.options
         self._link: Link | None = None
-        self._disabled_by = options.disabled_by
-        if self._disabled_by:
-            session.closed = True  # A live session that is closed gets out of the way.
+        if not self._enabled:
             return
-        if options.http:
-            from ._intercept.http.traffic import ToolTraffic
+        try:
+            if options.http:
+                from ._intercept.http.traffic import ToolTraffic
 
-            self._closing.traffic = ToolTraffic(session)
-        OPEN_SESSIONS.append(session)
-        if options.capture:
-            capture.start(session, self._player)
-        if url := options.debugger_url:
-            from ._debugger.link import open_link
+                session.traffic = ToolTraffic(session)
+            if options.capture:
+                capture.start(session)
+            if url := options.debugger_url:
+                from ._debugger.link import open_link
 
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.dispose)
                 self._link = open_link(session, url)
-                on_failure.pop_all()
+        except BaseException:
+            session.dispose()
+            raise
 
     def __enter__(self) -> Self:
-        self._outside = SCOPE.get()
-        if self.enabled:
-            SCOPE.set(Scope(self._session, None, None, self._outside))
+        self._session.enter()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         __tracebackhide__ = True
-        SCOPE.set(self._outside)
-        try:
-            if error is None:
-                self._closing.let_jobs_finish()
-        finally:
-            self.dispose()
-        if error is None:
-            self._closing.check(final=True)
-            self._closing.save()
-        elif cause := self._closing.cause_of(error):
-            raise cause
+        self._session.leave(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         __tracebackhide__ = True
-        self.__exit__(kind, error, traceback)
+        self._session.leave(error)
 
     def dispose(self) -> None:
         """Releases held calls, hangs up and undoes `capture`. It neither checks nor saves, and may be repeated."""
-        try:
-            self._closing.dispose()
-        finally:
-            if self._link:
-                self._link.close()
-            capture.stop(self._session)
-            with contextlib.suppress(ValueError):
-                OPEN_SESSIONS.remove(self._session)
+        self._session.dispose()
 
     @property
     def mode(self) -> str:
         return self._session.options.mode
+
+    # Clients, tools and runs
+
+    def wrap_client(self, client: T) -> T:
+        """A client of the same type whose requests go through this harness. Yours is left alone."""
+        __tracebackhide__ = True
+        return clients.wrap_client(self._session, client) if self._enabled else client
+
+    @overload
+    def wrap_tools(self, tools: Mapping[str, T], replay: _Replay = None) -> dict[str, T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def wrap_tools(self, tools: Iterable[T], replay: _Replay = None) -> list[T]: ...
+    def wrap_tools(self, tools: object, replay: _Replay = None) -> object:
+        """Gates each tool. Those in `replay` (True for all) are served from the cassette instead of being run."""
+        __tracebackhide__ = True
+        return tool_adapter.wrap_tools(self._session, tools, replay) if self._enabled else tools
+
+    @overload
+    def tool(self, name: str | None = None, *, replay: bool | None = None) -> Callable[[T], T]: ...
+    @overload
+    def tool(self, name: str, fn: T, replay: bool | None = None) -> T: ...
+    @overload
+    def tool(self, name: T, *, replay: bool | None = None) -> T: ...
+    def tool(self, name: Any = None, fn: object = None, replay: bool | None = None) -> object:
+        """Gates one tool: `gm.tool("search", fn)`, `@gm.tool`, or `@gm.tool("search", replay=True)`."""
+        __tracebackhide__ = True
+        if name is not None and not isinstance(name, str):
+            name, fn = None, name
+        if fn is None:
+            return partial(self.tool, name, replay=replay)
+        return (
+            tool_adapter.wrap_tool(self._session, name or tool_adapter.name_of(fn), fn, replay) if self._enabled else fn
+        )
+
+    def run(self, name: str) -> RunScope:
+        """`with gm.run(name) as run:` or `async with`. The calls inside are one run, which an abort ends."""
+        return RunScope(self._session, name)
+
+    # Steering
+
+    def on(self, node: str, point: Point = "before", *, call: int | None = None, where: _Where = None) -> Decisions:
+        """Scripts decisions for a gate: `gm.on("tool:search", "error").retry(times=2).inject([])`."""
+        __tracebackhide__ = True
+        self._session.arrange(chain := DecisionChain(self._session.gates.machine, Target(node, point, call, where)))
+        return Decisions(chain)
+
+    def hold(
+        self,
+        node: str,
+        point: Point = "before",
+        *,
+        call: int | None = None,
+        where: _Where = None,
+        timeout: float = 5,
+        dwell: float = 0.05,
+        allow_requests: bool = False,
+    ) -> Hold:
+        """Arms a gate. `with hold as pause:` waits for a call to reach it, and keeps it there for the block."""
+        __tracebackhide__ = True
+        session, target = self._session, Target(node, point, call, where)
+        session.arrange(
+            gate := HeldGate(session.gates.machine, session.journal, target, timeout, dwell, allow_requests)
+        )
+        return Hold(gate)
+
+    def fail(
+        self,
+        node: str,
+        fault: Fault | BaseException | type[Exception],
+        *,
+        call: int | None = None,
+        where: _Where = None,
+        times: int | None = 1,
+        after_body: bool = False,
+    ) -> None:
+        """Makes a tool raise, or a model request fail. `times` counts attempts; None fails them all."""
+        __tracebackhide__ = True
+        target = Target(node, "before", call, where)
+        self._session.arrange(PlannedFault(self._session.policy, target, fault, times, after_body))
+
+    def finish_in_order(self, *nodes: str, timeout: float = 5) -> None:
+        """Makes parallel tools return in this order. A `tool_use` id can stand for a node."""
+        __tracebackhide__ = True
+        self._session.arrange(FinishingOrder(self._session.gates.machine, self._session.journal, nodes, timeout))
+
+    def answer(self, *replies: _Answer, anywhere: bool = False, stand_in: bool = False) -> None:
+        """Queues model replies for requests that no recording answers. A function answers any number of them.
+
+        A stand-in is the last resort: one reply for every request left over once the test has disturbed the run.
+        """
+        __tracebackhide__ = True
+        self._session.begin_scripting()
+        if not stand_in:
+            return self._session.playback.queue(replies, anywhere)
+        if len(replies) != 1:
+            raise UsageError(f"a stand-in is one reply or one function, not {len(replies)}")
+        self._session.playback.stand_by(replies[0])
+
+    def limit_calls(self, most: int) -> None:
+        """Fails the test at the first model or tool call past this many. `except Exception` cannot catch it."""
+        __tracebackhide__ = True
+        check_count("most", most)
+        self._session.journal.call_limit = most
+
+    def start(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Future[Any]:
+        """Runs a sync or async agent in the background."""
+        __tracebackhide__ = True
+        return self._session.start_job(partial(fn, *args, **kwargs), getattr(fn, "__name__", type(fn).__name__))
+
+    def raises(
+        self, expected: type[E] | tuple[type[E], ...], match: str | None = None
+    ) -> AbstractContextManager[assertions.Raised[E]]:
+        """Expects an error in the block, whether or not the agent catches it. It then no longer fails the test."""
+        return assertions.raises(self._session.journal, expected, match)
+
+    def explore(
+        self, scenario: Callable[[GraphMind], object], depth: int = 1, *, max_runs: int = 500, timeout: float = 10
+    ) -> ExploreReport:
+        """Runs `scenario(fresh_harness)` clean, then once for each fault, abort and finishing order."""
+        __tracebackhide__ = True
+        from ._explore.explorer import explore
+
+        return explore(self._session, self, harness_for, scenario, depth, max_runs, timeout)
+
+    # Looking
+
+    @property
+    def events(self) -> list[Event]:
+        return [Event.from_wire(event.to_wire()) for event in self._session.journal.log.snapshot()]
+
+    @property
+    def requests(self) -> list[SentRequest]:
+        """One for each HTTP attempt."""
+        return list(self._session.journal.requests)
+
+    @property
+    def graph(self) -> Graph:
+        """The runs, steps and tools so far, ordered by cause. Compare it with `graph_snapshot`."""
+        from ._views.graph.graph import graph_of
+
+        return graph_of(self._session)
+
+    def calls(self, node: str) -> list[CallRecord]:
+        """One for each logical call of a node, in the order in which they started."""
+        __tracebackhide__ = True
+        check_node(node, kinds="tool|agent")
+        return [call.record() for call in list(self._session.journal.calls) if call.is_of(node)]
+
+    @property
+    def usage(self) -> Counts:
+        """Tokens summed over all replies, under the SDK's field names."""
+        return Counts(self._session.journal.usage)
+
+    @property
+    def stats(self) -> Counts:
+        journal = self._session.journal
+        stats, calls = journal.stats, journal.call_numbers
+        counts = {name: stats[name] for name in ("requests", "live", "recorded", "scripted", "fault")}
+        counts |= {"tools_run": stats["tools live"], "tools_served": stats["tools recorded"], "pauses": stats["pauses"]}
+        counts |= {"model_calls": calls["llm"], "tool_calls": calls["tool"]}
+        return Counts({**counts, "held": len(self._session.gates.machine.paused), "events": journal.log.seq})
+
+    def emit(self, type: str, payload: Mapping[str, object] | None = None) -> None:
+        """Adds an event of your own to the current run."""
+        __tracebackhide__ = True
+        data = jsonable({} if payload is None else payload)
+        if not isinstance(type, str) or not isinstance(data, dict):
+            raise UsageError(f"emit() takes a type name and a mapping, not {type!r} and {payload!r}")
+        if type in _PAYLOADS:
+            try:
+                _PAYLOADS[type].model_validate(data)
+            except ValueError as error:
+                raise UsageError(f"that is not the payload of a {type} event: {error}") from None
+        if not self._session.failures.closed:
+            self._session.emit(type, data)
+
+    def save_events(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the events so far, scrubbed, for `pytest-graphmind script`, `push` and `report`."""
+        __tracebackhide__ = True
+        return save_events(self._session, Path(path))
+
+    def assert_no_requests_during_holds(self) -> None:
+        """Fails if any request left, from any call, while a call was held."""
+        __tracebackhide__ = True
+        assertions.no_requests_during_holds(self._session.gates)
+
+    def assert_order(self, *nodes: str) -> None:
+        """Fails unless these nodes started in this order. Others may come between."""
+        __tracebackhide__ = True
+        assertions.order(self._session.journal, nodes)
+
+    def assert_at_most_once(self, node: str) -> None:
+        """Fails if this tool had its effect twice with the same arguments. A served result counts as an effect."""
+        __tracebackhide__ = True
+        assertions.at_most_once(self._session, node)
+
+    def assert_usage(self, *, max_input_tokens: int | None = None, max_output_tokens: int | None = None) -> None:
+        __tracebackhide__ = True
+        assertions.usage(self._session.journal, max_input_tokens, max_output_tokens)
 
     # The debugger
 
     @property
     def enabled(self) -> bool:
         """False if a switch has turned this live harness off, so that it wraps nothing."""
-        return self._disabled_by is None
+        return self._enabled
 
     @property
     def attached(self) -> bool:
-        return self._session.debugger is not None
+        return self._session.gates.debugger is not None
 
     def ready(self, timeout: float = 2.0) -> bool:
         """Waits for a debugger. After True its breakpoints apply to the very next call; after False, carry on."""
@@ -140,85 +326,3 @@ class GraphMind(Scripting, Inspecting):
     async def _ready(self, io: IO, timeout: float) -> bool:
         timeout = seconds("timeout", timeout)
         return self._link is not None and await self._link.ready(io, timeout)
-
-    def save_events(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the events so far, scrubbed, for `pytest-graphmind script`, `push` and `report`."""
-        __tracebackhide__ = True
-        return save_events(self._session, Path(path))
-
-    # Clients, tools and runs
-
-    def wrap_client(self, client: T) -> T:
-        """A client of the same type whose requests go through this harness. Yours is left alone."""
-        __tracebackhide__ = True
-        if not self.enabled:
-            return client
-        try:
-            clients.check_client(client)
-        except UnsupportedClientError as error:
-            if self.mode != "live":
-                raise
-            warnings.warn(str(error), GraphMindWarning, stacklevel=2)
-            return client
-        # A tool's event may hold the key, and reach the debugger, before any request has shown it to us.
-        with self._session.lock:
-            self._session.scrubber.learn(getattr(client, name, None) for name in ("api_key", "auth_token"))
-        return clients.wrap_client(self._session, self._player, client)  # type: ignore[no-any-return]
-
-    @overload
-    def wrap_tools(self, tools: Mapping[str, T], replay: _Replay = None) -> dict[str, T]: ...  # type: ignore[overload-overlap]
-    @overload
-    def wrap_tools(self, tools: Iterable[T], replay: _Replay = None) -> list[T]: ...
-    def wrap_tools(self, tools: Any, replay: _Replay = None) -> Any:
-        """Gates each tool. Those in `replay` (True for all) are served from the cassette instead of being run."""
-        __tracebackhide__ = True
-        if not self.enabled:
-            return tools
-        if not isinstance(tools, Iterable) or isinstance(tools, str):
-            raise UsageError(f"wrap_tools() takes a mapping or a list of tools, not {tools!r}")
-        if isinstance(tools, Mapping):
-            named = list(tools.items())
-        else:
-            # A tool runner's list may hold plain definitions too, such as that of web search.
-            named = [(None if isinstance(tool, Mapping) else name_of(tool), tool) for tool in tools]
-        listed = (
-            None if replay is None or isinstance(replay, bool) else {replay} if isinstance(replay, str) else {*replay}
-        )
-        if unknown := sorted((listed or set()) - {name for name, _ in named}):
-            known = ", ".join(str(name) for name, _ in named if name)
-            raise UsageError(f"replay= names {unknown[0]!r}, which is not among these tools: {known}")
-
-        def wrap(name: str | None, tool: Any) -> Any:
-            served = replay if listed is None else (name in listed or None)
-            return tool if name is None else self.tool(name, tool, served)  # type: ignore[arg-type]
-
-        wrapped = [wrap(name, tool) for name, tool in named]
-        return dict(zip(tools, wrapped, strict=True)) if isinstance(tools, Mapping) else wrapped
-
-    @overload
-    def tool(self, name: str | None = None, *, replay: bool | None = None) -> Callable[[T], T]: ...
-    @overload
-    def tool(self, name: str, fn: T, replay: bool | None = None) -> T: ...
-    @overload
-    def tool(self, name: T, *, replay: bool | None = None) -> T: ...
-    def tool(self, name: Any = None, fn: Any = None, replay: bool | None = None) -> Any:
-        """Gates one tool: `gm.tool("search", fn)`, `@gm.tool`, or `@gm.tool("search", replay=True)`."""
-        __tracebackhide__ = True
-        if name is not None and not isinstance(name, str):
-            name, fn = None, name
-        if fn is None:
-            return functools.partial(self.tool, name, replay=replay)
-        return wrap_tool(self._session, name or name_of(fn), fn, replay) if self.enabled else fn
-
-    def run(self, name: str) -> RunScope:
-        """`with gm.run(name) as run:` or `async with`. The calls inside are one run, which an abort ends."""
-        return RunScope(self._session, name)
-
-    def explore(
-        self, scenario: Callable[[GraphMind], object], depth: int = 1, *, max_runs: int = 500, timeout: float = 10
-    ) -> ExploreReport:
-        """Runs `scenario(fresh_harness)` clean, then once for each fault, abort and finishing order."""
-        __tracebackhide__ = True
-        from ._explore.explorer import explore
-
-        return explore(self, scenario, depth, max_runs, timeout)

@@ -1,32 +1,42 @@
-"""The options of one harness, checked."""
+"""The options of one harness. Each is declared once, with its check and its ini key. The plugin loads this."""
 
 from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, get_args
 
 from ._base import switches
 from .errors import UsageError
 
 Mode = Literal["replay", "record", "rerecord", "live"]
+Rules = Literal["refuse", "warn", "off"]
+Replacement = str | Callable[[re.Match[str]], str]
+T = TypeVar("T")
+_A_MONTH = 30 * 24 * 3600
+# Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
+OPENED_FILES: Counter[Path] = Counter()
 
 
 class Arguments(TypedDict, total=False):
+    """The options as a type checker should see them, before they are read."""
+
     cassette: str | os.PathLike[str] | None
     base: str | os.PathLike[str] | None
     mode: Mode | None
     capture: bool
     ignore: Iterable[str]
-    scrub: Mapping[Any, Any]
-    rules: Literal["refuse", "warn", "off"] | None
+    scrub: Mapping[Any, Replacement]
+    rules: Rules | None
     skip_rules: Iterable[str]
     http: bool
     app: str
-    meta: Mapping[str, Any]
+    meta: Mapping[str, object]
     enabled: bool | None
     url: str | None
     wait_for_attach: bool | float | None
@@ -34,33 +44,70 @@ class Arguments(TypedDict, total=False):
     token_flush_interval: float
 
 
+class Kind(NamedTuple):
+    """The values that an option takes."""
+
+    words: str
+    # A type, or a list of values.
+    allowed: Any
+    read: Callable[[str, Any], object] = lambda name, value: value
+    ini_type: Literal["string", "bool", "args", "linelist"] = "string"
+
+
+def seconds(name: str, value: object) -> float:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise UsageError(f"{name}= takes a number of seconds from 0 up, not {value!r}")
+    return min(value, _A_MONTH)  # Locks cannot wait for infinity.
+
+
+def _one_of(*values: str) -> Kind:
+    return Kind(f"{', '.join(map(repr, values[:-1]))} or {values[-1]!r}", list(values))
+
+
+def _list_of(what: str) -> Kind:
+    return Kind(
+        f"a list of {what}", Iterable, lambda _, value: (value,) if isinstance(value, str) else (*value,), "args"
+    )
+
+
+_PATH = Kind("a path", str | os.PathLike, lambda _, value: Path(value).absolute())
+_SWITCH = Kind("True or False", bool, ini_type="bool")
+_SECONDS = Kind("a number of seconds", int | float, seconds)
+_PATTERNS = Kind("a mapping from regular expressions to their replacements", Mapping, ini_type="linelist")
+
+
+def _option(default: T, kind: Kind, ini_help: str | None = None) -> T:
+    """With `ini_help`, it is also the ini key `graphmind_<name>`."""
+    return field(default_factory=lambda: default, metadata={"kind": kind, "ini_help": ini_help})
+
+
 @dataclass(frozen=True)
 class Options:
-    mode: Mode
-    rules: Literal["refuse", "warn", "off"]
-    cassette: Path | None = None
-    base: Path | None = None
-    capture: bool = False
-    ignore: tuple[str, ...] = ()
-    scrub: Mapping[Any, Any] = field(default_factory=dict)
-    skip_rules: tuple[str, ...] = ()
-    http: bool = False
-    app: str = "pytest-graphmind"
-    meta: Mapping[str, Any] = field(default_factory=dict)
-    enabled: bool | None = None
-    url: str | None = None
-    wait_for_attach: bool | float | None = None
-    pause_timeout: float | None = None
-    token_flush_interval: float = 0.034
-    # Only the pytest plugin and the explorer set these.
+    cassette: Path | None = _option(None, _PATH)
+    base: Path | None = _option(None, _PATH)
+    mode: Mode = _option("replay", _one_of(*get_args(Mode)), "replay (the default), record, rerecord or live.")
+    capture: bool = _option(False, _SWITCH, "Also catch clients that were never wrapped.")
+    ignore: tuple[str, ...] = _option((), _list_of("dotted paths"), "Request fields left out of matching.")
+    scrub: Mapping[str, Replacement] = _option({}, _PATTERNS, "One `regex => replacement` a line.")
+    rules: Rules = _option(
+        "refuse", _one_of(*get_args(Rules)), "For a request that the API would refuse: refuse, warn or off."
+    )
+    skip_rules: tuple[str, ...] = _option((), _list_of("rule names"), "Names of request rules to switch off.")
+    http: bool = _option(False, _SWITCH, "Also record the tools' own HTTP requests.")
+    app: str = _option("pytest-graphmind", Kind("a name", str), "The app's name in events.")
+    meta: Mapping[str, object] = _option({}, Kind("a mapping", Mapping))
+    enabled: bool | None = _option(None, _SWITCH)
+    url: str | None = _option(None, Kind("a ws:// address", str), "The address of the GraphMind debugger.")
+    wait_for_attach: bool | float | None = _option(None, _SECONDS._replace(words="True, or a number of seconds"))
+    pause_timeout: float | None = _option(None, _SECONDS)
+    token_flush_interval: float = _option(0.034, _SECONDS)
+    # Only the pytest plugin, the command line and the explorer set these.
     test_id: str | None = None
+    # How to record again, for messages. It holds `{mode}`.
+    record_command: str = 'GraphMind(cassette=..., mode="{mode}")'
     cassette_is_default: bool = False
     attach: bool = False
     exploring: bool = False
-
-    @property
-    def recording(self) -> bool:
-        return self.mode in ("record", "rerecord")
 
     @property
     def disabled_by(self) -> str | None:
@@ -75,67 +122,34 @@ class Options:
         return switches.address(self.url) if wanted and not switches.switched_off_by(self.enabled) else None
 
     @classmethod
-    def parse(cls, arguments: Mapping[str, Any], **internal: Any) -> Options:
-        check_names(arguments)
-        given = {name: value for name, value in arguments.items() if value is not None}
-        for name, value in given.items():
-            kinds, expected = _KINDS[name]
-            if not (value in kinds if isinstance(kinds, list) else isinstance(value, kinds)):
-                raise UsageError(f"{name}= takes {expected}, not {value!r}")
-            if name in ("cassette", "base"):
-                given[name] = Path(value).absolute()
-            elif name in ("ignore", "skip_rules"):
-                given[name] = (value,) if isinstance(value, str) else tuple(value)
-            elif name in ("wait_for_attach", "pause_timeout", "token_flush_interval"):
-                given[name] = seconds(name, value)
+    def parse(cls, arguments: Mapping[str, object]) -> Options:
+        given: dict[str, Any] = {}
+        for name, value in arguments.items():
+            if (kind := KINDS.get(name)) is None:
+                near = difflib.get_close_matches(str(name), KINDS, n=1)
+                hint = f"Did you mean {near[0]!r}?" if near else f"The options are {', '.join(KINDS)}."
+                raise UsageError(f"{name!r} is not an option of graphmind. {hint}")
+            if value is None:
+                continue
+            if not (value in kind.allowed if isinstance(kind.allowed, list) else isinstance(value, kind.allowed)):
+                raise UsageError(f"{name}= takes {kind.words}, not {value!r}")
+            given[name] = kind.read(name, value)
         mode = given.setdefault("mode", "replay" if "cassette" in given or "base" in given else "live")
         given.setdefault("rules", "off" if mode == "live" else "refuse")
-        options = cls(**given, **{item.name: internal[item.name] for item in fields(cls) if item.name in internal})
-        options._check_files()
+        options = cls(**given)
+        if mode in ("record", "rerecord"):
+            _check_files(options)
         return options
 
-    def _check_files(self) -> None:
-        if not self.recording:
-            return
-        if self.cassette is None:
-            raise UsageError(f"mode={self.mode!r} needs cassette=, the file to write")
-        if self.base and self.cassette.resolve() == self.base.resolve():
-            raise UsageError(f"{self.base.name} is both cassette= and base=, but a base is never written")
-        if self.cassette.name.removesuffix(".gz").endswith((".yaml", ".yml")):
-            raise UsageError(f"recordings are saved as JSON, so {self.cassette.name} can only be a base=")
+
+KINDS: dict[str, Kind] = {item.name: item.metadata["kind"] for item in fields(Options) if item.metadata}
+INI_HELP: dict[str, str] = {item.name: text for item in fields(Options) if (text := item.metadata.get("ini_help"))}
 
 
-_A_MONTH = 30 * 24 * 3600
-_SECONDS = (int | float, "a number of seconds")
-_KINDS: dict[str, tuple[Any, str]] = {
-    "cassette": (str | os.PathLike, "a path"),
-    "base": (str | os.PathLike, "a path"),
-    "mode": (["replay", "record", "rerecord", "live"], "'replay', 'record', 'rerecord' or 'live'"),
-    "capture": (bool, "True or False"),
-    "ignore": (Iterable, "a list of dotted paths"),
-    "scrub": (Mapping, "a mapping from regular expressions to their replacements"),
-    "rules": (["refuse", "warn", "off"], "'refuse', 'warn' or 'off'"),
-    "skip_rules": (Iterable, "a list of rule names"),
-    "http": (bool, "True or False"),
-    "app": (str, "a name"),
-    "meta": (Mapping, "a mapping"),
-    "enabled": (bool, "True or False"),
-    "url": (str, "a ws:// address"),
-    "wait_for_attach": (int | float, "True, or a number of seconds"),
-    "pause_timeout": _SECONDS,
-    "token_flush_interval": _SECONDS,
-}
-
-
-def seconds(name: str, value: object) -> float:
-    if not isinstance(value, int | float) or not value >= 0:
-        raise UsageError(f"{name}= takes a number of seconds from 0 up, not {value!r}")
-    return min(value, _A_MONTH)  # Locks cannot wait for infinity.
-
-
-def check_names(arguments: Iterable[str]) -> None:
-    for name in arguments:
-        if name not in _KINDS:
-            near = difflib.get_close_matches(str(name), _KINDS, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"The options are {', '.join(_KINDS)}."
-            raise UsageError(f"{name!r} is not an option of graphmind. {hint}")
+def _check_files(options: Options) -> None:
+    if options.cassette is None:
+        raise UsageError(f"mode={options.mode!r} needs cassette=, the file to write")
+    if options.base and options.cassette.resolve() == options.base.resolve():
+        raise UsageError(f"{options.base.name} is both cassette= and base=, but a base is never written")
+    if options.cassette.name.removesuffix(".gz").endswith((".yaml", ".yml")):
+        raise UsageError(f"recordings are saved as JSON, so {options.cassette.name} can only be a base=")

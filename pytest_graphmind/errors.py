@@ -21,7 +21,7 @@ __all__ = [
     "UsageError",
 ]
 
-_Reason = Literal["no-cassette", "changed", "exhausted", "branch-not-recorded", "unplayed"]
+Reason = Literal["no-cassette", "changed", "exhausted", "branch-not-recorded", "unplayed"]
 
 
 class GraphMindError(Exception):
@@ -29,7 +29,7 @@ class GraphMindError(Exception):
 
     retryable = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Keyword-only fields would otherwise break copying and pickling.
         return type(self).__new__, (type(self), *self.args), self.__dict__
 
@@ -61,7 +61,7 @@ class ReplayError(GraphMindError):
         self,
         message: str,
         *,
-        reason: _Reason,
+        reason: Reason,
         cassette: Path | None = None,
         call: int | None = None,
         path: str | None = None,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
+from ._options import INI_HELP, KINDS
 from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.lifecycle import Lifecycle
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
@@ -28,15 +29,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--graphmind-{name}", action="store_true", help=text)
     group.addoption("--graphmind-report", metavar="FILE", help="Write the runs of the tests to one HTML page.")
     parser.addini("graphmind_cassette_dir", "Folder of the cassettes, from the rootdir.", default="cassettes")
-    parser.addini("graphmind_mode", "replay (the default), record, rerecord or live.")
-    parser.addini("graphmind_capture", "Also catch clients that were never wrapped.", type="bool", default=True)
-    parser.addini("graphmind_ignore", "Request fields left out of matching, as dotted paths.", type="args")
-    parser.addini("graphmind_scrub", "One `regex => replacement` a line.", type="linelist")
-    parser.addini("graphmind_rules", "What to do about requests that the API would refuse: refuse, warn or off.")
-    parser.addini("graphmind_skip_rules", "Names of request rules to switch off.", type="args")
-    parser.addini("graphmind_http", "Also record the tools' own HTTP requests.", type="bool", default=False)
-    parser.addini("graphmind_app", "The app's name in events.")
-    parser.addini("graphmind_url", "The address of the GraphMind debugger.")
+    for name, text in INI_HELP.items():
+        # In pytest, `capture` is on unless the ini file says otherwise.
+        kind = KINDS[name].ini_type
+        parser.addini(f"graphmind_{name}", text, kind, {"bool": name == "capture", "string": ""}.get(kind, []))
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -54,13 +50,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def graphmind_config() -> dict[str, Any]:
+def graphmind_config() -> dict[str, object]:
     """Override this fixture to give a module or folder its options. A test's marker wins over them."""
     return {}
 
 
 @pytest.fixture
-def graphmind(request: pytest.FixtureRequest, graphmind_config: dict[str, Any]) -> GraphMind:
+def graphmind(request: pytest.FixtureRequest, graphmind_config: dict[str, object]) -> GraphMind:
     """This test's harness. It replays the test's cassette, and catches every Anthropic client."""
     __tracebackhide__ = True
     lifecycle: Lifecycle = request.config.pluginmanager.getplugin("graphmind-lifecycle")

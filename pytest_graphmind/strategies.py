@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from ._engine.gates.machine import Point
-from ._engine.gates.pause import STEP
+from ._base.event_log import STEP
+from ._engine.state.calls import Point
 from ._explore.mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, FaultPlan, Order, Step
 from ._intercept.tools import is_sdk_tool, name_of
-from ._wire.anthropic.replies import Reply, reply, tool_use
+from ._wire.anthropic.replies import reply, tool_use
 from ._wire.faults import cut_stream, stream_error
+from ._wire.meaning import Reply
 from .errors import UsageError
 
 __all__ = ["replies", "scripts"]

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+STEP = "llm:step"
+
+
+def new_run_id() -> str:
+    """The debugger refuses a run id that it has seen before, so this is never a counter."""
+    return f"run_{os.urandom(6).hex()}"
 
 
 class RawEvent(NamedTuple):

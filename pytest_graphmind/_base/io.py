@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar, cast
 
 import anyio
 import sniffio
@@ -60,7 +60,7 @@ class IO:
 
     is_async = False
 
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
         __tracebackhide__ = True
         try:
             return function(*args, **kwargs)
@@ -79,9 +79,9 @@ class IO:
 class _AsyncIO(IO):
     is_async = True
 
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
         __tracebackhide__ = True
-        return await function(*args, **kwargs)
+        return await cast(Awaitable[object], function(*args, **kwargs))
 
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
         woken, schedule = anyio.Event(), loop_scheduler()
@@ -108,8 +108,9 @@ def loop_scheduler() -> Callable[[Callable[[], object]], object]:
 SYNC, ASYNC = IO(), _AsyncIO()
 
 
-def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync(work: Awaitable[T]) -> T:
     __tracebackhide__ = True
+    coroutine = cast("Coroutine[object, None, T]", work)
     try:
         coroutine.send(None)
     except StopIteration as done:

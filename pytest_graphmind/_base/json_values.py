@@ -32,7 +32,16 @@ def dump_json(value: Json) -> bytes:
         return json.dumps(value).encode()  # Only an escape can carry a lone surrogate.
 
 
-def private_copy(value: Json) -> Json:
+def private_copy(value: object) -> Json:
     """Requests and replies share structure, which a test must not be able to change."""
     copied: Json = json.loads(json.dumps(value))
     return copied
+
+
+def whole_numbers(value: Json) -> Json:
+    """JSON has one kind of number, so 1.0 is 1. True is not."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

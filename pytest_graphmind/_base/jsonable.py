@@ -8,29 +8,18 @@ import enum
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from pydantic import BaseModel
+
+from .json_values import Json
 
 _MAX_DEPTH = 64
 _MAX_CONTAINERS = 200_000
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-def jsonable(value: Any) -> Any:
-    if value is None or type(value) is str:
-        return value
-    if type(value) is dict and is_flat(value):
-        return value.copy()
-    return _snapshot(value, [], [_MAX_CONTAINERS])
-
-
-def is_flat(mapping: dict[Any, Any]) -> bool:
-    """Most tools take a few strings and numbers."""
-    for key, item in mapping.copy().items():
-        if type(key) is not str or not (type(item) is str or (type(item) is int and item.bit_length() < 64)):
-            return False
-    return True
+def jsonable(value: object) -> Json:
+    return value if value is None or type(value) is str else _snapshot(value, [], [_MAX_CONTAINERS])
 
 
 def error_text(error: BaseException) -> str:
@@ -40,13 +29,13 @@ def error_text(error: BaseException) -> str:
         return f"<unprintable {type(error).__name__}>"
 
 
-def _snapshot(value: Any, parents: list[int], budget: list[int]) -> Any:
+def _snapshot(value: object, parents: list[int], budget: list[int]) -> Json:
     kind = type(value)
-    if kind is str or kind is bool or value is None:
+    if type(value) is str or type(value) is bool or value is None:
         return value
-    if kind is int:
+    if type(value) is int:
         return value if value.bit_length() < 10_000 else "<huge integer>"
-    if kind is float:
+    if type(value) is float:
         return value if math.isfinite(value) else None
     if id(value) in parents:
         return "<cycle>"
@@ -67,7 +56,7 @@ def _snapshot(value: Any, parents: list[int], budget: list[int]) -> Any:
         parents.pop()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, Mapping | BaseModel):

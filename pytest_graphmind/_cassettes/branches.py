@@ -6,26 +6,30 @@ exactly where a decision, a fault or a scripted reply took effect.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 from .._base.diff import shared_length
-from .._wire.anthropic.events import blocks_of
+from .._base.json_values import JsonObject, as_list
+from .._wire.dialects import dialect_of
+from .._wire.meaning import ToolReport, ToolRequest, Turn
 from .._wire.request import Request
-from .match import Key, without_cache_marks
+from .match import Key
 from .replay_state import ReplayState
 
 
 class Branches:
     """Not thread-safe: its owner holds a lock."""
 
-    def __init__(self, deck: ReplayState) -> None:
-        self._deck = deck
+    def __init__(self, state: ReplayState) -> None:
+        self._state = state
         self._tool_ids: set[str] = set()
         self._reply_ids: set[str] = set()
         self._history_lengths: set[int] = set()
         self._steps: dict[Key, list[Request]] = {}
         self._faulted: set[Key] = set()
         self._decided = False
+        # A finishing order has taken hold of a tool call.
+        self.reordered = False
 
     @property
     def changed_the_run(self) -> bool:
@@ -43,9 +47,9 @@ class Branches:
         """The agent called this tool by itself, so its result can be in whatever message comes next."""
         self._history_lengths.add(history_length)
 
-    def note_step(self, key: Key, request: Request, root: Request, reply_id: str | None = None) -> None:
+    def note_step(self, request: Request, root: Request, reply_id: str | None = None) -> None:
         """`root` began the server-held thread, which the SDK starts anew after a broken turn."""
-        self._steps[key] = [request, root]
+        self._steps[self._state.matcher.key(request)] = [request, root]
         if reply_id:
             self._reply_ids.add(reply_id)
 
@@ -58,14 +62,15 @@ class Branches:
         self._faulted.discard(key)
 
     def explains(self, request: Request) -> bool:
-        matcher = self._deck.matcher
+        matcher = self._state.matcher
         key = matcher.key(request)
-        recorded = [(item, matcher.key(item)) for _, item, _ in self._deck.recorded_requests()]
+        recorded = [(item, matcher.key(item)) for _, item, _ in self._state.recorded_requests()]
         alike = [item for item, other in recorded if other[:3] == key[:3]]
         if not alike:
             # Past the recording, a thread names a reply that no recorded request does.
-            settings = {field for field in key.fields if field[0] != "thread"}
-            return request.previous_message_id in self._reply_ids and any(
+            dialect = dialect_of(request)
+            settings = {field for field in key.fields if field[0] != dialect.VOCABULARY.thread}
+            return dialect.continued_reply(request) in self._reply_ids and any(
                 other[:2] == key[:2] and settings <= other.fields for _, other in recorded
             )
         conversation = matcher.conversation(request)
@@ -86,36 +91,37 @@ class Branches:
         differing = {id for id in ours.keys() | theirs.keys() if ours.get(id) != theirs.get(id)}
         return bool(ours.keys() & self._tool_ids and differing) and differing.isdisjoint(self._tool_ids)
 
-    def _results(self, request: Request, at: int) -> dict[str, Any]:
-        messages = self._deck.matcher.comparable(request).get("messages", [])[at : at + 1]
-        blocks = [block for message in messages for block in blocks_of(without_cache_marks(message))]
-        return {str(block["tool_use_id"]): block for block in blocks if "tool_use_id" in block}
+    def _results(self, request: Request, at: int) -> dict[str, JsonObject]:
+        dialect = dialect_of(request)
+        messages = as_list(self._state.matcher.comparable(request).get(request.route.history_field))[at : at + 1]
+        turns = [dialect.turn(dialect.without_cache_marks(message)) for message in messages]
+        return {report.id: report.raw for turn in turns for report in turn.reports}
 
     def _tool_changed(self, request: Request, at: int, past_the_end: bool) -> bool:
-        messages = [part.value for part in request.messages or ()]
-        here = messages[at] if at < len(messages) else None
-        if self._mentions(here, "tool_use_id") or (past_the_end and self._mentions(here, "id")):
+        dialect, messages = dialect_of(request), request.messages or []
+
+        def turn(index: int) -> Turn:
+            return dialect.turn(messages[index].value if index < len(messages) else None)
+
+        here = turn(at)
+        if self._mentions(here.reports) or (past_the_end and self._mentions(here.requests)):
             return True
         if at == 0:
-            return request.previous_message_id in self._reply_ids
+            return dialect.continued_reply(request) in self._reply_ids
         # Results may be dropped, or followed by a note, until the model speaks again.
-        while at > 1 and _role(messages[at - 1]) != "assistant" and _role(here) != "assistant":
+        while at > 1 and not turn(at - 1).by_model and not here.by_model:
             at -= 1
-        return self._mentions(messages[at - 1], "id")
+        return self._mentions(turn(at - 1).requests)
 
-    def _mentions(self, message: Any, field: str) -> bool:
-        return any(str(block.get(field)) in self._tool_ids for block in blocks_of(message))
+    def _mentions(self, items: Iterable[ToolRequest | ToolReport]) -> bool:
+        return any(item.id in self._tool_ids for item in items)
 
-    def _step_changed(self, conversation: list[bytes], at: int) -> bool:
+    def _step_changed(self, conversation: tuple[bytes, ...], at: int) -> bool:
         return any(
-            self._deck.matcher.conversation(request) == conversation[:at]
+            self._state.matcher.conversation(request) == conversation[:at]
             for requests in self._steps.values()
             for request in requests
         )
 
     def _unrequested_tool_changed(self, at: int) -> bool:
         return any(length == 0 or length <= at <= length + 1 for length in self._history_lengths)
-
-
-def _role(message: Any) -> Any:
-    return message.get("role") if isinstance(message, dict) else None

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 
 from .._base.diff import dotted, shared_length
 from .._base.event_log import RawEvent
+from .._wire.dialects import DEFAULT
 from ..events import _PAYLOADS, Event, Payload
 from . import files
-from .match import without_cache_marks
 from .scrub import Scrubber
 
 Envelope = dict[str, Any]
@@ -59,7 +59,7 @@ def _added(current: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     messages, before = current.get("messages", []), earlier.get("messages", [])
     known = shared_length(messages, before)
     while known < min(len(messages), len(before)) and (
-        without_cache_marks(messages[known]) == without_cache_marks(before[known])
+        DEFAULT.without_cache_marks(messages[known]) == DEFAULT.without_cache_marks(before[known])
     ):
         known += 1
     kept = {

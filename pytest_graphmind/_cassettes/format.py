@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .._base.diff import dotted
+from .._wire.dialects import DEFAULT, route_of
 from .._wire.request import Part, Request
 from .._wire.response import Response
-from . import delta_runs
 from .files import Unreadable, check_nesting, with_escapes
 from .recording import Exchange, Recording, ToolResult, kept_headers
 
@@ -161,7 +161,15 @@ def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
             messages += source[span.start : span.stop]
         messages += map(Part, span.new)
     sent = None if stored.messages is None else messages
-    return Request(stored.method, call.host, stored.endpoint, fields, sent, stored.url or _usual_url(call.host, stored))
+    return Request(
+        stored.method,
+        call.host,
+        stored.endpoint,
+        route_of(stored.method, stored.endpoint),
+        fields,
+        sent,
+        stored.url or _usual_url(call.host, stored),
+    )
 
 
 def _usual_url(host: str, request: Request | _Request) -> str:
@@ -172,7 +180,7 @@ def _decode_response(stored: _Response) -> Response:
     others = [stored.events, stored.text, stored.base64]
     if ("body" in stored.model_fields_set) + len(others) - others.count(None) != 1:
         raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
-    frames = None if stored.events is None else delta_runs.unpacked(stored.events)
+    frames = None if stored.events is None else DEFAULT.unpacked(stored.events)
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()
     _restore_key_order(stored.events or stored.body, stored.key_order, user_data=False)
@@ -253,7 +261,7 @@ class _RequestWriter:
 def _encode_response(response: Response) -> dict[str, Any]:
     stored: dict[str, Any] = {"status": response.status, "headers": storable_headers(response.headers.items())}
     if response.frames is not None:
-        stored["events"] = delta_runs.packed(response.frames)
+        stored["events"] = DEFAULT.packed(response.frames)
     elif response.raw is None:
         stored["body"] = response.json
     else:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
-from .._wire.frames import dump_json
+from .._base.json_values import Json, JsonObject, whole_numbers
+from .._wire.dialect import Dialect
+from .._wire.dialects import dialect_of
 from .._wire.request import Part, Request
 from ..errors import UsageError
 from .scrub import Scrubber
 
 _Paths = tuple[tuple[str, ...], ...]
-_IGNORED: Any = object()
+K = TypeVar("K")
+V = TypeVar("V")
+# It is told from an empty mapping of the user's by its identity.
+_IGNORED: JsonObject = {}
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -24,148 +30,112 @@ class Key(NamedTuple):
     messages: tuple[bytes, ...] | None
 
 
-def digest(value: Any) -> bytes:
+def digest(value: Json) -> bytes:
     return hashlib.sha256(_sorted_json(value).encode()).digest()
+
+
+class _Memo(dict[K, V]):
+    """Looks up a whole history without a turn of Python for each message that it knows."""
+
+    def __init__(self, work_out: Callable[[K], V]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, key: K) -> V:
+        value = self[key] = self._work_out(key)
+        return value
 
 
 class Matcher:
     def __init__(self, scrubber: Scrubber, ignore: Iterable[str] = ()) -> None:
-        self._scrubber = scrubber
+        self.scrubber = scrubber
         self._ignore = tuple(_parse_path(path) for path in ignore)
-        self._in_messages = _below(self._ignore, "messages")
-        self._by_position = any(path[:1] not in ((), ("*",)) for path in self._in_messages)
-        self._field_digests: dict[tuple[str, Part], bytes | None] = {}
-        self._message_digests: dict[Part, bytes] = {}
-        self._unmarked_digests: dict[Part, bytes] = {}
-        self._last: tuple[list[Part], tuple[bytes, ...]] = [], ()
+        self._forms: dict[str, _Forms] = {}
+
+    def _of(self, request: Request) -> _Forms:
+        if (name := request.route.dialect) not in self._forms:
+            self._forms[name] = _Forms(dialect_of(request), request.route.history_field, self.scrubber, self._ignore)
+        return self._forms[name]
 
     def key(self, request: Request) -> Key:
-        fields = []
-        for item in request.fields.items():
-            if item not in self._field_digests:
-                value = self._field(*item)
-                self._field_digests[item] = None if value is _IGNORED else digest(value)
-            if found := self._field_digests[item]:
-                fields.append((item[0], found))
-        ignored = request.messages is None or () in self._in_messages
-        messages = None if ignored else self._digests(request.messages or [])
-        return Key(request.method, self._endpoint(request), frozenset(fields), messages)
+        forms = self._of(request)
+        fields = frozenset(filter(None, map(forms.field_digests.__getitem__, request.fields.items())))
+        messages = forms.digests(request, forms.message_digests)
+        return Key(request.method, self._endpoint(request), fields, messages)
 
-    def _digests(self, messages: list[Part]) -> tuple[bytes, ...]:
-        earlier, digests = self._last
-        if messages[: len(earlier)] != earlier:
-            digests = ()
-        known = {} if self._by_position else self._message_digests
-        added = []
-        for index in range(len(digests), len(messages)):
-            if (part := messages[index]) not in known or self._by_position:
-                known[part] = digest(self._message(index, part))
-            added.append(known[part])
-        self._last = messages, digests + tuple(added)
-        return self._last[1]
-
-    def conversation(self, request: Request) -> list[bytes]:
+    def conversation(self, request: Request) -> tuple[bytes, ...]:
         """The messages without their cache marks, which agents move along from turn to turn."""
-        known = {} if self._by_position else self._unmarked_digests
-        for index, part in enumerate(request.messages or ()):
-            if part not in known:
-                known[part] = digest(without_cache_marks(self._message(index, part)))
-        return [known[part] for part in request.messages or ()]
+        forms = self._of(request)
+        return forms.digests(request, forms.unmarked_digests) or ()
 
-    def comparable(self, request: Request) -> dict[str, Any]:
+    def comparable(self, request: Request) -> JsonObject:
         """What `key` digests, to show a difference with."""
-        fields = {name: self._field(name, part) for name, part in request.fields.items()}
-        shown = {"(endpoint)": f"{request.method} {self._endpoint(request)}"}
+        forms = self._of(request)
+        fields = {name: forms.field(name, part) for name, part in request.fields.items()}
+        shown: JsonObject = {"(endpoint)": f"{request.method} {self._endpoint(request)}"}
         shown.update({name: value for name, value in fields.items() if value is not _IGNORED})
-        if request.messages is None or () in self._in_messages:
-            return shown
-        return {**shown, "messages": [self._message(*item) for item in enumerate(request.messages)]}
+        if request.messages is not None and not forms.ignores_history:
+            shown[request.route.history_field] = [forms.message(*item) for item in enumerate(request.messages)]
+        return shown
 
-    def without_ignored(self, value: Any) -> Any:
+    def without_ignored(self, value: Json) -> Json:
         """For the body or query of a request that is not the SDK's."""
         kept = _without(value, self._ignore)
         return {} if kept is _IGNORED else kept
 
     def _endpoint(self, request: Request) -> str:
-        in_url = "model" not in request.fields and request.model
-        ignored = in_url and ("model",) in self._ignore
-        return self._scrubber.text(request.endpoint.replace(str(in_url), "*") if ignored else request.endpoint)
+        in_url = request.route.model if ("model",) in self._ignore else None
+        return self.scrubber.text(request.endpoint.replace(in_url, "*") if in_url else request.endpoint)
 
-    def _field(self, name: str, part: Part) -> Any:
-        # Elsewhere the API version is a header, and it changes with the SDK.
-        if name == "anthropic_version" or (name == "stream" and part.value is False):
+
+class _Forms:
+    """The parts of one dialect's requests as they are compared, and their digests."""
+
+    def __init__(self, dialect: Dialect, history_field: str, scrubber: Scrubber, ignore: _Paths) -> None:
+        self._dialect, self._scrubber, self._ignore = dialect, scrubber, ignore
+        self._in_history = _below(ignore, history_field)
+        self.ignores_history = () in self._in_history
+        self._by_position = any(path[:1] not in ((), ("*",)) for path in self._in_history)
+        # A request and its recording mostly have the very same text, which is then worked out once.
+        self._by_text: dict[tuple[str | int, bytes], bytes] = {}
+        self.field_digests = _Memo(self._field_digest)
+        self.message_digests = _Memo(self._message_digest)
+        self.unmarked_digests = _Memo(self._unmarked_digest)
+
+    def field(self, name: str, part: Part) -> Json:
+        if not self._dialect.counts_in_matching(name, part.value):
             return _IGNORED
-        return _without(_numbers(self._scrubber.field(name, part.value)), _below(self._ignore, name))
+        return _without(self._scrubber.field(name, part.value), _below(self._ignore, name))
 
-    def _message(self, index: int, part: Part) -> Any:
-        message = _numbers(self._scrubber.value(part.value))
-        if isinstance(message, dict) and isinstance(message.get("content"), list):
-            message["content"] = _without_sdk_defaults(message["content"])
-        message = _without(message, _below(self._in_messages, str(index)))
+    def message(self, index: int, part: Part) -> Json:
+        message = self._dialect.comparable_message(self._scrubber.value(part.value))
+        message = _without(message, _below(self._in_history, str(index))) if self._in_history else message
         return None if message is _IGNORED else message
 
+    def digests(self, request: Request, known: _Memo[tuple[int, Part], bytes]) -> tuple[bytes, ...] | None:
+        if request.messages is None or self.ignores_history:
+            return None
+        places = itertools.count() if self._by_position else itertools.repeat(0)
+        return tuple(map(known.__getitem__, zip(places, request.messages, strict=False)))
 
-class Verbatim:
-    """Tells whether a request is a recorded one to the letter, which is far cheaper than working out both keys."""
+    def _digest(self, place: str | int, part: Part, form: Callable[[], Json]) -> bytes:
+        if (found := self._by_text.get((place, part.text))) is None:
+            value = form()
+            found = self._by_text[place, part.text] = b"" if value is _IGNORED else _digest_of_numbers(value)
+        return found
 
-    def __init__(self) -> None:
-        self._twins: dict[Part, Part] = {}
-        self._last: tuple[list[Part], list[Part]] = [], []
+    def _field_digest(self, item: tuple[str, Part]) -> tuple[str, bytes] | None:
+        found = self._digest(*item, lambda: self.field(*item))
+        return (item[0], found) if found else None
 
-    def same(self, request: Request, recorded: Request) -> bool:
-        fields, messages, theirs = request.fields, request.messages, recorded.messages
-        if request.endpoint != recorded.endpoint or request.method != recorded.method:
-            return False
-        if (
-            messages is None
-            or theirs is None
-            or len(messages) != len(theirs)
-            or fields.keys() != recorded.fields.keys()
-        ):
-            return False
-        known = len(self._last[0])
-        if (messages[:known], theirs[:known]) != self._last:
-            known = 0
-        pairs = [*zip(messages[known:], theirs[known:], strict=True)]
-        pairs += [(part, recorded.fields[name]) for name, part in fields.items()]
-        for part, other in pairs:
-            if self._twins.get(part) is not other:
-                if dump_json(other.value) != part.text.encode():
-                    return False
-                self._twins[part] = other
-        self._last = messages, theirs
-        return True
+    def _message_digest(self, item: tuple[int, Part]) -> bytes:
+        return self._digest(*item, lambda: self.message(*item))
+
+    def _unmarked_digest(self, item: tuple[int, Part]) -> bytes:
+        return _digest_of_numbers(self._dialect.without_cache_marks(self.message(*item)))
 
 
-def without_cache_marks(message: Any) -> Any:
-    if not isinstance(message, dict):
-        return message
-    content = message.get("content")
-    if isinstance(content, str):
-        content = [{"type": "text", "text": content}]  # Only a block can carry a mark.
-    return _without({**message, "content": content}, (("content", "*", "cache_control"),))
-
-
-def _numbers(value: Any) -> Any:
-    """JSON has one kind of number, so 1.0 is 1. True is not."""
-    if isinstance(value, dict):
-        return {key: _numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _without_sdk_defaults(value: Any) -> Any:
-    """SDK versions differ in the nulls and defaults that they echo. A tool's arguments are left alone."""
-    if isinstance(value, list):
-        return [_without_sdk_defaults(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: item if key == "input" else _without_sdk_defaults(item)
-        for key, item in value.items()
-        if item is not None and (key, item) != ("caller", {"type": "direct"})
-    }
+def _digest_of_numbers(value: Json) -> bytes:
+    return digest(whole_numbers(value))
 
 
 def _parse_path(path: str) -> tuple[str, ...]:
@@ -179,7 +149,7 @@ def _below(paths: _Paths, step: str) -> _Paths:
     return tuple(path[1:] for path in paths if path and path[0] in ("*", step))
 
 
-def _without(value: Any, paths: _Paths) -> Any:
+def _without(value: Json, paths: _Paths) -> Json:
     if not paths:
         return value
     if () in paths:

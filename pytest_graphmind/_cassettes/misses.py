@@ -6,30 +6,28 @@ import difflib
 from collections.abc import Callable
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
 
 from .._base.diff import ABSENT, Difference, clip, differences, printable, shared_length, show
-from .._wire.anthropic.events import blocks_of, text_of
+from .._base.json_values import Json
+from .._wire.dialects import dialect_of
 from .._wire.request import Request
-from ..errors import ReplayError
+from ..errors import Reason, ReplayError
 from .files import shown
 from .recording import Exchange, ToolResult
 from .replay_state import IndexedCassette, ReplayState
 
 
 class Misses:
-    def __init__(self, deck: ReplayState, test_id: str | None, tool_name: Callable[[str], str | None]) -> None:
-        self._deck = deck
-        self._test_id = test_id
+    def __init__(self, state: ReplayState, record_command: str, tool_name: Callable[[str], str | None]) -> None:
+        self._state = state
+        self._record_command = record_command
         self._tool_name = tool_name
 
     def command(self, mode: str = "record") -> str:
-        if self._test_id is None:
-            return f'  GraphMind(cassette=..., mode="{mode}")'
-        return f"  pytest {self._test_id} --graphmind-{mode}"
+        return f"  {self._record_command.replace('{mode}', mode)}"
 
     def no_cassette(self, what: str, call: int | None = None) -> ReplayError:
-        own, base = self._deck.own, self._deck.base
+        own, base = self._state.own, self._state.base
         path = base.path if base.path and not base.found else own.path
         if path is None:
             lines = [f"{what} has no answer: there is no cassette, and no scripted reply is left"]
@@ -46,44 +44,45 @@ class Misses:
         return ReplayError("\n".join(lines), reason="no-cassette", cassette=path, call=call)
 
     def request(self, request: Request, call: int, is_branch: bool, after_script: bool) -> ReplayError:
-        deck = self._deck
-        key = deck.matcher.key(request)
-        candidates = deck.recorded_requests()
-        if deck.knows(key) or not candidates or (not is_branch and not any(waiting for *_, waiting in candidates)):
+        state = self._state
+        key = state.matcher.key(request)
+        candidates = state.recorded_requests()
+        if state.knows(key) or not candidates or (not is_branch and not any(waiting for *_, waiting in candidates)):
             return self._exhausted(request, call)
-        tape, recorded, _ = min(candidates, key=lambda item: (*self._distance(request, item[1]), not item[2]))
-        old, new = deck.matcher.comparable(recorded), deck.matcher.comparable(request)
+        file, recorded, _ = min(candidates, key=lambda item: (*self._distance(request, item[1]), not item[2]))
+        old, new = state.matcher.comparable(recorded), state.matcher.comparable(request)
         found = list(islice(differences(old, new), 50))
         first = found[0]
         verb = "is on a branch that was never recorded," if is_branch else "differs from its recording"
         lines = [f"call {call} {verb} at {first.where}: {first.brief()}", *_sides(first)]
-        if tool := self._tool_at(new, first):
+        if tool := self._tool_at(request, first):
             lines.append(f"  this is the result of the tool {printable(tool)}")
         if len(found) > 1:
             more = ", ".join(clip(item.where, 50) for item in found[1:4])
             lines.append(f"  also differs at: {more}{', ...' if len(found) > 4 else ''}")
-        lines += self._file(tape) + (self._branch_advice() if is_branch else self._advice(tape, tool, after_script))
-        reason: Any = "branch-not-recorded" if is_branch else "changed"
-        error = ReplayError("\n".join(lines), reason=reason, cassette=tape.path, call=call, path=first.where)
+        lines += self._file(file) + (self._branch_advice() if is_branch else self._advice(file, tool, after_script))
+        reason: Reason = "branch-not-recorded" if is_branch else "changed"
+        error = ReplayError("\n".join(lines), reason=reason, cassette=file.path, call=call, path=first.where)
         return with_sides(error, old, new)
 
     def _distance(self, request: Request, recorded: Request) -> tuple[int, int]:
-        one, other = self._deck.matcher.key(request), self._deck.matcher.key(recorded)
+        one, other = self._state.matcher.key(request), self._state.matcher.key(recorded)
         names = {name for name, _ in one.fields ^ other.fields}
         ours, theirs = one.messages or (), other.messages or ()
         unequal = sum(mine != its for mine, its in zip_longest(ours, theirs))
         elsewhere = 1000 * (request.is_step != recorded.is_step) + (one[:2] != other[:2])
         return elsewhere + len(names) + unequal - shared_length(ours, theirs), abs(len(ours) - len(theirs))
 
-    def _tool_at(self, body: dict[str, Any], difference: Difference) -> str | None:
+    def _tool_at(self, request: Request, difference: Difference) -> str | None:
         match difference.path:
-            case ("messages", int(message), "content", int(block), *_) if message < len(body["messages"]):
-                blocks = blocks_of(body["messages"][message])[block : block + 1]
-                return self._tool_name(str(blocks[0].get("tool_use_id"))) if blocks else None
+            case (name, int(at), *rest) if name == request.route.history_field and at < len(request.messages or ()):
+                reports = dialect_of(request).turn((request.messages or [])[at].value).reports
+                found = [report.id for report in reports if tuple(rest[: len(report.place)]) == report.place]
+                return self._tool_name(found[0]) if found else None
         return None
 
-    def _file(self, tape: IndexedCassette) -> list[str]:
-        return [f"  {'base' if tape is self._deck.base else 'cassette'}: {shown(tape.path or Path())}"]
+    def _file(self, file: IndexedCassette) -> list[str]:
+        return [f"  {'base' if file is self._state.base else 'cassette'}: {shown(file.path or Path())}"]
 
     def _branch_advice(self) -> list[str]:
         return [
@@ -93,40 +92,40 @@ class Misses:
             'or script it with graphmind.answer(reply("...")), or end the run with an abort.',
         ]
 
-    def _advice(self, tape: IndexedCassette, tool: str | None, after_script: bool) -> list[str]:
+    def _advice(self, file: IndexedCassette, tool: str | None, after_script: bool) -> list[str]:
         lines = []
         if tool:
             lines.append(f"If that result varies by itself, serve it with replay=[{tool!r}], or mask it with scrub=.")
         if after_script:
             lines.append("If the agent does this in reaction to a fault, script it: answer(..., anywhere=True).")
-        if tape is self._deck.base:
+        if file is self._state.base:
             lines.append("If the change is intended, record the test that owns the base again, or record this one:")
         else:
             lines.append("If the change is intended, record it (this calls the API):")
         return [*lines, self.command()]
 
     def _exhausted(self, request: Request, call: int) -> ReplayError:
-        deck = self._deck
-        tape = deck.own if deck.own.found else deck.base
-        key = deck.matcher.key(request)
-        if times := deck.times_played(key):
+        state = self._state
+        file = state.main
+        key = state.matcher.key(request)
+        if times := state.times_played(key):
             headline = f"call {call} repeats a request that was recorded only {_count(times, 'time')}"
-        elif deck.knows(key):
+        elif state.knows(key):
             headline = f"call {call} has no recorded reply: a script, fault or abort dealt with it while recording"
         else:
-            headline = f"call {call} comes after the recording's end ({_count(len(tape.recording.exchanges), 'call')})"
-        lines = [headline, f"  request: {self._summary(request)}", *self._file(tape)]
+            headline = f"call {call} comes after the recording's end ({_count(len(file.recording.exchanges), 'call')})"
+        lines = [headline, f"  request: {self._summary(request)}", *self._file(file)]
         lines += ["If the extra call is intended, record it (this calls the API):", self.command()]
-        return ReplayError("\n".join(lines), reason="exhausted", cassette=tape.path, call=call)
+        return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
 
     def past_abandoned_stream(self, call: int) -> ReplayError:
-        tape = self._deck.own if self._deck.own.found else self._deck.base
-        lines = [f"call {call} reads further than the recorded stream, which was closed early", *self._file(tape)]
+        file = self._state.main
+        lines = [f"call {call} reads further than the recorded stream, which was closed early", *self._file(file)]
         lines += ["To record the whole stream (this calls the API):", self.command("rerecord")]
-        return ReplayError("\n".join(lines), reason="exhausted", cassette=tape.path, call=call)
+        return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
 
     def unplayed(self, exchanges: list[Exchange]) -> ReplayError:
-        own = self._deck.own
+        own = self._state.own
         call = own.recording.exchanges.index(exchanges[0]) + 1
         lines = [
             f"the run never made {len(exchanges)} of its {_count(len(own.recording.exchanges), 'recorded call')}",
@@ -138,7 +137,7 @@ class Misses:
         return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path, call=call)
 
     def unserved(self, result: ToolResult) -> ReplayError:
-        own, arguments = self._deck.own, show(result.arguments, 80)
+        own, arguments = self._state.own, show(result.arguments, 80)
         lines = [
             f"the run never made a recorded call of the tool {printable(result.name)}, with {arguments}",
             *self._file(own),
@@ -147,43 +146,44 @@ class Misses:
         ]
         return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path)
 
-    def tool(self, name: str, arguments: Any, is_branch: bool) -> ReplayError:
-        deck = self._deck
-        if not deck.has_recording:
+    def tool(self, name: str, arguments: Json, is_branch: bool) -> ReplayError:
+        state = self._state
+        if not state.has_recording:
             return self.no_cassette(f"the tool {printable(name)}, which is served from the cassette,")
         lines = [f"the tool {printable(name)} has no recorded result for these arguments"]
-        now = deck.scrubber.arguments(arguments)
+        now = state.scrubber.arguments(arguments)
         options = [
-            (deck.scrubber.arguments(result.arguments), tape)
-            for tape in (deck.own, deck.base)
-            for result in tape.recording.tool_results
+            (state.scrubber.arguments(result.arguments), file)
+            for file in (state.own, state.base)
+            for result in file.recording.tool_results
             if result.name == name
         ]
-        old, tape = min(options, key=lambda option: len([*differences(option[0], now)]), default=(now, deck.own))
+        old, file = min(options, key=lambda option: len([*differences(option[0], now)]), default=(now, state.own))
         found = list(differences(old, now))
-        tape = tape if tape.found else deck.base
+        file = file if file.found else state.base
         if found:
             lines[0] += f", at {found[0].where}: {found[0].brief()}"
-        lines += _sides(found[0] if found else Difference((), ABSENT, now)) + self._file(tape)
+        lines += _sides(found[0] if found else Difference((), ABSENT, now)) + self._file(file)
         lines += ["It is served from the cassette, so its body was not run. To run it and record the result:"]
-        reason: Any = "branch-not-recorded" if is_branch else "changed"
-        error = ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=tape.path)
+        reason: Reason = "branch-not-recorded" if is_branch else "changed"
+        error = ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=file.path)
         return with_sides(error, old, now) if found else error
 
     def _summary(self, request: Request) -> str:
-        where = printable(self._deck.scrubber.text(f"{request.method} {request.endpoint}"))
+        where = printable(self._state.scrubber.text(f"{request.method} {request.endpoint}"))
         if not request.messages:
             return where
-        last = self._deck.scrubber.value(request.messages[-1].value)
-        return f"{where}, {_count(len(request.messages), 'message')}, ending in {show(text_of(last) or last, 80)}"
+        last = self._state.scrubber.value(request.messages[-1].value)
+        ending = show(dialect_of(request).turn(last).text or last, 80)
+        return f"{where}, {_count(len(request.messages), 'message')}, ending in {ending}"
 
 
-def with_sides(error: ReplayError, recorded: Any, now: Any) -> ReplayError:
+def with_sides(error: ReplayError, recorded: Json, now: Json) -> ReplayError:
     vars(error)["_sides"] = recorded, now
     return error
 
 
-def sides_of(error: BaseException) -> tuple[Any, Any] | None:
+def sides_of(error: BaseException) -> tuple[Json, Json] | None:
     """What was recorded and what came now, scrubbed, for a miss that had something to be compared with."""
     return vars(error).get("_sides")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
+from .._base.json_values import Json
 from .._wire.request import Request
 from .._wire.response import Response
 
@@ -32,8 +32,8 @@ class ToolResult:
     """One outcome of a tool that is served from the cassette, encoded as `values` does."""
 
     name: str
-    arguments: Any
-    outcome: Any
+    arguments: Json
+    outcome: Json
     raised: bool = False
     in_teardown: bool = False
     optional: bool = False

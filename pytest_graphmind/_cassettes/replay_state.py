@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from .._base.json_values import Json
 from .._wire.request import Request
 from .format import encode
-from .match import Key, Matcher, Verbatim, digest
+from .match import Key, Matcher, digest
 from .recording import Exchange, Recording, ToolResult
-from .scrub import Scrubber
-from .store import load, scrubbed
+from .store import scrubbed
 
 
 class IndexedCassette:
     """One file, which may be missing. It is indexed on first use, when the run's credentials are known."""
 
-    def __init__(self, path: Path | None, matcher: Matcher, scrubber: Scrubber, read: bool = True) -> None:
+    def __init__(self, path: Path | None, recording: Recording | None, matcher: Matcher) -> None:
         self.path = path
-        self.found = read and path is not None and path.exists()
-        self.recording = load(path) if path and self.found else Recording()
+        self.found = recording is not None
+        self.recording = recording or Recording()
         self._matcher = matcher
-        self._scrubber = scrubber
-        scrubber.learn(self.recording.secrets)
+        matcher.scrubber.learn(self.recording.secrets)
 
     @cached_property
     def exchanges(self) -> dict[Key, list[Exchange]]:
@@ -42,24 +40,20 @@ class IndexedCassette:
     def tool_results(self) -> dict[tuple[str, bytes], list[ToolResult]]:
         index = defaultdict(list)
         for result in self.recording.tool_results:
-            index[result.name, digest(self._scrubber.arguments(result.arguments))].append(result)
+            index[result.name, digest(self._matcher.scrubber.arguments(result.arguments))].append(result)
         return dict(index)
 
 
 class ReplayState:
     """Not thread-safe: its owner holds a lock."""
 
-    def __init__(self, own: IndexedCassette, base: IndexedCassette, matcher: Matcher, scrubber: Scrubber) -> None:
-        self.own, self.base, self.matcher, self.scrubber = own, base, matcher, scrubber
+    def __init__(self, own: IndexedCassette, base: IndexedCassette, matcher: Matcher) -> None:
+        self.own, self.base, self.matcher, self.scrubber = own, base, matcher, matcher.scrubber
         self.served_tools = own.recording.served_tools | base.recording.served_tools
         self.in_teardown = False
         # Fresh harnesses have replayed the own cassette, so what this run leaves unplayed is not stale.
         self.lent = False
-        self._counts: Counter[Key] = Counter()
-        self._uncounted: list[Request] = []
-        self._verbatim = Verbatim()
-        # The calls still to come, for as long as the run repeats its recording in order and to the letter.
-        self._ahead = deque((own if own.found else base).recording.exchanges)
+        self._played: Counter[Key] = Counter()
         self._tool_calls: Counter[tuple[str, bytes]] = Counter()
         # In the order of use. Each maps to whether the run reached it during teardown.
         self._exchanges: dict[Exchange, bool] = {}
@@ -73,27 +67,16 @@ class ReplayState:
         return self.own.found or self.base.found
 
     @property
-    def _played(self) -> Counter[Key]:
-        self._counts.update(map(self.matcher.key, self._uncounted))
-        self._uncounted.clear()
-        return self._counts
-
-    def play_next(self, request: Request) -> Exchange | None:
-        """A shortcut to what `play` would give, for the usual run. The first `play` closes it."""
-        if not (self._ahead and self._verbatim.same(request, self._ahead[0].request)):
-            return None
-        exchange = self._ahead.popleft()
-        self._uncounted.append(exchange.request)
-        self._exchanges[exchange] = self.in_teardown
-        return exchange
+    def main(self) -> IndexedCassette:
+        """The file to name where either could be meant."""
+        return self.own if self.own.found else self.base
 
     def play(self, key: Key, consume: bool = True) -> Exchange | None:
         """The next reply to this request. The two files share their start, so one count serves both."""
-        self._ahead.clear()
-        if key in self._set_aside:
+        if self._set_aside and key in self._set_aside:
             return self._set_aside.pop(key) if consume else self._set_aside[key]
-        for tape in (self.own, self.base):
-            replies = tape.exchanges.get(key, ())
+        for file in (self.own, self.base):
+            replies = file.exchanges.get(key, ())
             if (turn := self._played[key]) < len(replies):
                 self._played[key] += consume
                 self._exchanges.setdefault(replies[turn], self.in_teardown)
@@ -101,7 +84,7 @@ class ReplayState:
         return None
 
     def knows(self, key: Key) -> bool:
-        return any(key in tape.exchanges or key in tape.unanswered for tape in (self.own, self.base))
+        return any(key in file.exchanges or key in file.unanswered for file in (self.own, self.base))
 
     def times_played(self, key: Key) -> int:
         return self._played[key]
@@ -109,14 +92,14 @@ class ReplayState:
     def recorded_requests(self) -> list[tuple[IndexedCassette, Request, bool]]:
         """Each recorded request, with its file and whether the run has yet to make it."""
         return [
-            (tape, exchange.request, turn >= self._played[key])
-            for tape in (self.own, self.base)
-            for key, replies in tape.exchanges.items()
+            (file, exchange.request, turn >= self._played[key])
+            for file in (self.own, self.base)
+            for key, replies in file.exchanges.items()
             for turn, exchange in enumerate(replies)
         ] + [
-            (tape, request, key not in self._unanswered)
-            for tape in (self.own, self.base)
-            for key, request in tape.unanswered.items()
+            (file, request, key not in self._unanswered)
+            for file in (self.own, self.base)
+            for key, request in file.unanswered.items()
         ]
 
     def unplayed(self) -> list[Exchange]:
@@ -130,14 +113,14 @@ class ReplayState:
         self.went_live = True
         self._exchanges[exchange] = self.in_teardown
 
-    def set_aside(self, key: Key, exchange: Exchange) -> None:
+    def set_aside(self, exchange: Exchange) -> None:
         """Keeps a live reply for the next attempt, because a fault uses up no reply."""
-        self._set_aside[key] = exchange
+        self._set_aside[self.matcher.key(exchange.request)] = exchange
 
     def add_unanswered(self, key: Key, request: Request) -> None:
         self._unanswered.setdefault(key, request)
 
-    def play_tool(self, name: str, arguments: Any) -> ToolResult | None:
+    def play_tool(self, name: str, arguments: Json) -> ToolResult | None:
         key = name, digest(self.scrubber.arguments(arguments))
         results = self.own.tool_results.get(key) or self.base.tool_results.get(key)
         if not results:
@@ -159,6 +142,17 @@ class ReplayState:
             self.served_tools,
             [replace(result, in_teardown=late) for result, late in self._tool_results.items()],
         )
+
+    def was_answered(self, request: Request) -> bool:
+        return self.matcher.key(request) in (self.matcher.key(exchange.request) for exchange in self._exchanges)
+
+    def to_keep(self) -> Recording:
+        """What fresh harnesses play is still needed, although this run did not play it."""
+        run = self.this_run()
+        if not self.lent:
+            return run
+        results = dict.fromkeys([*run.tool_results, *self.own.recording.tool_results])
+        return replace(run, exchanges=[*run.exchanges, *self.unplayed()], tool_results=list(results))
 
     def needs_saving(self) -> bool:
         if self.went_live or not self.own.found:

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import cast
 
-from .._wire.anthropic.events import DELTA_FIELDS
+from .._base.json_values import Json, JsonObject
+from .._options import Replacement
+from .._wire.dialect import Dialect
+from .._wire.dialects import DEFAULT, dialect_of
 from .._wire.frames import Frame
+from .._wire.meaning import Channel
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from ..errors import UsageError
 from . import secrets
+from .recording import Exchange
 
-Replacement = str | Callable[[re.Match[str]], str]
-
-# The SDK cannot read a message once these change, and a signature holds no readable text.
-_STRUCTURE = {"type", "role", "signature", "stop_reason"}
-_SCRUBBED_DELTAS = {kind: field for kind, field in DELTA_FIELDS.items() if field != "signature"}
+_STRUCTURE, _ARGUMENTS = DEFAULT.VOCABULARY.structure, DEFAULT.VOCABULARY.arguments
 
 
 class Scrubber:
-    def __init__(self, patterns: Mapping[Any, Replacement] | None = None, memory: int | None = None) -> None:
+    def __init__(self, patterns: Mapping[str, Replacement] | None = None, memory: int | None = None) -> None:
         """With `memory`, only that many of the latest secrets are kept: a signature is new on every request."""
         self.patterns = [_compile(pattern, replacement) for pattern, replacement in (patterns or {}).items()]
         self._memory = memory
@@ -63,7 +65,7 @@ class Scrubber:
             text = substitute(text)
         return text
 
-    def value(self, value: Any, user_data: bool = False) -> Any:
+    def value(self, value: Json, user_data: bool = False) -> Json:
         """Scrubs every string. In the user's own data, such as tool arguments, that includes keys."""
         if isinstance(value, str):
             return self.text(value)
@@ -74,16 +76,16 @@ class Scrubber:
         if user_data:
             return self.mapping(value, partial(self.value, user_data=True))
         return {
-            key: item if key in _STRUCTURE and isinstance(item, str) else self.value(item, key == "input")
+            key: item if key in _STRUCTURE and isinstance(item, str) else self.value(item, key == _ARGUMENTS)
             for key, item in value.items()
         }
 
-    def arguments(self, arguments: Any) -> Any:
+    def arguments(self, arguments: Json) -> Json:
         """Those of a tool call."""
         return self.value(secrets.without_credentials(arguments), user_data=True)
 
-    def mapping(self, mapping: dict[str, Any], scrub_item: Callable[[Any], Any]) -> dict[str, Any]:
-        scrubbed: dict[str, Any] = {}
+    def mapping(self, mapping: JsonObject, scrub_item: Callable[[Json], Json]) -> JsonObject:
+        scrubbed: JsonObject = {}
         for key, item in mapping.items():
             name = self.text(key)
             while name in scrubbed:  # Two keys that scrub alike must not hide each other's values.
@@ -91,10 +93,10 @@ class Scrubber:
             scrubbed[name] = scrub_item(item)
         return scrubbed
 
-    def field(self, name: str, value: Any) -> Any:
+    def field(self, name: str, value: Json) -> Json:
         return self.value(self.redact_field(name, value))
 
-    def redact_field(self, name: str, value: Any) -> Any:
+    def redact_field(self, name: str, value: Json) -> Json:
         found: list[str] = []
         value = secrets.redact_field(name, value, found)
         self.learn(found)
@@ -129,39 +131,36 @@ class Scrubber:
             return done[name, part]
 
         fields = {name: scrubbed(name, part) for name, part in request.fields.items()}
-        messages = request.messages and [scrubbed("messages", part) for part in request.messages]
+        messages = request.messages and [scrubbed(request.route.history_field, part) for part in request.messages]
         host, endpoint, url = map(self.text, (request.host, request.endpoint, request.url))
-        return Request(request.method, host, endpoint, fields, messages, url)
+        return replace(request, host=host, endpoint=endpoint, url=url, fields=fields, messages=messages)
 
-    def response(self, response: Response) -> Response:
+    def response(self, exchange: Exchange) -> Response:
+        response = exchange.response
         headers = {name: text if name == "content-type" else self.text(text) for name, text in response.headers.items()}
         if response.frames is not None:
-            return replace(response, headers=headers, frames=self._frames(response.frames))
+            return replace(
+                response, headers=headers, frames=self._frames(response.frames, dialect_of(exchange.request))
+            )
         if response.raw is not None:
             text = self.text(response.raw.decode(errors="surrogateescape"))
             return replace(response, headers=headers, raw=text.encode(errors="surrogateescape"))
         return replace(response, headers=headers, json=self.field("", response.json))
 
-    def _frames(self, frames: list[Frame]) -> list[Frame]:
-        result: list[Frame] = []
-        blocks: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for frame in frames:
-            delta = frame.get("delta") if isinstance(frame, dict) else None
-            field = _SCRUBBED_DELTAS.get(str(delta.get("type"))) if isinstance(delta, dict) else None
-            if isinstance(frame, dict) and delta and field and isinstance(delta.get(field), str):
-                copy = {**self.value({**delta, field: ""}), field: delta[field]}
-                blocks.setdefault((str(frame.get("index")), field), []).append(copy)
-                result.append({**frame, "delta": copy})
-            else:
-                result.append(self.value(frame))
-        for (_, field), deltas in blocks.items():
-            pieces = self.pieces([delta[field] for delta in deltas], is_json=field == "partial_json")
-            for delta, piece in zip(deltas, pieces, strict=True):
-                delta[field] = piece
+    def _frames(self, frames: list[Frame], dialect: Dialect) -> list[Frame]:
+        result = []
+        blocks: dict[tuple[str, Channel], dict[int, str]] = defaultdict(dict)
+        for at, frame in enumerate(frames):
+            if piece := dialect.piece(frame):
+                blocks[piece.block, piece.channel][at] = piece.text
+            result.append(cast(Frame, self.value(dialect.with_text(frame, "") if piece else frame)))
+        for (_, channel), texts in blocks.items():
+            for at, text in zip(texts, self.pieces([*texts.values()], is_json=channel == "tool-args"), strict=True):
+                result[at] = dialect.with_text(result[at], text)
         return result
 
 
-def _compile(pattern: Any, replacement: Replacement) -> Callable[[str], str]:
+def _compile(pattern: str, replacement: Replacement) -> Callable[[str], str]:
     try:
         regex = re.compile(pattern)
         regex.sub(replacement, "")

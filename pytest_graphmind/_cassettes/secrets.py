@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
 
-from .._wire.request import SECRET_PARAMETER
+from .._base.json_values import Json
+from .._wire.dialects import DEFAULT
+from .._wire.reader import SECRET_PARAMETER
 
 REDACTED = "<redacted>"
 # How the secrets begin that `without_known_shapes` finds.
@@ -20,7 +21,7 @@ _CREDENTIAL = re.compile(
     r"(?i)(.*[-_])?(authorization|(api|private|secret)[-_]?key|secret|password|cookie|(access|auth|api|refresh)[-_]?token)"
 )
 # Below these, names are the user's own and say nothing about secrecy.
-_USER_DATA = {"input_schema", "schema", "input_examples", "input", "messages", "system", "content", "page_token"}
+_USER_DATA = DEFAULT.VOCABULARY.user_data | {"page_token"}
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 _ARN_ACCOUNT = re.compile(r"(arn:aws[\w-]*:[\w-]+:[\w-]*:)\d{12}")
@@ -41,6 +42,13 @@ def in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
             yield from (cookie.partition("=")[2] for cookie in cookies[: 1 if "set-" in name.lower() else None])
         else:
             yield value.rpartition(" ")[2]
+
+
+def in_request(url: str, headers: Iterable[tuple[str, str]]) -> list[str]:
+    found = [*in_headers(headers)]
+    if "?" in url or "@" in url:
+        redact_url(url, found)
+    return found
 
 
 def is_distinctive(secret: object) -> bool:
@@ -69,7 +77,7 @@ def redact_url(url: str, found: list[str]) -> str:
     return _URL_SECRET.sub(redact, url)
 
 
-def without_credentials(arguments: Any) -> Any:
+def without_credentials(arguments: Json) -> Json:
     """Blanks what an app passes to a tool as a key, a password or such a header. Plain `token` is often a cursor."""
     if isinstance(arguments, list):
         return list(map(without_credentials, arguments))
@@ -81,7 +89,7 @@ def without_credentials(arguments: Any) -> Any:
     }
 
 
-def redact_field(name: str, value: Any, found: list[str]) -> Any:
+def redact_field(name: str, value: Json, found: list[str]) -> Json:
     """Blanks fields such as `mcp_servers[].authorization_token`, and adds what they held to `found`."""
     if name in _USER_DATA:
         return value

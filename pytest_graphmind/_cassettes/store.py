@@ -43,6 +43,10 @@ def load(path: Path) -> Recording:
         raise files.Unreadable("it is neither a pytest-graphmind cassette nor a vcrpy one")
 
 
+def load_if_there(path: Path | None) -> Recording | None:
+    return load(path) if path and path.exists() else None
+
+
 def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
     scrubber.learn(recording.secrets)
     # A secret in the last request's fields may stand in the first one's prompt.
@@ -52,7 +56,7 @@ def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
     done: dict[tuple[str, Part], Part] = {}
     return Recording(
         [
-            replace(item, request=scrubber.request(item.request, done), response=scrubber.response(item.response))
+            replace(item, request=scrubber.request(item.request, done), response=scrubber.response(item))
             for item in recording.exchanges
         ],
         [scrubber.request(request, done) for request in recording.unanswered],

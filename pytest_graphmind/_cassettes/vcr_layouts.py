@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._wire.frames import AWS, SSE, AwsFraming, framing_for
-from .._wire.request import RequestReader, split_url
+from .._wire.reader import RequestReader, split_url
 from .._wire.response import Response
 from . import secrets
 from .files import MAX_BYTES, TOO_DEEP, TOO_LARGE, Unreadable, check_nesting

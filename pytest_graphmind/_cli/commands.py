@@ -96,11 +96,11 @@ def report(arguments: Namespace) -> int:
 
 
 def serve(arguments: Namespace) -> int:
-    from .serve import Replayer, serve_until_done
+    from .serve import Service, serve_until_done
 
-    replayer = Replayer(arguments.file, arguments.ignore, dict(arguments.scrub))
-    status = serve_until_done(replayer, arguments.port, arguments.program)
-    is_true = replayer.conclude(arguments.allow_unplayed)
+    service = Service(arguments.file, arguments.ignore, dict(arguments.scrub))
+    status = serve_until_done(service, arguments.port, arguments.program)
+    is_true = service.conclude(arguments.allow_unplayed)
     return status or (0 if is_true else 1)
 
 

@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 import yaml
 
+from .._base.json_values import dump_json
 from .._cassettes import files
 from .._cassettes.recording import Exchange, Recording
-from .._wire.frames import dump_json
 from .._wire.request import Request
 from ..errors import CassetteError, UsageError
 from .terminal import count

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+from .._base.event_log import STEP
 from .._cassettes.event_file import Envelope
 from .._cassettes.files import Unreadable
-from .._engine.gates.pause import STEP, check_node
+from .._engine.gates.pause import check_node
 from .._wire.anthropic.replies import as_reply, reply
 from ..errors import UsageError
 

@@ -8,84 +8,68 @@ import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from .._cassettes import files, secrets
-from .._cassettes.match import Matcher
-from .._cassettes.misses import Misses
-from .._cassettes.replay_state import IndexedCassette, ReplayState
-from .._cassettes.scrub import Scrubber
-from .._intercept.server import HOST, Refused, Server
-from .._wire.request import RequestReader
-from .._wire.response import Response
-from ..errors import CassetteError, ReplayError, UsageError
+from .._cassettes import files
+from .._engine.session import Session
+from .._intercept.server import HOST, Server
+from .._options import Options
+from .._wire.dialects import DEFAULT, KEY_VARIABLES
+from ..errors import CassetteError, UsageError
 from .terminal import count, tell
 
 # The TypeScript SDK will not start without a key, and the user's real one has no business here.
 _DUMMY_KEY = "pytest-graphmind-replay"
+_WORDS = DEFAULT.VOCABULARY
 
 
-class _Misses(Misses):
-    def command(self, mode: str = "record") -> str:
-        return f"  run the test that owns this cassette with --graphmind-{mode}"
+class Service:
+    """An engine that replays one cassette, and the tally of its misses."""
 
-
-class Replayer:
     def __init__(self, path: Path, ignore: list[str], scrub: Mapping[str, str]) -> None:
-        self._scrubber = scrubber = Scrubber(scrub)
-        matcher = Matcher(scrubber, ignore)
-        tape = IndexedCassette(path, matcher, scrubber)
-        if not tape.found:
+        if not path.exists():
             raise CassetteError(f"cannot read {files.shown(path)}: No such file or directory")
-        self._deck = ReplayState(tape, IndexedCassette(None, matcher, scrubber), matcher, scrubber)
-        self._misses = _Misses(self._deck, None, lambda _: None)
-        self._reader = RequestReader()
-        self._lock = threading.Lock()
-        self._calls = self._missed = 0
+        options = Options.parse({"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off"})
+        command = "run the test that owns this cassette with --graphmind-{mode}"
+        self.session = Session(replace(options, record_command=command))
+        self._misses: list[str] = []
 
-    def answer(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> tuple[int, Response]:
-        deck = self._deck
-        with self._lock:
-            self._calls += 1
-            self._scrubber.learn(secrets.in_headers(headers.items()))
-            request = self._reader.read(method, url, content, headers.get("content-type", ""))
-            exchange = deck.play(deck.matcher.key(request))
-            if exchange is None:
-                raise Refused(self._misses.request(request, self._calls, is_branch=False, after_script=False))
-            response = exchange.response
-            return self._calls, self._scrubber.response(response) if self._scrubber.patterns else response
+    @contextlib.contextmanager
+    def listening(self, port: int) -> Iterator[Server]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.session.dispose)
+            try:
+                server = Server(port, self.session, self._note_miss)
+            except (OSError, OverflowError) as error:
+                cause = getattr(error, "strerror", None) or error
+                raise UsageError(f"cannot listen on {HOST}:{port}: {cause}") from None
+            with server.running():
+                yield server
 
-    def past_the_end(self, call: int) -> ReplayError:
-        return self._misses.past_abandoned_stream(call)
-
-    def note_miss(self, message: str) -> None:
-        with self._lock:
-            self._missed += 1
-            tell(message)
+    def _note_miss(self, message: str) -> None:
+        self._misses.append(message)
+        tell(message)
 
     def conclude(self, allow_unplayed: bool) -> bool:
         """Sums the run up, and says whether it was true to the recording."""
-        with self._lock:
-            unplayed, recorded = self._deck.unplayed(), len(self._deck.own.recording.exchanges)
-            fell_short = bool(unplayed) and not allow_unplayed
-            if fell_short and not self._missed:
-                tell(f"{self._misses.unplayed(unplayed)}\nOr pass --allow-unplayed.")
-            tell(f"replayed {recorded - len(unplayed)} of {count(recorded, 'call')}, {self._missed} missed")
-            return not (fell_short or self._missed)
+        playback = self.session.playback
+        unplayed, recorded = playback.state.unplayed(), len(playback.state.own.recording.exchanges)
+        fell_short = bool(unplayed) and not allow_unplayed
+        if fell_short and not self._misses:
+            tell(f"{playback.misses.unplayed(unplayed)}\nOr pass --allow-unplayed.")
+        tell(f"replayed {recorded - len(unplayed)} of {count(recorded, 'call')}, {len(self._misses)} missed")
+        return not (fell_short or self._misses)
 
 
-def serve_until_done(replayer: Replayer, port: int, program: list[str]) -> int:
+def serve_until_done(service: Service, port: int, program: list[str]) -> int:
     """Serves until the program ends, or without one until a signal. Returns the program's status."""
-    try:
-        server = Server(port, replayer)
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"cannot listen on {HOST}:{port}: {getattr(error, 'strerror', None) or error}") from None
-    with server.running(), _ending_on_sigterm():
+    with service.listening(port) as server, _ending_on_sigterm():
         if program:
             return _run(program, server.url)
         with contextlib.suppress(KeyboardInterrupt):
             print(server.url, flush=True)
-            tell("set ANTHROPIC_BASE_URL to that address, and stop with Ctrl-C")
+            tell(f"set {_WORDS.url_variable} to that address, and stop with Ctrl-C")
             while True:
                 threading.Event().wait(0.5)  # Windows delivers Ctrl-C only between waits.
     return 0
@@ -103,9 +87,9 @@ def _ending_on_sigterm() -> Iterator[None]:
 
 
 def _run(program: list[str], url: str) -> int:
-    environment = {name: value for name, value in os.environ.items() if name != "ANTHROPIC_AUTH_TOKEN"}
+    environment = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
     unproxied = ",".join(filter(None, [HOST, environment.get("no_proxy") or environment.get("NO_PROXY")]))
-    environment |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": _DUMMY_KEY}
+    environment |= {_WORDS.url_variable: url, _WORDS.key_variables[0]: _DUMMY_KEY}
     try:
         process = subprocess.Popen(program, env=environment | {"NO_PROXY": unproxied, "no_proxy": unproxied})
     except OSError as error:

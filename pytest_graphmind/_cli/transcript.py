@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._base.json_values import as_object, whole_numbers
 from .._cassettes import store
 from .._cassettes.scrub import Scrubber
-from .._wire.anthropic.events import blocks_of
+from .._wire.anthropic.messages import blocks_of
+from .._wire.dialects import dialect_of, reply_in
 from .._wire.request import Part, Request
 from .._wire.response import Response
 
@@ -67,15 +69,7 @@ def read(path: Path) -> Transcript:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_whole_numbers(value), ensure_ascii=False, sort_keys=True)
-
-
-def _whole_numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return dict(zip(value, map(_whole_numbers, value.values()), strict=True))
-    if isinstance(value, list):
-        return list(map(_whole_numbers, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return json.dumps(whole_numbers(value), ensure_ascii=False, sort_keys=True)
 
 
 def _words(value: Any) -> str:
@@ -102,8 +96,8 @@ class _Reader:
             if item not in self._fields:
                 self._fields[item] = self._setting(item[0], item[1].value)
             settings.update(self._fields[item])
-        if (answered := self._replies.get(request.previous_message_id or "")) is not None:
-            rest = {**request.get("thread"), "previous_message_id": f"<the reply {number - answered} back>"}
+        if (answered := self._replies.get(dialect_of(request).continued_reply(request) or "")) is not None:
+            rest = {**as_object(request.get("thread")), "previous_message_id": f"<the reply {number - answered} back>"}
             settings["thread"] = _json(self._plain(rest))
         messages, marks = [], {}
         for index, part in enumerate(request.messages or (), -len(request.messages or ())):
@@ -153,7 +147,7 @@ class _Reader:
         for block in blocks_of(message):
             if str(block.get("type")).endswith("tool_use") and isinstance(block.get("id"), str):
                 seen[name := _words(block.get("name"))] += 1
-                self._names[block["id"]] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+                self._names[str(block["id"])] = name if seen[name] == 1 else f"{name} #{seen[name]}"
 
     def _block(self, role: str, block: Any, keep_mark: bool = False) -> Entry:
         if not isinstance(block, dict):
@@ -184,7 +178,8 @@ class _Reader:
         if response is None:
             call.ending = (Entry("no reply", "a script, a fault or an abort dealt with this request"),)
             return
-        message, frames = response.message, response.frames or []
+        reply, frames = reply_in(response, dialect_of(request)), response.frames or []
+        message: Any = reply and reply.raw
         if not request.is_step or message is None or not isinstance(message.get("content"), list):
             self._name_minted([response.json, frames])
             call.ending = (Entry(f"HTTP {response.status}", self._whole_body(response)),)

@@ -8,9 +8,10 @@ import threading
 import time
 from typing import Any
 
+from .._base.event_log import STEP
 from .._base.io import IO
 from .._engine.gates.machine import Decision, GateVisit
-from .._engine.gates.pause import STEP, injection
+from .._engine.gates.pause import injection
 from .._engine.session import Session
 from .._wire.anthropic.replies import reply, tool_use
 from ..errors import UsageError
@@ -36,37 +37,37 @@ class Controls:
 
     # In the thread or task of a call
 
-    def claim(self, stop: GateVisit) -> bool:
-        call = stop.call
+    def claim(self, visit: GateVisit) -> bool:
+        call = visit.call
         for kind, name, point in self._breakpoints:
-            if kind in (None, call.kind) and name in (None, call.name) and (point or "before") == stop.point:
+            if kind in (None, call.kind) and name in (None, call.name) and (point or "before") == visit.point:
                 return True
-        stop.reason = "step"
+        visit.reason = "step"
         return self._stepping
 
-    async def attend(self, stop: GateVisit, io: IO) -> None:
+    async def attend(self, visit: GateVisit, io: IO) -> None:
         session = self._session
-        if session.debugger is not self:  # It left while the call was on its way here.
-            self.release(stop, "detached")
+        if session.gates.debugger is not self:  # It left while the call was on its way here.
+            self.release(visit, "detached")
             return
         timeout = session.options.pause_timeout
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not await io.wait(stop.released, max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
+        while not await io.wait(visit.released, max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
             # Ctrl-C only reaches the main thread, which may then wait for this one, as a thread pool does.
             if _main_thread_is_interrupted():
-                session.gates.resume(stop, Decision("abort", cause="interrupted"))
+                session.gates.machine.resume(visit, Decision("abort", cause="interrupted"))
             elif time.monotonic() >= deadline:
-                self.release(stop, "timeout")
+                self.release(visit, "timeout")
 
     # In the link's thread
 
     def held(self) -> list[GateVisit]:
         """A pause that belongs to the test's own hold or script is not the debugger's to end."""
         with self._session.lock:
-            return [stop for stop in self._session.gates.paused.values() if stop.by == self.by]
+            return [visit for visit in self._session.gates.machine.paused.values() if visit.by == self.by]
 
-    def release(self, stop: GateVisit, cause: str) -> None:
-        self._session.gates.resume(stop, Decision("continue", cause=cause))
+    def release(self, visit: GateVisit, cause: str) -> None:
+        self._session.gates.machine.resume(visit, Decision("continue", cause=cause))
 
     def obey(self, text: str) -> None:
         """Raises Malformed. Types that we do not know are no fault."""
@@ -86,23 +87,25 @@ class Controls:
 
     def _resume(self, order: Resume) -> None:
         session = self._session
-        stop = next((stop for stop in self.held() if stop.id == order.pause_id), None)
-        if stop is None:
+        visit = next((visit for visit in self.held() if visit.id == order.pause_id), None)
+        if visit is None:
             return
         try:
-            session.gates.resume(stop, self._decision(stop, order))
+            session.gates.machine.resume(visit, self._decision(visit, order))
         except UsageError as obstacle:
-            where = f"at the {stop.point} gate of {stop.call}"
-            session.warn("decision", f"the debugger cannot {order.action} {where}, so the call went on: {obstacle}")
-            self.release(stop, "refused")
+            where = f"at the {visit.point} gate of {visit.call}"
+            session.failures.warn(
+                "decision", f"the debugger cannot {order.action} {where}, so the call went on: {obstacle}"
+            )
+            self.release(visit, "refused")
 
-    def _decision(self, stop: GateVisit, order: Resume) -> Decision:
+    def _decision(self, visit: GateVisit, order: Resume) -> Decision:
         # In a test, the gate itself raises an error for this.
-        if stop.committed and order.action in ("inject", "retry") and self._session.options.mode == "live":
+        if visit.committed and order.action in ("inject", "retry") and self._session.policy.only_watches:
             raise UsageError("part of its stream has already been delivered")
         if order.action != "inject":
             return Decision(order.action)
-        node = stop.call.node
+        node = visit.call.node
         try:
             return injection(node, _as_reply(order.output) if node == STEP else order.output)
         except (UsageError, KeyError, TypeError):

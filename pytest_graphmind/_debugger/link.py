@@ -33,9 +33,9 @@ def open_link(session: Session, url: str) -> Link | None:
     try:
         protocol.check_address(url)
     except UsageError as error:
-        if session.options.mode != "live":
+        if not session.policy.only_watches:
             raise
-        session.warn("address", str(error))
+        session.failures.warn("address", str(error))
         return None
     return Link(session, url)
 
@@ -56,16 +56,17 @@ class Link:
         self._thread = threading.Thread(target=self._run, name="graphmind-link", daemon=True)
         self._thread.start()
         _open_links.add(self)
+        session.undo.callback(self.close)
         wait = session.options.wait_for_attach
-        if wait or (wait is None and session.options.mode != "live"):
-            session.first_use = self._wait_on_first_use
+        if wait or (wait is None and not session.policy.only_watches):
+            session.gates.first_use = self._wait_on_first_use
 
     # In the app's threads and tasks
 
     async def ready(self, io: IO, timeout: float | None) -> bool:
         attached = Signal()
         with self._session.lock:
-            if self._session.debugger or self._closing:
+            if self._session.gates.debugger or self._closing:
                 return not self._closing
             self._waiters.add(attached)
         try:
@@ -74,7 +75,7 @@ class Link:
         finally:
             with self._session.lock:
                 self._waiters.discard(attached)
-        return self._session.debugger is not None
+        return self._session.gates.debugger is not None
 
     async def _wait_on_first_use(self, io: IO) -> None:
         """Calls that start while the first one waits share its deadline, or they would slip past the gates."""
@@ -85,9 +86,9 @@ class Link:
         remaining = max(0, self._first_use_ends - time.monotonic())
         # A test is over in milliseconds, so it waits unasked, but only for as long as a debugger may be answering.
         await (io.wait(self._tried, remaining) if wait is None else self.ready(io, remaining))
-        session.first_use = None
-        if session.options.attach and not session.debugger:
-            session.warn("absent", f"--graphmind-attach: no debugger answered at {protocol.shown(self._url)}")
+        session.gates.first_use = None
+        if session.options.attach and not session.gates.debugger:
+            session.failures.warn("absent", f"--graphmind-attach: no debugger answered at {protocol.shown(self._url)}")
 
     def close(self) -> None:
         """Sends what is left, unless the debugger is too slow to take it."""
@@ -103,6 +104,12 @@ class Link:
             self._thread.join(_FLUSH_SECONDS)
         self._end()
 
+    def leave_to_the_parent(self) -> None:
+        """A forked child has no link thread, so nobody would ever release a call that it held."""
+        self._loop = None
+        self._session.lock._at_fork_reinit()  # type: ignore[attr-defined]  # noqa: SLF001
+        self._end()
+
     def _wake(self) -> None:
         if self._loop:
             with contextlib.suppress(RuntimeError):  # The loop has ended.
@@ -111,7 +118,7 @@ class Link:
     def _end(self) -> None:
         self._closing = True
         self._detach()
-        self._session.first_use = None
+        self._session.gates.first_use = None
         self._tell_waiters()
         _open_links.discard(self)
 
@@ -123,13 +130,14 @@ class Link:
     def _detach(self) -> None:
         session = self._session
         with session.lock:
-            controls, session.debugger = session.debugger, None
+            controls, session.gates.debugger = session.gates.debugger, None
+            session.journal.keeps_stacks = False
             if self._outbox is not None:
-                session.log.sinks.remove(self._outbox.add)
+                session.journal.log.sinks.remove(self._outbox.add)
                 self._sent, self._outbox = self._outbox.sent, None
             if isinstance(controls, Controls):
-                for stop in controls.held():
-                    controls.release(stop, "detached")
+                for visit in controls.held():
+                    controls.release(visit, "detached")
 
     # In the link's thread
 
@@ -143,7 +151,9 @@ class Link:
             self._end()
 
     def _warn_of(self, fault: Exception) -> None:
-        self._session.warn("fault", f"the link to the debugger failed with {type(fault).__name__}; calls go on")
+        self._session.failures.warn(
+            "fault", f"the link to the debugger failed with {type(fault).__name__}; calls go on"
+        )
 
     async def _keep_dialling(self) -> None:
         task = asyncio.current_task()
@@ -173,14 +183,16 @@ class Link:
                 controls = Controls(session, ack)
                 with session.lock:
                     self._outbox = outbox = Outbox(session, controls, self._hidden, self._sent, self._wake)
-                    session.log.sinks.append(outbox.add)
-                    session.debugger = controls
+                    session.journal.log.sinks.append(outbox.add)
+                    session.gates.debugger, session.journal.keeps_stacks = controls, True
                     self._tell_waiters()
                 await self._converse(socket, controls, outbox)
         except NETWORK_ERRORS:
             pass
         except Malformed as fault:
-            session.warn("frame", f"{protocol.shown(self._url)} does not answer as a GraphMind debugger ({fault})")
+            session.failures.warn(
+                "frame", f"{protocol.shown(self._url)} does not answer as a GraphMind debugger ({fault})"
+            )
         except Exception as fault:
             self._warn_of(fault)
         finally:
@@ -202,7 +214,7 @@ class Link:
                 if isinstance(text, str):
                     controls.obey(text)
             except Malformed as fault:
-                self._session.warn("frame", f"a malformed frame from the debugger was ignored ({fault})")
+                self._session.failures.warn("frame", f"a malformed frame from the debugger was ignored ({fault})")
 
     async def _tell(self, socket: ClientConnection, outbox: Outbox) -> None:
         while not self._closing or len(outbox):
@@ -222,11 +234,8 @@ def _flush_at_exit() -> None:
 
 
 def _leave_to_the_parent() -> None:
-    """A forked child has no link thread, so nobody would ever release a call that it held."""
     for link in list(_open_links):
-        link._loop = None
-        link._session.lock._at_fork_reinit()  # type: ignore[attr-defined]
-        link._end()
+        link.leave_to_the_parent()
 
 
 if hasattr(os, "register_at_fork"):

@@ -20,7 +20,7 @@ class Outbox:
     ) -> None:
         self._session, self._controls, self._wake = session, controls, wake
         # While nobody is attached, the session's own log is the buffer, and the link costs a call nothing.
-        self._events = deque(session.log.snapshot(), session.calls.maxlen)
+        self._events = deque(session.journal.log.snapshot(), session.journal.calls.maxlen)
         self._censor = Censor(session.scrubber, hidden)
         self._announced: set[str] = set()
         # The highest `seq` that any connection has taken.
@@ -53,10 +53,12 @@ class Outbox:
         try:
             return self._censor.admit(event)
         except Exception as fault:  # Such as a `scrub` function that raises. What was not scrubbed must not be sent.
-            self._session.warn("fault", f"an event was kept from the debugger ({type(fault).__name__} while scrubbing)")
-            for stop in self._controls.held():
-                if stop.id == event.payload.get("pauseId"):
-                    self._controls.release(stop, "unseen")
+            self._session.failures.warn(
+                "fault", f"an event was kept from the debugger ({type(fault).__name__} while scrubbing)"
+            )
+            for visit in self._controls.held():
+                if visit.id == event.payload.get("pauseId"):
+                    self._controls.release(visit, "unseen")
             return []
 
     def _note_loss(self, events: list[RawEvent]) -> list[RawEvent]:
@@ -65,10 +67,10 @@ class Outbox:
         self._censor.note_loss()
         visible = self._announced | {event.payload["pauseId"] for event in events if event.type == "exec.paused"}
         held = self._controls.held()
-        self._announced &= {stop.id for stop in held}
-        for stop in held:
-            if stop.id not in visible:  # Nobody can end a pause that they will never hear of.
-                self._controls.release(stop, "unseen")
+        self._announced &= {visit.id for visit in held}
+        for visit in held:
+            if visit.id not in visible:  # Nobody can end a pause that they will never hear of.
+                self._controls.release(visit, "unseen")
         whole = {event.run_id for event in events if event.type == "run.started"}
         last = first.seq - 1
         gap = {"droppedCount": last - self.sent, "fromSeq": self.sent + 1, "toSeq": last, "reason": "buffer-overflow"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib.metadata
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -14,12 +15,12 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidURI, WebSocketException
 from websockets.uri import parse_uri
 
-from .. import __version__
 from .._base.diff import clip, dotted, printable
 from .._base.event_log import RawEvent
 from .._cassettes.secrets import redact_url
-from .._engine.gates.machine import Action, Point
-from .._engine.session import SDK
+from .._engine.gates.machine import Action
+from .._engine.state.calls import Point
+from .._engine.state.runs import sdk_info
 from ..errors import UsageError
 from ..events import Payload
 from .limits import encode
@@ -114,9 +115,9 @@ async def attach(url: str, **about: Any) -> AsyncIterator[tuple[ClientConnection
 
 
 async def _shake_hands(socket: ClientConnection, about: dict[str, Any]) -> Ack:
-    versions = {"protocol": 1, "client": __version__}
+    versions = {"protocol": 1, "client": importlib.metadata.version("pytest-graphmind")}
     given = {name: value for name, value in about.items() if value is not None}
-    hello = {"versions": versions, "capabilities": CAPABILITIES, "sdk": SDK, **given}
+    hello = {"versions": versions, "capabilities": CAPABILITIES, "sdk": sdk_info(), **given}
     await send(socket, RawEvent(0, time.time_ns() // 1_000_000, "*", "hello", hello))
     while True:
         if isinstance(text := await socket.recv(), str) and (frame := read(Frame, text)).type == "hello.ack":

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._base import switches
-from .._base.event_log import RawEvent
+from .._base.event_log import RawEvent, new_run_id
 from .._cassettes.scrub import Scrubber
-from .._engine.state.runs import Run
 from ..errors import GraphMindError
 from . import protocol
 from .privacy import Censor
@@ -40,7 +39,7 @@ def _as_new_runs(envelopes: list[dict[str, Any]]) -> Iterator[RawEvent]:
         if old == "*" or kind == "exec.resume":
             continue
         if old not in fresh:
-            fresh[old] = Run(None).id
+            fresh[old] = new_run_id()
         if payload.get("instanceId") == old:
             payload = {**payload, "instanceId": fresh[old]}
         if kind == "node.started" and payload["kind"] == "llm":

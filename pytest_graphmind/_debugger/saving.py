@@ -13,8 +13,10 @@ def save_events(session: Session, path: Path) -> Path:
     __tracebackhide__ = True
     if path.resolve() in [file.resolve() for file in (session.options.cassette, session.options.base) if file]:
         raise UsageError(f"{path.name} is this harness's recording; save the events to another file")
-    events = session.log.snapshot()
+    events = session.journal.log.snapshot()
     if events and (lost := events[0].seq - 1):
-        session.warn("saved", f"{path.name} lacks the first {lost} events: live mode keeps the last {len(events)}")
-    files.replace_files({path: event_file.dumps(event_file.stored_form(events, session.scrubber))})
+        session.failures.warn(
+            "saved", f"{path.name} lacks the first {lost} events: live mode keeps the last {len(events)}"
+        )
+    files.replace_files({path: event_file.dumps(session.stored_events())})
     return path

@@ -1,309 +1,225 @@
-"""The state that one harness shares between its clients, tools, gates and checks, under one lock."""
+"""The engine of one harness: its parts under one lock, and its life from opening to saving.
+
+This is the internal API. `GraphMind`, the pytest plugin, the explorer and `serve` all work through it.
+"""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import os
 import threading
-import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Protocol
 
-import anthropic
-
-from .._base.diff import clip, printable
-from .._base.event_log import EventLog
-from .._base.io import IO
-from .._base.jsonable import error_text, jsonable
-from .._cassettes.branches import Branches
+from .._base.json_values import as_object
+from .._base.jsonable import jsonable
+from .._cassettes import event_file, files, store
+from .._cassettes.event_file import Envelope
 from .._cassettes.match import Matcher
-from .._cassettes.misses import Misses
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
-from .._options import Options
-from .._wire.request import Request, RequestReader
-from ..errors import AbortError, CassetteError, GraphMindError, UsageError
-from .checks.invariants import Effect
-from .gates.machine import GateMachine, GateVisit
-from .state.failures import Warner
-from .state.lanes import Lanes
-from .state.records import SentRequest, Source
-from .state.runs import Run, ToolUse
-from .state.scope import SCOPE
+from .._cassettes.store import load_if_there
+from .._options import OPENED_FILES, Options
+from .._wire.dialects import KEY_VARIABLES
+from .._wire.reader import RequestReader
+from ..errors import CassetteError, UsageError
+from .checks.closing import Closing
+from .gates.hold import HeldGate
+from .gates.order import FinishingOrder
+from .gates.scripts import DecisionChain, PlannedFault
+from .gates.table import Gates
+from .playback.playback import Playback
+from .state.failures import Failures
+from .state.jobs import Job
+from .state.journal import Journal
+from .state.policy import Policy
+from .state.runs import Runs
+from .state.scope import OPEN_HARNESSES, SCOPE, Scope
 
-E = TypeVar("E", bound=BaseException)
-
-SDK = {"name": "anthropic", "version": anthropic.__version__}
-USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_KEPT_WHEN_LIVE = 5000
-_SECRETS_WHEN_LIVE = 64
-_MAX_REFUSALS = 100
-
-
-class Runaway(BaseException):
-    """Ends a loop that catches every Exception and tries again. It is not an Exception for that reason."""
+_SECRETS_WHEN_WATCHING = 64
 
 
-class Decider(Protocol):
-    """Someone who may want a say at a gate: a script, a hold, a finishing order or the debugger."""
+class Traffic(Protocol):
+    """The recorder of the requests that are not the SDK's."""
 
-    by: str
+    went_live: bool
 
-    def claim(self, stop: GateVisit) -> bool:
-        """Whether to pause this call. Runs without the lock."""
+    @property
+    def needs_a_file(self) -> bool:
+        """False when `base` answered everything."""
 
-    async def attend(self, stop: GateVisit, io: IO) -> None:
-        """Returns once the pause has ended. Runs in the paused call's thread or task."""
+    def check(self, final: bool, on_course: bool) -> None: ...
+
+    def changes(self) -> dict[Path, str | None]:
+        """The files to write, or with None to remove."""
 
 
 class Session:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.lock = threading.RLock()
-        self.closed = False
-        # A live harness may stay up for weeks, so it keeps only the recent past.
-        kept = _KEPT_WHEN_LIVE if options.mode == "live" else None
-        self.log = EventLog(self.lock, kept)
-        self.requests: deque[SentRequest] = deque(maxlen=kept)
-        self.calls: deque[Any] = deque(maxlen=kept)
-        self.deeds: deque[Effect] = deque(maxlen=kept)
-        self.errors: deque[BaseException] = deque(maxlen=kept)
-        # A Counter is slower to add to, and every call does.
-        self.stats: dict[str, int] = defaultdict(int)
-        self.call_numbers: dict[str, int] = defaultdict(int)
-        self.usage = dict.fromkeys(USAGE_FIELDS, 0)
-        self.call_ids = itertools.count(1)
-        self.invocation_ids = itertools.count(1)
-        self.lanes = Lanes()
-        # Ends an agent that never stops calling.
-        self.call_limit: int | None = None
-        self.offline = options.mode != "live"
-
-        self.gates = GateMachine(self.lock, self._on_pause, self._on_resume)
-        self.deciders: list[Decider] = []
-        self.debugger: Decider | None = None
-        # Set until the first call or run has waited for the debugger to attach.
-        self.first_use: Callable[[IO], Coroutine[Any, Any, None]] | None = None
-        self.orders: list[Any] = []
-        self.faults: list[Any] = []
-        self.open_streams: dict[Callable[[], None], None] = {}
-        self.unreachable: list[tuple[Request, BaseException]] = []
-        self.tool_names: set[str] = set()
-        self.runs: list[Run] = []
-        self.implicit_run: Run | None = None
-
+    def __init__(self, options: Options, lender: Session | None = None) -> None:
+        """`lender` is a harness whose recording this one plays, although it may not be on disk yet."""
+        __tracebackhide__ = True
+        OPENED_FILES.update(filter(None, (options.cassette, options.base)))
+        self.options, self.lender = options, lender
+        self.policy = policy = Policy.of(options.mode)
+        self.lock = lock = threading.RLock()
         self.reader = RequestReader()
-        self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_LIVE if kept else None)
-        self.scrubber.learn(map(os.environ.get, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")))
-        self.deck = self._load()
-        self.branches = Branches(self.deck)
-        self.misses = Misses(self.deck, options.test_id, self._tool_name)
-        self.warn = Warner()
-        # Going on unobserved would skip a recording or a script, so a test that has either clears this.
-        self.fails_open = options.mode == "live" and not self.deck.has_recording
+        self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_WATCHING if policy.only_watches else None)
+        self.scrubber.learn(map(os.environ.get, KEY_VARIABLES))
+        state = self._open_recordings()
+        self.failures = Failures(lock, policy, self.scrubber, options.test_id)
+        self.failures.fails_open &= not state.has_recording
+        self.journal = Journal(lock, policy, self.failures)
+        self.runs = Runs(lock, self, options, self.journal)
+        self.playback = Playback(lock, options, policy, state, self.journal)
+        self.gates = Gates(lock, self.journal, self.runs, self.playback)
+        self.closing = Closing(options, policy, self.journal, self.gates, self.playback)
+        self.traffic: Traffic | None = None
+        # Adapters and the debugger's link add their undoing.
+        self.undo = contextlib.ExitStack()
+        if options.disabled_by:
+            self.failures.closed = True  # A live harness that is closed gets out of the way.
+        else:
+            OPEN_HARNESSES.append(self)
+            self.undo.callback(OPEN_HARNESSES.remove, self)
 
-    def _load(self) -> ReplayState:
-        options = self.options
-        matcher = Matcher(self.scrubber, options.ignore)
+    def _open_recordings(self) -> ReplayState:
+        options, policy = self.options, self.policy
         try:
-            own = IndexedCassette(options.cassette, matcher, self.scrubber)
+            own = load_if_there(options.cassette)
         except CassetteError:
-            if options.mode != "rerecord":
+            if policy.reads_own_cassette:
                 raise
-            own = IndexedCassette(options.cassette, matcher, self.scrubber, read=False)
-        if own.recording.foreign and options.recording:
+            own = None
+        if own and own.foreign and policy.saves:
             raise UsageError(f"{options.cassette} is a vcrpy cassette, which is never overwritten; use it as base=")
-        served = own.recording.served_tools
-        if options.mode == "rerecord":
-            own = IndexedCassette(options.cassette, matcher, self.scrubber, read=False)
-        deck = ReplayState(own, IndexedCassette(options.base, matcher, self.scrubber), matcher, self.scrubber)
-        deck.served_tools |= served
-        return deck
+        path = options.cassette
+        if self.lender and self.lender.playback.state.went_live:
+            path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
+        matcher = Matcher(self.scrubber, options.ignore)
+        state = ReplayState(
+            IndexedCassette(path, own if policy.reads_own_cassette else None, matcher),
+            IndexedCassette(options.base, load_if_there(options.base), matcher),
+            matcher,
+        )
+        state.served_tools |= own.served_tools if own else set()
+        return state
 
-    @property
-    def passes_through(self) -> bool:
-        """A live harness that has been disposed of gets out of the way. Any other refuses late calls."""
-        return self.closed and self.options.mode == "live"
+    # Scripting
 
-    @property
-    def is_watched(self) -> bool:
-        """Whether anyone may want a say at a gate. If not, a call can skip its gates."""
-        return bool(self.deciders or self.debugger or self.first_use)
-
-    def forgives(self, fault: Exception) -> bool:
-        """Whether the app's call goes on in spite of this fault in our own code. If so, it warns."""
-        if not self.fails_open or isinstance(fault, GraphMindError):
-            return False
-        what = clip(printable(self.scrubber.text(f"{type(fault).__name__}: {error_text(fault)}")), 200)
-        self.warn("fault", f"pytest-graphmind failed to observe a call, which went on regardless ({what})")
-        return True
-
-    def _tool_name(self, tool_use_id: str) -> str | None:
-        return next((call.name for call in self.calls if call.instance_id == tool_use_id), None)
-
-    def latch(self, error: E) -> E:
-        """Notes an error before it is raised, so that it fails the test even if the agent catches it."""
+    def begin_scripting(self) -> None:
+        """From here on, a call that went unobserved would do for real what the test meant to fake."""
         __tracebackhide__ = True
-        with self.lock:
-            if not any(error is known for known in self.errors):
-                self.errors.append(error)
-            if len(self.errors) > _MAX_REFUSALS and self.options.mode != "live":
-                raise Runaway(f"the agent caught {_MAX_REFUSALS} errors of the harness and kept calling")
-        return error
+        if self.failures.closed and (switch := self.options.disabled_by):
+            raise UsageError(
+                f"{switch} has disabled this live harness, so its calls would ignore the script and "
+                "really happen.\nUse mode='replay', which no switch disables."
+            )
+        self.failures.fails_open = False
 
-    # Runs
-
-    def start_run(self, name: str | None, outer: Run | None) -> Run:
-        run = Run(name, outer)
-        label = {"implicit": True} if name is None else {"name": name}
-        meta = {**jsonable(self.options.meta), **label}
-        with self.lock:
-            self.runs.append(run)
-            self.log.emit(run.id, "run.started", {"app": self.options.app, "sdk": SDK, "meta": meta})
-        return run
-
-    def finish_run(self, run: Run, payload: dict[str, Any]) -> None:
-        with self.lock:
-            if not run.finished:
-                run.finished = True
-                self.runs.remove(run)
-                self.log.emit(run.id, "run.finished", payload)
-
-    def scope(self) -> tuple[Run | None, Any]:
-        """The run and the tool call that the context names."""
-        scope = SCOPE.get()
-        while scope and not (scope.session is self and scope.run):
-            scope = scope.outer
-        if scope is None or (scope.run.finished and not scope.run.aborted.is_set()):
-            return None, None
-        return scope.run, scope.call
-
-    def may_be_in_a_served_tool(self) -> bool:
-        """A thread that a tool started has lost the context, so this goes by which bodies are running."""
-        if self.scope()[0] is not None or threading.current_thread() is threading.main_thread():
-            return False
-        with self.lock:
-            held = {stop.call for stop in self.gates.paused.values()}
-            running = [call for call in self.calls if call.kind == "tool" and call.executions and not call.status]
-            running = [call for call in running if call not in held]
-        return bool(running) and all(call.served or call.in_served_tool for call in running)
-
-    def place(self) -> tuple[Run, Any]:
-        run, call = self.scope()
-        return run or self._run_without_context(), call
-
-    def place_tool(self, name: str, arguments: dict[str, Any]) -> tuple[Run, Any, ToolUse | None]:
-        """Also takes the `tool_use` that this call answers. The caller holds the lock."""
-        run, call = self.scope()
-        for exact in () if run and not run.awaited else (True, False):
-            for candidate in [run] if run else self.runs:
-                if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):
-                    candidate.awaited.remove(use)
-                    return candidate, call, use
-        return run or self._run_without_context(), call, None
-
-    def _run_without_context(self) -> Run:
-        with self.lock:
-            if len(self.runs) - (self.implicit_run is not None) == 1:
-                return next(run for run in self.runs if run.name is not None)
-            self.implicit_run = self.implicit_run or self.start_run(None, None)
-            return self.implicit_run
-
-    def abort(self, run: Run, reason: str) -> None:
-        with self.lock:
-            affected = [other for other in {run, *self.runs} if other.within(run) and not other.aborted.is_set()]
-            for other in affected:
-                other.abort_reason = reason
-                other.aborted.set()
-            self.gates.release_aborted()
-            for other in affected:
-                for close in list(other.on_abort):
-                    close()
-
-    def check_alive(self, run: Run | None) -> None:
+    def arrange(self, item: DecisionChain | HeldGate | PlannedFault | FinishingOrder) -> None:
         __tracebackhide__ = True
-        if run is not None and run.aborted.is_set():
-            run.refusals += 1
-            if run.refusals > _MAX_REFUSALS and self.options.mode != "live":
-                raise Runaway(f"the agent caught AbortError {_MAX_REFUSALS} times and kept calling")
-            raise AbortError(f"{run.title} was aborted {run.abort_reason}")
+        self.begin_scripting()
+        if isinstance(item, PlannedFault):
+            self.gates.faults.append(item)
+        elif isinstance(item, FinishingOrder):
+            self.gates.orders.append(item)
+        else:
+            self.gates.deciders.append(item)
+        self.closing.arranged.append(item)
 
-    def check_open(self) -> None:
+    def start_job(self, function: Callable[[], object], name: str) -> Job:
         __tracebackhide__ = True
-        if self.closed:
-            self.stats["late_calls"] += 1
-            owner = f"the test {self.options.test_id}" if self.options.test_id else "its GraphMind harness"
-            message = f"this call came after the end of {owner}, so it was neither sent nor run.\n"
-            message += "Wrap clients and tools anew for each test, and start a shared worker thread outside the tests."
-            raise (Runaway if self.stats["late_calls"] > _MAX_REFUSALS else AbortError)(message)
+        if not self.options.disabled_by:
+            self.failures.check_open()
+        token = SCOPE.set(Scope(self, *self.runs.scope(), SCOPE.get()))
+        job = Job(function, name)
+        SCOPE.reset(token)
+        self.journal.jobs.append(job)
+        job.thread.start()
+        return job
 
-    # What really happened
+    # Its life
 
-    def note_request(self, request: Request, source: Source, call: Any = None) -> SentRequest:
+    def enter(self) -> None:
+        self._outside = SCOPE.get()
+        if not self.failures.passes_through:
+            SCOPE.set(Scope(self, None, None, self._outside))
+
+    def leave(self, error: BaseException | None) -> None:
+        """Disposes, checks and saves. An error of ours is raised in place of the block's own."""
         __tracebackhide__ = True
-        with self.lock:
-            self.check_alive(call and call.run)
-            self.stats["requests"] += 1
-            self.stats[source] += 1
-            self.offline = source != "live"
-            sent = SentRequest(self.stats["requests"], request, source)
-            self.requests.append(sent)
-            self.deeds.append(Effect(self.log.seq, call and call.run.id, call and call.id, sent.number, sent))
-        return sent
+        SCOPE.set(self._outside)
+        try:
+            if error is None:
+                self.closing.let_jobs_finish()
+        finally:
+            self.dispose()
+        if error is None:
+            self.check(final=True)
+            self.save()
+        elif cause := self.closing.cause_of(error):
+            raise cause
 
-    def note_unreachable(self, request: Request, error: BaseException) -> None:
-        if self.options.recording:
-            self.unreachable.append((request, error))
+    def release_holds(self) -> None:
+        """A call that a test was holding has not been approved, but a live app must go on."""
+        self.gates.release(proceed=self.policy.only_watches)
 
-    def requests_during(self, stop: GateVisit) -> list[SentRequest]:
-        with self.lock:
-            last = self.stats["requests"] if stop.last_request is None else stop.last_request
-            return [sent for sent in self.requests if stop.first_request < sent.number <= last]
+    def dispose(self) -> None:
+        with self.undo:
+            with self.lock:
+                if self.failures.closed:
+                    return
+                self.failures.closed = True
+                self.release_holds()
+                for leave in list(self.runs.open_streams):
+                    leave()
+            if not self.policy.only_watches:
+                self.closing.stop_jobs()
+            for run in reversed(list(self.runs.open)):
+                self.runs.finish(run)
 
-    def _on_pause(self, stop: GateVisit) -> None:
-        self.stats["pauses"] += 1
-        stop.first_request = self.stats["requests"]
-        reason = "error" if stop.point == "error" else stop.reason
-        payload = {"pauseId": stop.id, **stop.call.event(), "point": stop.point, "reason": reason, "by": stop.by}
-        self.log.emit(stop.call.run.id, "exec.paused", payload)
+    def check(self, final: bool) -> None:
+        __tracebackhide__ = True
+        self.closing.check(final)
+        if self.traffic:
+            self.traffic.check(final, self.closing.is_on_course)
 
-    def _on_resume(self, stop: GateVisit) -> None:
-        assert stop.decision
-        call, (action, value, cause) = stop.call, stop.decision
-        stop.last_request = self.stats["requests"]
-        call.held += time.perf_counter() - stop.since
-        payload: dict[str, Any] = {"pauseId": stop.id, "action": action, **({"cause": cause} if cause else {})}
-        if action == "inject":
-            payload["output"] = call.show_injected(value)
-        self.log.emit(call.run.id, "exec.resumed", payload)
-        if action != "continue" and not cause:
-            self.branches.note_decision()
-        if action == "abort" and not cause and call.within:
-            call.within.note_changed()
-        if action == "abort" and cause != "cancelled":
-            self.abort(call.run, f"at the {stop.point} gate of {call.node}")
+    def save(self) -> Path | None:
+        """Returns the cassette if it was written or removed."""
+        state, path, traffic = self.playback.state, self.options.cassette, self.traffic
+        if not self.policy.saves or path is None:
+            return None
+        if state.lent and not state.went_live and not (traffic and traffic.went_live):
+            return None
+        events = store.companion(path, ".events.ndjson")
+        changes = traffic.changes() if traffic else {}
+        # The two files come and go together, so that neither depends on `base`, and pruning finds both.
+        if not (state.needs_a_file or (traffic and traffic.needs_a_file)):
+            # A stale file would fail the next replay with calls that are never made.
+            changes |= {events: None, path: None} if path.exists() else {}
+        elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
+            text = store.render(path, state.to_keep(), self.scrubber)
+            changes |= {events: event_file.dumps(self.stored_events()), path: text}
+        if changes:
+            files.replace_files(changes)
+        return next(reversed(changes), None)
 
-    def history(self) -> Iterator[str]:
-        """What the run did, one line for each of the latest calls."""
-        with self.lock:
-            calls = [call for call in self.calls if call.kind != "agent"]
-            waiting = {stop.call: f"held at {stop.point}" for stop in self.gates.paused.values()}
-        if len(calls) > 8:
-            yield f"({len(calls) - 8} earlier calls)"
-        for call in calls[-8:]:
-            yield f"{call}: {waiting.get(call) or call.status or 'running'}"
-        if not calls:
-            yield "no model or tool call was made; are the client and the tools wrapped?"
+    def stored_events(self) -> list[Envelope]:
+        return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
 
     # For providers
 
-    def emit(self, type: str, payload: dict[str, Any]) -> None:
-        self.log.emit(self.place()[0].id, type, jsonable(payload))
+    @property
+    def offline(self) -> bool:
+        return self.journal.offline
 
-    def keep_secret(self, secret: str) -> None:
+    def emit(self, type: str, payload: Mapping[str, object]) -> None:
+        self.journal.log.emit(self.runs.current().id, type, as_object(jsonable(payload)))
+
+    def keep_secret(self, secret: str | None) -> None:
         with self.lock:
             self.scrubber.learn([secret])
 
     def aborted(self) -> threading.Event:
-        return self.place()[0].aborted
+        return self.runs.current().aborted

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from .._base.diff import printable
+from .._engine.session import Session
 from ..errors import InvariantError, ReplayError, UsageError
 from .finding import IN_A_THREAD
 from .mishaps import FaultPlan, Order
 from .trial import Trial
 
-if TYPE_CHECKING:
-    from .._harness import GraphMind
-
+H = TypeVar("H")
 _USUAL_CALLS = 20
 
 
 @contextlib.contextmanager
-def example(outer: GraphMind, script: FaultPlan | None) -> Iterator[GraphMind]:
+def example(outer: Session, fork: Callable[[Session], H], script: FaultPlan | None) -> Iterator[H]:
     __tracebackhide__ = True
     if not isinstance(script, FaultPlan | None):
         raise UsageError(f"graphmind_example() takes a script drawn from strategies.scripts(), not {script!r}")
-    deck = outer._session.deck
+    state = outer.playback.state
     # No one example need play the whole recording.
-    deck.lent = True
-    recorded = len(deck.own.recording.exchanges) + len(deck.base.recording.exchanges)
+    state.lent = True
+    recorded = len(state.own.recording.exchanges) + len(state.base.recording.exchanges)
     trial = Trial(outer, script or FaultPlan(), _USUAL_CALLS + recorded)
     escaped = None
     try:
-        yield trial.harness.__enter__()
+        yield fork(trial.session)
     except BaseException as error:
         escaped = error
     problem = trial.close(escaped)
@@ -41,7 +40,7 @@ def example(outer: GraphMind, script: FaultPlan | None) -> Iterator[GraphMind]:
         problem.add_note(IN_A_THREAD)
     if isinstance(problem, InvariantError):
         problem.script = repr(trial.script)
-    if isinstance(problem, ReplayError) and outer._session.options.recording:
+    if isinstance(problem, ReplayError) and outer.policy.saves:
         problem.add_note("Examples never record. Record with an ordinary test, and name its cassette in base=.")
     if trial.script.call_limit:
         problem.add_note(f"In a test of its own, end the loop with graphmind.limit_calls({trial.script.call_limit}).")
@@ -50,10 +49,10 @@ def example(outer: GraphMind, script: FaultPlan | None) -> Iterator[GraphMind]:
 
 def _warn_of_unwrapped_tools(trial: Trial, script: FaultPlan) -> None:
     """A step that is never reached is no failure, so a misspelt name would test nothing, in silence."""
-    wrapped = trial.session.tool_names
+    wrapped = trial.session.runs.tool_names
     nodes = [node for step in script.steps for node in (step.names if isinstance(step, Order) else [step.node])]
     named = {node.removeprefix("tool:") for node in nodes if node.startswith("tool:")}
     for name in sorted(named - wrapped - {"*"}) if wrapped else ():
         problem = f"scripts() names the tool {name!r}, which is not wrapped, so nothing can go wrong with it"
         message = f"{problem}. The wrapped tools are {', '.join(sorted(wrapped))}."
-        trial.outer.warn(f"unwrapped {name}", printable(message))
+        trial.outer.failures.warn(f"unwrapped {name}", printable(message))

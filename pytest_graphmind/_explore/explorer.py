@@ -8,12 +8,12 @@ import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .._base.diff import printable
 from .._engine.session import Session
 from .._engine.state.jobs import Job
-from .._wire.anthropic.events import blocks_of
+from .._engine.state.steps import StepCall
 from ..errors import GraphMindWarning, ReplayError, UsageError
 from . import plan, watchdog
 from .finding import finding
@@ -23,10 +23,7 @@ from .plan import Idea
 from .report import ExploreReport
 from .trial import Trial
 
-if TYPE_CHECKING:
-    from .._harness import GraphMind
-
-Scenario = Callable[["GraphMind"], object]
+H = TypeVar("H")
 # Until the clean run has shown how many there are.
 _ASSUMED_CALLS = 480
 
@@ -40,7 +37,16 @@ class _Planned(NamedTuple):
     ideas: tuple[Idea, ...]
 
 
-def explore(outer: GraphMind, scenario: Scenario, depth: int, max_runs: int, timeout: float) -> ExploreReport:
+def explore(
+    outer: Session,
+    harness: H,
+    fork: Callable[[Session], H],
+    scenario: Callable[[H], object],
+    depth: int,
+    max_runs: int,
+    timeout: float,
+) -> ExploreReport:
+    """`harness` is the one that `outer` drives, and `fork` puts a fresh one in front of another session."""
     __tracebackhide__ = True
     if not callable(scenario):
         raise UsageError(f"explore() takes a function of a fresh harness, not {scenario!r}")
@@ -49,12 +55,18 @@ def explore(outer: GraphMind, scenario: Scenario, depth: int, max_runs: int, tim
             raise UsageError(f"{name}= is a whole number from 1 up, not {number!r}")
     if not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
         raise UsageError(f"timeout= is the seconds that one run may take, up to a day, not {timeout!r}")
-    outer._session.check_open()
-    return _Search(outer, scenario, depth, timeout).run(max_runs)
+    outer.failures.check_open()
+
+    def scenario_on(session: Session) -> Callable[[], object]:
+        return functools.partial(scenario, harness if session is outer else fork(session))
+
+    return _Search(outer, scenario_on, depth, timeout).run(max_runs)
 
 
 class _Search:
-    def __init__(self, outer: GraphMind, scenario: Scenario, depth: int, timeout: float) -> None:
+    def __init__(
+        self, outer: Session, scenario: Callable[[Session], Callable[[], object]], depth: int, timeout: float
+    ) -> None:
         self._outer, self._scenario, self._depth, self._timeout = outer, scenario, depth, timeout
         self._usual_calls = _ASSUMED_CALLS
         self._waiting: list[_Planned] = []
@@ -70,7 +82,7 @@ class _Search:
     def run(self, max_runs: int) -> ExploreReport:
         __tracebackhide__ = True
         clean = self._clean_run()
-        self._usual_calls = len(clean.calls)
+        self._usual_calls = len(clean.journal.calls)
         self._note_unwrapped(clean)
         self._extend((), clean)
         while self._waiting and self._runs < max_runs:
@@ -86,12 +98,11 @@ class _Search:
 
     def _attempt(self, ideas: tuple[Idea, ...]) -> tuple[Trial, BaseException | None]:
         __tracebackhide__ = True
-        outer = self._outer._session
-        calls_outside = sum(outer.call_numbers.values())
+        outer = self._outer
+        calls_outside = sum(outer.journal.call_numbers.values())
         trial = Trial(self._outer, FaultPlan(tuple(idea.step for idea in ideas)), self._usual_calls)
-        harness = trial.harness.__enter__()
         try:
-            escaped = watchdog.run(functools.partial(self._scenario, harness), self._timeout, trial)
+            escaped = watchdog.run(self._scenario(trial.session), self._timeout, trial)
         except BaseException as interrupt:
             escaped = interrupt
         problem = trial.close(escaped)
@@ -99,7 +110,7 @@ class _Search:
         self._escapes += trial.was_cut_short
         if isinstance(problem, KeyboardInterrupt) or type(problem).__name__ in ("Skipped", "XFailed", "Exit"):
             raise problem  # type: ignore[misc]
-        if not ideas and sum(outer.call_numbers.values()) > calls_outside:
+        if not ideas and sum(outer.journal.call_numbers.values()) > calls_outside:
             raise UsageError(
                 "the scenario used a client or tool of the test's own harness, where explore can plant no fault.\n"
                 "Wrap them with the harness that the scenario is given: gm.wrap_client(client), gm.wrap_tools(tools)."
@@ -108,33 +119,33 @@ class _Search:
 
     def _count_run(self, session: Session, earlier_calls: int) -> None:
         self._runs += 1
-        for call in list(session.calls)[earlier_calls:]:
+        for call in list(session.journal.calls)[earlier_calls:]:
             if call.kind == "tool" and call.executions:
                 self._executions[call.name] += call.executions
 
     def _clean_run(self) -> Session:
         __tracebackhide__ = True
-        outer = self._outer._session
+        outer = self._outer
         trial, problem = self._attempt(())
-        if isinstance(problem, ReplayError) and outer.options.recording:
+        if isinstance(problem, ReplayError) and outer.policy.saves:
             self._record()
             trial, problem = self._attempt(())
         trial.note_lent()
         if problem:
-            outer.deck.lent = True
+            outer.playback.state.lent = True
             raise finding(trial, problem, self._runs) from problem
-        if not any(trial.session.call_numbers.values()):
+        if not any(trial.session.journal.call_numbers.values()):
             raise UsageError("the scenario made no model or tool call, so there is nothing to explore")
         return trial.session
 
     def _record(self) -> None:
         """The test was asked to record, so the scenario gets one run on its harness, which may use the network."""
         __tracebackhide__ = True
-        earlier = len(self._outer._session.calls)
-        job = Job(functools.partial(self._scenario, self._outer), "scenario")
+        earlier = len(self._outer.journal.calls)
+        job = Job(self._scenario(self._outer), "scenario")
         job.thread.start()
         job.result()
-        self._count_run(self._outer._session, earlier)
+        self._count_run(self._outer, earlier)
 
     def _try(self, ideas: tuple[Idea, ...]) -> None:
         __tracebackhide__ = True
@@ -173,9 +184,7 @@ class _Search:
         return self._impossible.isdisjoint(itertools.combinations(roles, 2))
 
     def _note_unwrapped(self, session: Session) -> None:
-        replies = [call.output for call in session.calls if call.kind == "llm"]
-        asked = {
-            str(block.get("name")) for reply in replies for block in blocks_of(reply) if block.get("type") == "tool_use"
-        }
-        if unwrapped := sorted(asked - session.tool_names):
+        replies = [call.reply for call in session.journal.calls if isinstance(call, StepCall) and call.reply]
+        asked = {request.name for reply in replies for request in reply.requests}
+        if unwrapped := sorted(asked - session.runs.tool_names):
             self._left_out[f"faults in tools that are not wrapped: {', '.join(unwrapped)}"] = None

@@ -10,7 +10,7 @@ from types import TracebackType
 
 from .._base.diff import clip, printable
 from .._base.jsonable import error_text
-from .._engine.checks.tool_results import objections
+from .._engine.checks.tool_results import mistakes_with_tools
 from ..errors import GraphMindError, InvariantError, ReplayError
 from .trial import Trial
 from .watchdog import last_own_line
@@ -29,7 +29,7 @@ def finding(trial: Trial, problem: BaseException, run: int) -> InvariantError:
     when = f"when {' and '.join(map(str, steps))}" if steps else "with nothing planted"
     lines = [printable(f"run {run} fails {when}"), *(f"  {line}" for line in _describe(problem))]
     if "What did happen:" not in error_text(problem):
-        lines += ["  What did happen:", *(f"    {line}" for line in trial.session.history())]
+        lines += ["  What did happen:", *(f"    {line}" for line in trial.session.journal.history())]
     lines += _hints(trial, problem)
     if steps:
         lines.append("To reproduce it, run these lines before the scenario:")
@@ -74,11 +74,13 @@ def _hints(trial: Trial, problem: BaseException) -> Iterator[str]:
             yield "The clean run passed. Does the scenario reset the state that earlier runs have changed?"
     elif problem.__cause__ and trial.excuses(problem.__cause__):
         yield "If the agent is meant to raise this, catch it in the scenario."
-    elif isinstance(problem, ReplayError) and (objection := next(objections(trial.session), None)):
+    elif isinstance(problem, ReplayError) and (
+        objection := next(mistakes_with_tools(trial.session.journal, trial.session.gates), None)
+    ):
         yield f"The likely cause: {objection}"
     elif isinstance(problem, ReplayError):
         yield "If the agent is right to make that call, give it a result in the scenario: gm.on(node).inject(value)."
     if trial.ended_a_thread:
         yield IN_A_THREAD
-    if trial.outer.deck.went_live:
+    if trial.outer.playback.state.went_live:
         yield "A test that fails saves nothing. To keep the recording, make it in another test and name it in base=."

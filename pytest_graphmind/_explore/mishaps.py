@@ -1,17 +1,17 @@
-"""What goes wrong in one run. Each step arranges itself on a harness, and prints as the source that does the same."""
+"""What goes wrong in one run. Each step builds what a harness arranges for it, and prints as the source."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._engine.gates.machine import Point
+from .._engine.gates.pause import Target
+from .._engine.gates.scripts import DecisionChain, Decisions, PlannedFault
+from .._engine.session import Session
+from .._engine.state.calls import Point
 from .._wire.anthropic.replies import reply
 from .._wire.faults import Fault, connection_error, http_error, timeout
 from .orders import TriedOrder
-
-if TYPE_CHECKING:
-    from .._harness import GraphMind
 
 STAND_IN = reply("This is the stand-in model, ending its turn.")
 _PLANTED = "planted by graphmind"
@@ -54,12 +54,10 @@ class Failure:
     def _raised(self) -> Fault | Exception:
         return self.fault if isinstance(self.fault, Fault) else self.fault(_PLANTED)
 
-    def arrange(self, harness: GraphMind) -> None:
-        if self.lasting:
-            calls: dict[str, Any] = {"where": lambda pause: pause.call >= self.call, "times": None}
-        else:
-            calls = {"call": self.call, "times": self.times}
-        harness.fail(self.node, self._raised(), after_body=self.after_body, **calls)
+    def build(self, session: Session) -> PlannedFault:
+        calls = (None, lambda pause: pause.call >= self.call) if self.lasting else (self.call, None)
+        times = None if self.lasting else self.times
+        return PlannedFault(session.policy, Target(self.node, "before", *calls), self._raised(), times, self.after_body)
 
     @property
     def source(self) -> str:
@@ -85,8 +83,10 @@ class Abort:
     point: Point
     kind = "aborts"
 
-    def arrange(self, harness: GraphMind) -> None:
-        harness.on(self.node, self.point, call=self.call).abort()
+    def build(self, session: Session) -> DecisionChain:
+        chain = DecisionChain(session.gates.machine, Target(self.node, self.point, self.call, None))
+        Decisions(chain).abort()
+        return chain
 
     @property
     def source(self) -> str:
@@ -101,9 +101,8 @@ class Order:
     names: tuple[str, ...]
     kind = "finishing orders"
 
-    def arrange(self, harness: GraphMind) -> None:
-        session = harness._session
-        harness._arrange(TriedOrder(session, self.names, harness._closing.explain), session.orders)
+    def build(self, session: Session) -> TriedOrder:
+        return TriedOrder(session, self.names)
 
     @property
     def source(self) -> str:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._engine.session import Session
-from .._wire.anthropic.events import to_events
+from .._engine.state.calls import Call, Point, ToolCall
+from .._engine.state.steps import StepCall
+from .._wire.dialect import Dialect
+from .._wire.dialects import dialect_of, reply_in
 from .._wire.faults import Fault, cut_stream, stream_error
+from .._wire.frames import Frame
 from .mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, Order, Step
 
 _MOST_PERMUTED = 5
@@ -28,12 +32,12 @@ class Idea(NamedTuple):
 
 
 def ideas(session: Session, left_out: dict[str, None]) -> list[Idea]:
-    calls = [call for call in session.calls if call.gated]
+    calls = [call for call in session.journal.calls if call.gated]
     found = [Idea(rank, step, call.id) for call in calls for rank, step in enumerate(_steps(session, call))]
     return found + [idea for group in _groups(session, calls) for idea in _orders(group, left_out)]
 
 
-def _steps(session: Session, call: Any) -> Iterator[Step]:
+def _steps(session: Session, call: Call) -> Iterator[Step]:
     node, number = call.node, call.number
     if call.status == "aborted":
         return
@@ -43,11 +47,13 @@ def _steps(session: Session, call: Any) -> Iterator[Step]:
         faults += [Failure(node, number, fault, after_body=after) for fault, after in TOOL_FAULTS]
     elif call.kind == "llm" and not (planted and call.status == "error"):
         faults += [Failure(node, number, fault, times) for fault, times in MODEL_FAULTS]
-    cuts = _cuts(_frames(session, call)) if faults and call.kind == "llm" and call.request.streamed else []
+    cuts = []
+    if faults and isinstance(call, StepCall) and call.request.streamed:
+        cuts = _cuts(_frames(session, call), dialect_of(call.request))
     broken = [Failure(node, number, fault(after)) for after in cuts for fault in (cut_stream, stream_error)]
-    points: list[Any] = ["error" if call.status == "error" else "after", *["before"] * (not planted)]
+    points: list[Point] = ["error" if call.status == "error" else "after", "before"]
     yield from faults[:2] + broken[:2]
-    yield from (Abort(node, number, point) for point in points)
+    yield from (Abort(node, number, point) for point in points[: 1 if planted else 2])
     yield from faults[2:] + broken[2:]
 
 
@@ -55,7 +61,7 @@ def lasting_form(step: Step, session: Session) -> Failure | None:
     """If the agent tried again after a fault, the question is whether it would ever stop."""
     if not isinstance(step, Failure) or step.lasting:
         return None
-    calls = [call for call in session.calls if call.node == step.node and call.number >= step.call]
+    calls = [call for call in session.journal.calls if call.node == step.node and call.number >= step.call]
     if len(calls) < 2 or calls[0].status != "error":
         return None
     fault = step.fault
@@ -64,26 +70,28 @@ def lasting_form(step: Step, session: Session) -> Failure | None:
     return replace(step, fault=fault, times=None, lasting=True)
 
 
-def _frames(session: Session, call: Any) -> Sequence[Any]:
+def _frames(session: Session, step: StepCall) -> list[Frame]:
     """The events of the stream, as a fault will count them."""
-    key = session.deck.matcher.key(call.request)
-    reply_id = (call.output or {}).get("id")
-    for exchange in (*session.deck.own.exchanges.get(key, ()), *session.deck.base.exchanges.get(key, ())):
-        if exchange.response.frames and (exchange.response.message or {}).get("id") == reply_id:
+    state, dialect = session.playback.state, dialect_of(step.request)
+    key = state.matcher.key(step.request)
+    for exchange in (*state.own.exchanges.get(key, ()), *state.base.exchanges.get(key, ())):
+        recorded = reply_in(exchange.response, dialect)
+        if exchange.response.frames and recorded and step.reply and recorded.id == step.reply.id:
             return list(exchange.response.frames)
-    return list(to_events(call.output)) if call.complete and "scripted" in call.sources else []
+    return (
+        list(dialect.events_of(step.reply.raw)) if step.reply and step.complete and "scripted" in step.sources else []
+    )
 
 
-def _cuts(frames: Sequence[Any]) -> list[int]:
+def _cuts(frames: list[Frame], dialect: Dialect) -> list[int]:
     """Every boundary between blocks, the middle of each text, and several places in each tool's arguments."""
     cuts = [0] if frames else []
-    deltas: dict[tuple[Any, bool], list[int]] = defaultdict(list)
+    deltas: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for after, frame in enumerate(frames[:-1], 1):
-        match frame:
-            case {"type": "content_block_delta", "index": int(index), "delta": {"type": kind}}:
-                deltas[index, kind == "input_json_delta"].append(after)
-            case {"type": kind} if kind != "ping":
-                cuts.append(after)
+        if piece := dialect.piece(frame):
+            deltas[piece.block, piece.channel == "tool-args"].append(after)
+        elif dialect.event_kind(frame) not in ("ping", "delta"):
+            cuts.append(after)
     for (_, is_arguments), places in deltas.items():
         count = min(len(places), _CUTS_IN_ARGUMENTS) if is_arguments else 1
         cuts += [places[(2 * each + 1) * len(places) // (2 * count)] for each in range(count)]
@@ -91,21 +99,21 @@ def _cuts(frames: Sequence[Any]) -> list[int]:
     return sorted(cuts, reverse=True)
 
 
-def _groups(session: Session, calls: list[Any]) -> Iterator[list[Any]]:
+def _groups(session: Session, calls: list[Call]) -> Iterator[list[ToolCall]]:
     """The tool calls that one reply asked for, or that the agent made by itself between two steps."""
-    ordered = {call for order in session.orders for call in order.calls}
+    ordered = {call for order in session.gates.orders for call in order.calls}
     groups, last_step = defaultdict(list), {}
     for call in calls:
         if call.kind == "llm":
             last_step[call.run, call.within] = call.id
-        else:
-            asked_by = call._use.step_id if call._use else last_step.get((call.run, call.within))
+        elif isinstance(call, ToolCall):
+            asked_by = call.use.step_id if call.use else last_step.get((call.run, call.within))
             groups[call.run, call.within, asked_by].append(call)
     return (group for group in groups.values() if len(group) > 1 and ordered.isdisjoint(group))
 
 
-def _orders(group: list[Any], left_out: dict[str, None]) -> Iterator[Idea]:
-    group = sorted(group, key=lambda call: (call._use is None, call._use.index if call._use else call.id))
+def _orders(group: list[ToolCall], left_out: dict[str, None]) -> Iterator[Idea]:
+    group = sorted(group, key=lambda call: (call.use is None, call.use.request.index if call.use else call.id))
     # A node reads better than an id, but stands for its first call.
     first = {call.node for call in group if call.number == 1}
     readable = len(first) == len(group) and "tool:*" not in first

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import time
-import traceback
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
-import anthropic
-
-from .._cassettes.recording import Recording
 from .._engine.gates.hold import HeldGate
-from .._engine.session import Runaway, Session
+from .._engine.session import Session
+from .._engine.state.failures import Runaway
+from .._intercept.sdk.upstream import is_sdk_error
 from .._options import Options
 from .._wire.faults import Fault
 from ..errors import AbortError, ReplayError
@@ -19,32 +16,24 @@ from .mishaps import STAND_IN, FaultPlan
 from .orders import here
 from .threads import ThreadErrors
 
-if TYPE_CHECKING:
-    from .._harness import GraphMind
-
 _SETTLE_SECONDS = 1.0
 
 
 class Trial:
-    """Enter `harness`, run the agent, and give whatever escaped to `close`."""
+    """Put a harness in front of `session`, run the agent, and give whatever escaped to `close`."""
 
-    def __init__(self, parent: GraphMind, script: FaultPlan, usual_calls: int) -> None:
+    def __init__(self, outer: Session, script: FaultPlan, usual_calls: int) -> None:
         __tracebackhide__ = True
-        self.outer = outer = parent._session
-        self._script = script
+        self.outer, self._script, self._usual_calls = outer, script, usual_calls
         self.is_planned = bool(script.steps)
-        self.harness = harness = parent._of(_fresh_options(outer))
-        self.session = harness._session
-        if outer.deck.went_live:
-            _lend(outer.deck.this_run(), outer, self.session)
-        self._usual_calls = usual_calls
+        self.session = session = Session(_fresh_options(outer), lender=outer)
         # This leaves room for an agent that retries every call generously.
-        self._limit = self.session.call_limit = 200 + 10 * usual_calls
-        self.arranged: list[Any] = []
-        for step in script.steps:
-            step.arrange(harness)
-            self.arranged.append(harness._closing.arranged[-1])
-        harness.answer(STAND_IN, stand_in=True)
+        self._limit = session.journal.call_limit = 200 + 10 * usual_calls
+        self.arranged = [step.build(session) for step in script.steps]
+        for item in self.arranged:
+            session.arrange(item)
+        session.playback.stand_by(STAND_IN)
+        session.enter()
         self._ran_away = False
         # Why the run could not go on, where that says nothing against the agent.
         self.dead_end: str | None = None
@@ -61,25 +50,25 @@ class Trial:
 
     @property
     def was_disturbed(self) -> bool:
-        return bool(self.harness._player.stand_in and self.harness._player.stand_in.disturbed)
+        return bool(self.session.playback.stand_in and self.session.playback.stand_in.disturbed)
 
     @property
     def _holds(self) -> list[HeldGate]:
-        return [decider for decider in list(self.session.deciders) if isinstance(decider, HeldGate)]
+        return [decider for decider in list(self.session.gates.deciders) if isinstance(decider, HeldGate)]
 
     def give_up_holds(self) -> None:
         """What was planted may have ended the agent before the gate at which the scenario waits."""
-        jobs = self.harness._closing.jobs
+        jobs = self.session.journal.jobs
         if jobs and all(job.done() for job in jobs) and self.script.steps:
             for hold in self._holds:
                 hold.stop_waiting()
 
     def hung(self) -> str:
         """A loop that sleeps between its calls runs out of time first, so the limit on calls comes down."""
-        made = len(self.session.calls)
+        made = len(self.session.journal.calls)
         if made <= 2 * self._usual_calls + 3:
             return "the scenario hangs"
-        self._limit = self.session.call_limit = min(self._limit, made - 1)
+        self._limit = self.session.journal.call_limit = min(self._limit, made - 1)
         return f"the scenario hangs, with {made} calls made"
 
     def close(self, escaped: BaseException | None) -> BaseException | None:
@@ -89,7 +78,7 @@ class Trial:
         self.was_cut_short = escaped is not None and problem is None
         try:
             if problem is None:
-                self.harness._closing.let_jobs_finish()
+                self.session.closing.let_jobs_finish()
             self._settle()
         except BaseException as interrupt:
             problem = interrupt
@@ -98,15 +87,15 @@ class Trial:
         if in_thread and isinstance(problem, Exception | None):
             problem = in_thread
         try:
-            self.harness.__exit__(None, problem, None)
+            self.session.leave(problem)
         except Exception as found:
             problem = found
         self.ended_a_thread = in_thread is not None and problem is in_thread
         with self.outer.lock:
-            self.outer.stats["recorded_in_trials"] += self.session.stats["recorded"]
-        self._ran_away = next(self.session.call_ids) > self._limit + 1
+            self.outer.journal.stats["recorded_in_trials"] += self.session.journal.stats["recorded"]
+        self._ran_away = self.session.journal.call_count > self._limit
         if self._ran_away and problem is None:
-            problem = self.harness._closing.cause_of(Runaway(f"the agent made more than {self._limit} calls"))
+            problem = self.session.closing.cause_of(Runaway(f"the agent made more than {self._limit} calls"))
         if isinstance(problem, ReplayError) and self.script.steps:
             self.dead_end = self._dead_end(problem)
         return None if self.dead_end else problem
@@ -119,35 +108,38 @@ class Trial:
 
     def excuses(self, error: BaseException) -> bool:
         """Whether this is what was planted, as it reaches an agent."""
-        struck = [fault.raised for fault in self.session.faults if fault._used]
+        struck = [fault.raised for fault in self.session.gates.faults if fault.strikes]
         if isinstance(error, AbortError):
-            return any(call.run.aborted.is_set() for call in list(self.session.calls))
+            return any(call.run.aborted.is_set() for call in list(self.session.journal.calls))
         if any(error is hold.missed for hold in self._holds):
             return bool(self.script.steps)
         if any(error is raised or _same_timeout(error, raised) for raised in struck):
             return True
-        return any(isinstance(raised, Fault) for raised in struck) and _is_sdk_error(error)
+        return any(isinstance(raised, Fault) for raised in struck) and is_sdk_error(error)
 
     def _settle(self) -> None:
         """An agent that gives up may leave tools running. Their effects must not land in the next run."""
-        for job in self.harness._closing.jobs:
+        for job in self.session.journal.jobs:
             if job.error and self._unexcused(job.error) is None:
                 job.exception()
         deadline = time.monotonic() + _SETTLE_SECONDS
-        for call in list(self.session.calls):
+        for call in list(self.session.journal.calls):
             while call.kind == "tool" and not call.status and time.monotonic() < deadline and not _blocks_a_loop():
                 time.sleep(0.001)
             if call.kind != "agent" and not call.streaming:
-                call.finish("aborted")
+                self.session.journal.finish(call, "aborted")
 
     def _dead_end(self, miss: ReplayError) -> str | None:
         """The stand-in plays the model, but nothing can play a served tool or another endpoint."""
         session = self.session
         if not self.was_disturbed:
             return None
-        call = next((call for call in reversed(session.calls) if call.error is miss), None)
+        call = next((call for call in reversed(session.journal.calls) if call.error is miss), None)
         if call and call.served:
-            results = [*session.deck.own.recording.tool_results, *session.deck.base.recording.tool_results]
+            results = [
+                *session.playback.state.own.recording.tool_results,
+                *session.playback.state.base.recording.tool_results,
+            ]
             if any(result.name == call.name for result in results):
                 return None  # A recorded side effect with other arguments is what acting on bad data looks like.
             return f"{call.node} is served from the cassette, which has no result of it"
@@ -157,7 +149,7 @@ class Trial:
 
     def note_lent(self) -> None:
         """Tells the outer harness if its cassette was of use here, so that it does not take it for stale."""
-        ours, theirs = self.session.deck, self.outer.deck
+        ours, theirs = self.session.playback.state, self.outer.playback.state
         if any(ours.times_played(key) > theirs.times_played(key) for key in ours.own.exchanges):
             theirs.lent = True
 
@@ -170,32 +162,17 @@ def _fresh_options(outer: Session) -> Options:
         mode="replay",
         exploring=True,
         capture=True,
-        cassette=options.cassette if outer.deck.own.found or not options.recording else None,
-        rules="refuse" if options.mode == "live" and options.rules == "off" else options.rules,
+        cassette=options.cassette if outer.playback.state.own.found or not outer.policy.saves else None,
+        rules="refuse" if outer.policy.only_watches and options.rules == "off" else options.rules,
         url=None,
         attach=False,
         wait_for_attach=False,
     )
 
 
-def _lend(recording: Recording, outer: Session, fresh: Session) -> None:
-    """What the outer harness is recording is not on disk yet."""
-    own = fresh.deck.own
-    own.path, own.found, own.recording = outer.options.cassette, True, recording
-    fresh.deck.served_tools |= recording.served_tools
-
-
 def _same_timeout(error: BaseException, planted: object) -> bool:
     """asyncio copies a TimeoutError on its way out of a thread."""
     return type(error) is type(planted) is TimeoutError and error.args == planted.args
-
-
-def _is_sdk_error(error: BaseException) -> bool:
-    """In a stream, older SDKs let through the error of their HTTP library, or of Bedrock's decoder."""
-    if isinstance(error, anthropic.APIError) or type(error).__module__.startswith("httpx"):
-        return True
-    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return modules[-1:] == ["anthropic.lib.bedrock._stream_decoder"]
 
 
 def _blocks_a_loop() -> bool:

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from .._base.diff import printable
 from .._base.stacks import all_stacks
-from .._engine.session import Runaway, Session
+from .._engine.session import Session
+from .._engine.state.failures import Runaway
 from .._engine.state.jobs import Job
 from .trial import Trial
 
@@ -23,7 +24,6 @@ _NOT_THE_USERS = (
 )
 _GRACE_SECONDS = 0.2
 _POLL_SECONDS = 0.02
-_LATE_CALLS = 200
 
 
 def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseException | None:
@@ -43,7 +43,7 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
         for thread in set(threading.enumerate()) - older:
             places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
             lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
-        return trial.harness._closing.explain("\n".join(dict.fromkeys(lines)))
+        return trial.session.journal.explain("\n".join(dict.fromkeys(lines)))
     finally:
         if not job.done():
             _abandon(job, trial.session)
@@ -60,15 +60,7 @@ def _abandon(job: Job, session: Session) -> None:
     if job.thread.is_alive():
         # A loop that spins would slow every later test. A thread that is blocked never notices this.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(job.thread.ident or 0), ctypes.py_object(Runaway))
-    # A loop with a bare `except:` survives that too, so it is parked at its next call.
-    refuse = session.check_open
-
-    def park() -> None:
-        if threading.current_thread() is job.thread and session.stats["late_calls"] > _LATE_CALLS:
-            threading.Event().wait()
-        refuse()
-
-    vars(session)["check_open"] = park
+    session.failures.abandon(job.thread)
     # The scenario's threads are daemons, like its own, but at exit Python waits for a pool's workers even so.
     workers = concurrent.futures.thread._threads_queues
     for thread in [thread for thread in list(workers) if thread.daemon]:

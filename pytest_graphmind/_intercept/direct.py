@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from .._base.io import IO
+
 DIRECT: ContextVar[bool] = ContextVar("graphmind_direct", default=False)
 
 _VCR_PATCHES = (
@@ -29,21 +31,28 @@ def direct() -> Iterator[None]:
         DIRECT.reset(token)
 
 
+async def call_directly(io: IO, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """What an SDK sends, a request for a token included, is not the tools' traffic."""
+    __tracebackhide__ = True
+    with direct():
+        return await io.call(function, *args, **kwargs)
+
+
 def step_around_vcrpy() -> None:
     """A vcrpy cassette around a recording would store the key, and could answer with another prompt's reply.
 
     This needs no undoing: vcrpy puts the originals back when its cassette closes.
     """
     for module, class_name, name in _VCR_PATCHES if "vcr" in sys.modules else ():
-        owner: Any = getattr(sys.modules.get(module), class_name, None)
-        method: Any = getattr(owner, name, None)
+        owner = getattr(sys.modules.get(module), class_name, None)
+        method = getattr(owner, name, None)
         if getattr(method, "__globals__", {}).get("__name__", "").startswith("vcr.stubs"):
             setattr(owner, name, _unless_direct(method))
 
 
-def _unless_direct(stub: Any) -> Callable[..., Any]:
+def _unless_direct(stub: Any) -> Callable[..., object]:
     @functools.wraps(stub)
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: object, **kwargs: object) -> object:
         return (stub.__wrapped__ if DIRECT.get() else stub)(*args, **kwargs)
 
     return method

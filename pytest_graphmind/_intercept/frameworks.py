@@ -19,14 +19,14 @@ def _is_a(tool: object, module: str, name: str) -> bool:
     return isinstance(tool, getattr(sys.modules.get(module), name, ()))
 
 
-def is_framework_tool(tool: Any) -> bool:
+def is_framework_tool(tool: object) -> bool:
     """One that is built on functions. A subclass with a `_run` of its own is not."""
     if _is_a(tool, "langchain_core.tools.base", "BaseTool"):
         return bool(getattr(tool, "func", None) or getattr(tool, "coroutine", None))
     return _is_a(tool, "pydantic_ai.tools", "Tool")
 
 
-def with_gates(tool: Any, gate: Callable[[Callable[..., Any]], Any]) -> Any:
+def with_gates(tool: Any, gate: Callable[[Callable[..., object]], object]) -> object:
     """A copy of the tool whose functions have been through `gate`."""
     twin = copy.copy(tool)
     for name in ("func", "coroutine", "function"):
@@ -38,7 +38,7 @@ def with_gates(tool: Any, gate: Callable[[Callable[..., Any]], Any]) -> Any:
     return twin
 
 
-def context_parameters(function: Callable[..., Any]) -> list[str]:
+def context_parameters(function: Callable[..., object]) -> list[str]:
     """The parameters that a framework fills in. They differ on every run, and can hold the app's secrets."""
     if "pydantic_ai" not in sys.modules and "langchain_core" not in sys.modules:
         return []

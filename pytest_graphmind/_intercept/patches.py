@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from .._base.stacks import all_stacks, stack
 from .._engine.session import Session
@@ -16,7 +16,7 @@ from .._engine.state.scope import SCOPE
 
 T = TypeVar("T")
 # An object, the name of its attribute, and a function from the attribute's value to its replacement.
-Target = tuple[Any, str, Callable[[Any], Any]]
+Target = tuple[object, str, Callable[..., object]]
 
 _GRACE_SECONDS = 0.1
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -31,7 +31,7 @@ class Patches(Generic[T]):
         self._open: dict[Session, tuple[T, set[threading.Thread]]] = {}
         # Threads that a finished test left at work, with the frames that show that it is still the same work.
         self._stragglers: dict[threading.Thread, tuple[Session, list[FrameType]]] = {}
-        self._applied: list[tuple[Any, str, Any, Any]] = []
+        self._applied: list[tuple[object, str, object, object]] = []
 
     def start(self, session: Session, handler: T, targets: Callable[[], Iterable[Target]]) -> None:
         with self._lock:
@@ -42,14 +42,15 @@ class Patches(Generic[T]):
                     setattr(owner, name, replacement := replace(original))
                     self._applied.append((owner, name, original, replacement))
             self._open[session] = handler, set(threading.enumerate())
+        session.undo.callback(self._stop, session)
 
-    def stop(self, session: Session) -> None:
+    def _stop(self, session: Session) -> None:
         with self._lock:
             if session not in self._open:
                 return
             _, older = self._open.pop(session)
             started = set(threading.enumerate()) - older - {threading.current_thread()}
-            stacks = all_stacks() if started and session.options.mode != "live" else {}
+            stacks = all_stacks() if started and not session.policy.only_watches else {}
             for thread in started:
                 frames = stacks.get(thread.ident, ())
                 if work := [frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)]:
@@ -75,25 +76,21 @@ class Patches(Generic[T]):
             if getattr(owner, name) is replacement:
                 setattr(owner, name, original)
 
-    def handlers(self) -> list[T]:
-        with self._lock:
-            return [handler for handler, _ in self._open.values()]
-
     def claim(self) -> tuple[Session, T] | None:
         """Who takes a call from here, if anyone. A call that comes after its harness's end is refused."""
         __tracebackhide__ = True
         with self._lock:
             session = self._owner()
-            if session is None or session.passes_through:
+            if session is None or session.failures.passes_through:
                 return None
-            session.check_open()
+            session.failures.check_open()
             return session, self._open[session][0]
 
     def _owner(self) -> Session | None:
         scope = SCOPE.get()
         while scope:
-            if getattr(scope.session.options, self._option):
-                return scope.session  # type: ignore[no-any-return]
+            if isinstance(scope.harness, Session) and getattr(scope.harness.options, self._option):
+                return scope.harness
             scope = scope.outer
         straggler = self._stragglers.get(threading.current_thread())
         if straggler and straggler[1][-1] in stack(sys._getframe()):

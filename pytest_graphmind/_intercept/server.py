@@ -1,4 +1,4 @@
-"""The HTTP side of `serve`: bodies in, recorded replies and streams out."""
+"""The adapter for other processes: a loopback server in front of the engine."""
 
 from __future__ import annotations
 
@@ -6,29 +6,25 @@ import contextlib
 import select
 import socketserver
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler
-from typing import Any, Protocol
 
 from .._base.diff import printable
+from .._base.io import SYNC, run_sync
+from .._base.json_values import dump_json
 from .._cassettes.files import MAX_BYTES
-from .._wire.response import Response
+from .._engine.calls.model import Delivery, answer
+from .._engine.calls.stream import Relay
+from .._engine.calls.upstream import Outgoing, Upstream
+from .._engine.session import Session
+from .._engine.state.failures import Runaway
+from .._wire.dialects import DEFAULT
+from .._wire.frames import Framing, framing_for
+from ..errors import GraphMindError, ReplayError
 
 HOST = "127.0.0.1"
 # How long a client has to leave a stream at the point where it left while recording.
 _LEAVING_SECONDS = 5.0
-
-
-class Refused(Exception):
-    """The cassette has no answer to a request."""
-
-
-class Answerer(Protocol):
-    def answer(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> tuple[int, Response]: ...
-
-    def past_the_end(self, call: int) -> Exception: ...
-
-    def note_miss(self, message: str) -> None: ...
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -36,9 +32,9 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, port: int, answerer: Answerer) -> None:
+    def __init__(self, port: int, session: Session, on_miss: Callable[[str], None]) -> None:
         super().__init__((HOST, port), _Handler)
-        self.answerer = answerer
+        self.session, self.on_miss = session, on_miss
         self.url = f"http://{HOST}:{self.server_address[1]}"
 
     @contextlib.contextmanager
@@ -56,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: Server
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
     def handle(self) -> None:
@@ -64,21 +60,26 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self) -> None:
-        answerer = self.server.answerer
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
-            call, response = answerer.answer(self.command, self.server.url + self.path, headers, self._body(headers))
-        except (Refused, ValueError, RecursionError) as error:
-            message = str(error) if isinstance(error, Refused) else printable(f"cannot read a request: {error}")
-            answerer.note_miss(message)
-            self.close_connection = True
-            # A 400 is never retried, and the header says so to whatever would anyway.
-            headers = {"content-type": "application/json", "x-should-retry": "false", "connection": "close"}
-            call, response = 0, Response(400, headers, _error(message))
-        if response.frames is None:
-            self._send_whole(response)
+            outgoing = Outgoing(self.command, self.server.url + self.path, headers, self._body(headers))
+            delivery = run_sync(answer(self.server.session, outgoing, Upstream(), SYNC))
+            assert delivery
+        except (GraphMindError, Runaway) as error:
+            delivery = self._refusal(str(error))
+        except (ValueError, RecursionError) as error:
+            delivery = self._refusal(printable(f"cannot read a request: {error}"))
+        self.send_response_only(delivery.status)
+        # The SDKs obey this header ahead of all others, so their retries do not sleep.
+        hurry = {"retry-after-ms": "1"} if delivery.status >= 400 else {}
+        chunked = {"transfer-encoding": "chunked"} if delivery.stream else {}
+        for name, value in (dict(delivery.headers) | hurry | chunked).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if delivery.stream:
+            self._send_stream(delivery.stream, framing_for(dict(delivery.headers).get("content-type", "")) or Framing)
         else:
-            self._send_stream(response, call)
+            self.wfile.write(delivery.content)
 
     do_GET = do_DELETE = do_PUT = do_PATCH = do_POST
 
@@ -98,38 +99,30 @@ class _Handler(BaseHTTPRequestHandler):
             raise ValueError("its body is larger than 256 MB, which is the limit")
         return self.rfile.read(size)
 
-    def _begin(self, response: Response, length: dict[str, str]) -> None:
-        self.send_response_only(response.status)
-        # The SDKs obey this header ahead of all others, so their retries do not sleep.
-        hurry = {"retry-after-ms": "1"} if response.status >= 400 else {}
-        for name, value in (response.headers | hurry | length).items():
-            self.send_header(name, value)
-        self.end_headers()
+    def _refusal(self, message: str) -> Delivery:
+        self.server.on_miss(message)
+        self.close_connection = True
+        content = dump_json(DEFAULT.error_body(400, f"pytest-graphmind: {message}"))
+        # A 400 is never retried, and the header says so to whatever would anyway.
+        headers = {"content-type": "application/json", "x-should-retry": "false", "connection": "close"}
+        return Delivery(400, [*headers.items(), ("content-length", str(len(content)))], content)
 
-    def _send_whole(self, response: Response) -> None:
-        content = response.content
-        self._begin(response, {"content-length": str(len(content))})
-        self.wfile.write(content)
-
-    def _send_stream(self, response: Response, call: int) -> None:
-        self._begin(response, {"transfer-encoding": "chunked"})
-        for frame in response.frames or ():
-            self._send_chunk(response.framing.encode(frame))
-        self.close_connection |= response.ended is not None
-        if response.ended == "cut":
-            return
-        if response.ended == "abandoned":
+    def _send_stream(self, stream: Relay, framing: type[Framing]) -> None:
+        """A connection that broke while recording raises ConnectionError here, and so breaks again."""
+        try:
+            while (events := run_sync(stream.pull())) is not None:
+                for data in events:
+                    self._send_chunk(data)
+        except ReplayError as past_the_end:
+            self.close_connection = True
             if select.select([self.connection], [], [], _LEAVING_SECONDS)[0]:
-                return
-            message = str(self.server.answerer.past_the_end(call))
-            self.server.answerer.note_miss(message)
-            self._send_chunk(response.framing.encode(_error(message)))
+                return self.server.session.failures.expect([past_the_end])
+            self.server.on_miss(str(past_the_end))
+            self._send_chunk(framing.encode(DEFAULT.error_event(400, f"pytest-graphmind: {past_the_end}", framing)))
+        finally:
+            run_sync(stream.close())
         self.wfile.write(b"0\r\n\r\n")
 
     def _send_chunk(self, data: bytes) -> None:
         if data:  # An empty chunk would end the body.
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
-
-
-def _error(message: str) -> dict[str, Any]:
-    return {"type": "error", "error": {"type": "invalid_request_error", "message": f"pytest-graphmind: {message}"}}

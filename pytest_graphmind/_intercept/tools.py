@@ -5,16 +5,16 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from .._base.io import ASYNC, IO, SYNC, run_sync
-from .._engine.calls.tool import ToolCall, ToolWork
+from .._engine.calls.tool import ToolWork
 from .._engine.session import Session
 from ..errors import UsageError
 from .frameworks import context_parameters, is_framework_tool, with_gates
 
-_Namer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
+_Namer = Callable[[tuple[object, ...], dict[str, object]], dict[str, object]]
 _WRAPPING = "_graphmind_wrapping"
 
 
@@ -30,19 +30,38 @@ def name_of(tool: Any) -> str:
     return name
 
 
-def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> Any:
+def wrap_tools(session: Session, tools: object, replay: bool | Collection[str] | None) -> object:
+    __tracebackhide__ = True
+    if not isinstance(tools, Iterable) or isinstance(tools, str):
+        raise UsageError(f"wrap_tools() takes a mapping or a list of tools, not {tools!r}")
+    if isinstance(tools, Mapping):
+        named = list(tools.items())
+    else:
+        # A tool runner's list may hold plain definitions too, such as that of web search.
+        named = [(None if isinstance(tool, Mapping) else name_of(tool), tool) for tool in tools]
+    if replay is None or isinstance(replay, bool):
+        served = dict.fromkeys((name for name, _ in named), replay)
+    else:
+        served = dict.fromkeys([replay] if isinstance(replay, str) else replay, True)
+    if unknown := sorted(served.keys() - {name for name, _ in named}):
+        known = ", ".join(str(name) for name, _ in named if name)
+        raise UsageError(f"replay= names {unknown[0]!r}, which is not among these tools: {known}")
+    wrapped = [tool if name is None else wrap_tool(session, name, tool, served.get(name)) for name, tool in named]
+    return dict(zip(tools, wrapped, strict=True)) if isinstance(tools, Mapping) else wrapped
+
+
+def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> object:
     # A decorator around a wrapped tool copies its attributes, so the mark names what it is on.
     marked, original, earlier_replay = getattr(tool, "__dict__", {}).get(_WRAPPING, (None, None, None))
     if marked is tool:
         tool, replay = original, earlier_replay if replay is None else replay
     if not callable(tool) and not is_sdk_tool(tool) and not is_framework_tool(tool):
         raise UsageError(f"the tool {name!r} must be a function or a @beta_tool object, not {tool!r}")
-    with session.lock:
-        session.tool_names.add(name)
-        if replay:
-            session.deck.served_tools.add(name)
-        elif replay is False:
-            session.deck.served_tools.discard(name)
+    session.runs.tool_names.add(name)
+    if replay:
+        session.playback.state.served_tools.add(name)
+    elif replay is False:
+        session.playback.state.served_tools.discard(name)
     if is_sdk_tool(tool):
         wrapped = copy.copy(tool)
         wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments, getattr(tool, "func", None))
@@ -57,32 +76,38 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> An
 
 
 def _gate(
-    session: Session, name: str, function: Callable[..., Any], replay: bool | None, namer: _Namer, inner: Any = None
-) -> Any:
+    session: Session,
+    name: str,
+    function: Callable[..., object],
+    replay: bool | None,
+    namer: _Namer,
+    inner: Callable[..., object] | None = None,
+) -> object:
     """`inner` is the function whose parameters `namer` names, if that is not `function` itself."""
-    declared = inner or function
+    declared, served_tools = inner or function, session.playback.state.served_tools
 
-    def gated(io: IO, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
+    def gated(io: IO, args: tuple[object, ...], kwargs: dict[str, object]) -> Awaitable[object]:
         __tracebackhide__ = True
-        if session.closed:
-            if session.passes_through:
+        if session.failures.closed:
+            if session.failures.passes_through:
                 return io.call(function, *args, **kwargs)
-            session.check_open()
+            session.failures.check_open()
         try:
-            call = ToolCall.begin(session, name, namer(args, kwargs), replay, declared)
+            served = name in served_tools if replay is None else replay
+            call = session.runs.start_tool(name, namer(args, kwargs), declared, served)
         except Exception as fault:
-            if not session.forgives(fault):
+            if not session.failures.forgives(fault):
                 raise
             return io.call(function, *args, **kwargs)
-        return ToolWork(call, io, functools.partial(function, *args, **kwargs)).run()
+        return ToolWork(session, call, io, functools.partial(function, *args, **kwargs)).run()
 
     @functools.wraps(function)
-    def sync_tool(*args: Any, **kwargs: Any) -> Any:
+    def sync_tool(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         return run_sync(gated(SYNC, args, kwargs))
 
     @functools.wraps(function)
-    async def async_tool(*args: Any, **kwargs: Any) -> Any:
+    async def async_tool(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         return await gated(ASYNC, args, kwargs)
 
@@ -90,17 +115,17 @@ def _gate(
     return async_tool if is_async else sync_tool
 
 
-def _sdk_tool_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _sdk_tool_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
     given = args[0] if args else kwargs.get("input")
     return dict(given) if isinstance(given, dict) else {"input": given}
 
 
-def _namer(function: Callable[..., Any]) -> _Namer:
+def _namer(function: Callable[..., object]) -> _Namer:
     """Names a call's arguments. Unlike `Signature.bind` it never raises: a bad call is the body's to refuse."""
     context = context_parameters(function)
     names: list[tuple[list[str], str]] = []  # Reading a signature is slow, and most tools are called by keyword.
 
-    def name_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def name_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         named = {}
         if args:
             if not names:
@@ -117,7 +142,7 @@ def _namer(function: Callable[..., Any]) -> _Namer:
     return name_arguments
 
 
-def _positional_names(function: Callable[..., Any]) -> tuple[list[str], str]:
+def _positional_names(function: Callable[..., object]) -> tuple[list[str], str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

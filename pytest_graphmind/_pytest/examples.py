@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..errors import UsageError
+from .lifecycle import SESSION
 
 if TYPE_CHECKING:
     from .._explore.mishaps import FaultPlan
@@ -39,10 +40,12 @@ class Examples:
     def __call__(self, script: FaultPlan | None = None) -> AbstractContextManager[GraphMind]:
         __tracebackhide__ = True
         from .._explore.example import example
+        from .._harness import harness_for
 
         if self._item is None:
             raise UsageError("call graphmind_example() in the body of a test, where each example gets its own harness")
-        return example(self._item._request.getfixturevalue("graphmind"), script)
+        self._item._request.getfixturevalue("graphmind")
+        return example(self._item.stash[SESSION], harness_for, script)
 
 
 # Hypothesis objects to a fixture of function scope, because all examples would share it.

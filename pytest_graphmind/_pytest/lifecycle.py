@@ -7,20 +7,22 @@ import shlex
 import sysconfig
 from collections import defaultdict
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .._options import Options
 from ..errors import GraphMindError, UsageError
 from . import settings
 from .names import Names, named_path
 
 if TYPE_CHECKING:
+    from .._engine.session import Session
     from .._harness import GraphMind
-    from .._options import Options
 
-HARNESS = pytest.StashKey["GraphMind"]()
+SESSION = pytest.StashKey["Session"]()
 _WRITTEN = pytest.StashKey[Path | None]()
 
 
@@ -56,8 +58,6 @@ class Lifecycle:
 
     def options_for(self, item: pytest.Item, configured: object) -> Options:
         __tracebackhide__ = True
-        from .._options import Options
-
         arguments = settings.resolve(item, configured)
         is_default = "cassette" not in arguments
         if is_default and arguments["mode"] != "live":
@@ -65,11 +65,14 @@ class Lifecycle:
         name = item.nodeid.partition("::")[2]
         command = shlex.quote(f"{os.path.relpath(item.path, self._config.invocation_params.dir)}::{name}")
         attach = self._config.getoption("graphmind_attach")
-        return Options.parse(arguments, test_id=command, cassette_is_default=is_default, attach=attach)
+        record = f"pytest {command} --graphmind-{{mode}}"
+        options = Options.parse(arguments)
+        return replace(options, test_id=command, record_command=record, cassette_is_default=is_default, attach=attach)
 
     def open(self, item: pytest.Item, configured: object) -> GraphMind:
         __tracebackhide__ = True
-        from .._harness import GraphMind
+        from .._engine.session import Session
+        from .._harness import harness_for
 
         options = self.options_for(item, configured)
         if options.cassette and (others := self._claim(options.cassette, item)):
@@ -77,7 +80,8 @@ class Lifecycle:
                 f"{item.nodeid} and {others[0]} both own {options.cassette.name}, and would overwrite each other.\n"
                 "Let one test own it with cassette=, and start the others from it with base=."
             )
-        harness = item.stash[HARNESS] = GraphMind._of(options)
+        harness = harness_for(session := Session(options))
+        item.stash[SESSION] = session
         return harness
 
     @pytest.hookimpl(wrapper=True)
@@ -97,39 +101,39 @@ class Lifecycle:
         __tracebackhide__ = True
         try:
             yield
-            if HARNESS in item.stash:
-                item.stash[HARNESS]._closing.let_jobs_finish()
+            if SESSION in item.stash:
+                item.stash[SESSION].closing.let_jobs_finish()
         except BaseException as error:
             self._blame(item, error)
             raise
-        if harness := item.stash.get(HARNESS, None):
-            harness._closing.check(final=False)
-            harness._session.deck.in_teardown = True
+        if session := item.stash.get(SESSION, None):
+            session.check(final=False)
+            session.playback.state.in_teardown = True
 
     def _blame(self, item: pytest.Item, error: BaseException) -> None:
         """Puts an error of ours in place of the failure that it led to."""
         __tracebackhide__ = True
-        if harness := item.stash.get(HARNESS, None):
-            cause = harness._closing.cause_of(error)
+        if session := item.stash.get(SESSION, None):
+            cause = session.closing.cause_of(error)
             # A fixture's teardown may be waiting for an agent that is still held.
-            harness._closing.release_holds()
+            session.release_holds()
             if cause:
                 raise cause from cause.__cause__
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        harness = item.stash.get(HARNESS, None)
-        if harness is None:
+        session = item.stash.get(SESSION, None)
+        if session is None:
             return (yield)
         try:
-            harness._closing.release_holds()
+            session.release_holds()
             yield
         finally:
-            harness.dispose()
-        if item.nodeid not in self._failed and harness._session.deck.in_teardown:
-            harness._closing.check(final=True)
-            item.stash[_WRITTEN] = harness._closing.save()
+            session.dispose()
+        if item.nodeid not in self._failed and session.playback.state.in_teardown:
+            session.check(final=True)
+            item.stash[_WRITTEN] = session.save()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # A failed subtest raises nothing in the test, and only shows here.
@@ -144,9 +148,9 @@ class Lifecycle:
         ours = call.excinfo and isinstance(call.excinfo.value, GraphMindError)
         if call.excinfo and ours and report.failed and not self._config.getoption("fulltrace"):
             report.longrepr = _short_failure(call.excinfo)
-        if call.when == "teardown" and (harness := item.stash.get(HARNESS, None)):
+        if call.when == "teardown" and (session := item.stash.get(SESSION, None)):
             # Plain data on the report is what reaches the controller under xdist.
-            report.graphmind = _outcome(harness, item.stash.get(_WRITTEN, None))  # type: ignore[attr-defined]
+            report.graphmind = _outcome(session, item.stash.get(_WRITTEN, None))  # type: ignore[attr-defined]
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -155,9 +159,9 @@ class Lifecycle:
             return (yield)
         finally:
             # After Ctrl-C no teardown runs. And items live for the whole session, which a harness must not.
-            if harness := item.stash.get(HARNESS, None):
-                harness.dispose()
-                del item.stash[HARNESS]
+            if session := item.stash.get(SESSION, None):
+                session.dispose()
+                del item.stash[SESSION]
 
 
 def _open_harness_first(item: Any) -> None:
@@ -183,11 +187,11 @@ def _short_failure(excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
     return failure
 
 
-def _outcome(harness: GraphMind, written: Path | None) -> dict[str, Any]:
-    options, stats = harness._session.options, harness._session.stats
+def _outcome(session: Session, written: Path | None) -> dict[str, object]:
+    options, stats = session.options, session.journal.stats
     return {
         "replayed": stats["recorded"] + stats["recorded_in_trials"],
-        "recorded" if options.recording else "live": stats["live"],
+        "recorded" if session.policy.saves else "live": stats["live"],
         "scripted": stats["scripted"],
         "written" if written and written.exists() else "removed": str(written) if written else None,
         "files": [str(path) for path in (options.cassette, options.base) if path],

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from ..errors import CassetteError
-from .lifecycle import HARNESS, uses_graphmind
+from .lifecycle import SESSION, uses_graphmind
 
 _FAILURES = pytest.StashKey[list[tuple[str, str]]]()
 _SNAPSHOTS = pytest.StashKey[list[tuple[object, object]]]()
@@ -37,8 +37,8 @@ class Report:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        harness = item.stash.get(HARNESS, None)
-        if not (harness or uses_graphmind(item)):
+        session = item.stash.get(SESSION, None)
+        if not (session or uses_graphmind(item)):
             return report
         if call.when == "setup":
             item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
@@ -48,7 +48,6 @@ class Report:
         if call.when == "teardown":
             from .._views.report import outcomes
 
-            session = harness._session if harness else None
             described = outcomes.describe(item.nodeid, session, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
             # As ASCII text, which xdist can always carry.
             report.graphmind_page = json.dumps(described)  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from .._options import INI_HELP
 from ..errors import UsageError
 from .names import named_path
 
@@ -21,8 +22,7 @@ def from_markers(item: pytest.Item) -> dict[str, Any]:
 
 
 def _from_ini(config: pytest.Config) -> dict[str, Any]:
-    names = ("mode", "capture", "ignore", "rules", "skip_rules", "http", "app", "url")
-    options = {name: value for name in names if (value := config.getini(f"graphmind_{name}")) != ""}
+    options = {name: value for name in INI_HELP if (value := config.getini(f"graphmind_{name}")) != ""}
     options["scrub"] = {}
     for line in config.getini("graphmind_scrub"):
         pattern, arrow, replacement = line.rpartition("=>")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from .._engine.state.scope import OPENED_FILES
+from .._options import OPENED_FILES
 from . import settings
 from .lifecycle import Lifecycle, uses_graphmind
 from .names import cassette_dir, default_folder, named_path

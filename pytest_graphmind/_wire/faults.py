@@ -2,50 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from ..errors import UsageError
+from .dialect import Dialect
 from .response import Response
-
-_ERRORS = {
-    400: ("invalid_request_error", "Invalid request"),
-    401: ("authentication_error", "Invalid API key"),
-    402: ("billing_error", "Billing problem"),
-    403: ("permission_error", "Permission denied"),
-    404: ("not_found_error", "Not found"),
-    413: ("request_too_large", "Request too large"),
-    429: ("rate_limit_error", "Rate limit exceeded"),
-    504: ("timeout_error", "Request timed out"),
-    529: ("overloaded_error", "Overloaded"),
-}
 
 
 @dataclass(frozen=True)
 class Fault:
     """Its repr is the source that builds it."""
 
-    kind: str
+    kind: Literal["http_error", "connection_error", "timeout", "cut_stream", "stream_error"]
     source: str
-    response: Response | None = None
     after: int | None = None
+    status: int = 0
+    message: str | None = None
+    retry_after: float | None = None
 
     def __repr__(self) -> str:
         return self.source
+
+    def response(self, dialect: Dialect) -> Response:
+        headers = {"content-type": "application/json", "request-id": "req_fault"}
+        headers |= {} if self.retry_after is None else {"retry-after": str(self.retry_after)}
+        return Response(self.status, headers, json=dialect.error_body(self.status, self.message))
+
+    def breaking(self, stream: Response, dialect: Dialect) -> Response:
+        events = stream.frames or []
+        events = events[: min(self.after or 0, len(events) - (stream.ended is None))]
+        if self.kind == "cut_stream":
+            return replace(stream, frames=events, ended="cut")
+        return replace(stream, frames=[*events, dialect.error_event(529, None, stream.framing)], ended=None)
 
 
 def http_error(status: int, *, message: str | None = None, retry_after: float | None = None) -> Fault:
     """The API answers with this status and its usual error body."""
     if type(status) is not int or not 400 <= status <= 599:
         raise UsageError(f"http_error() takes a status from 400 to 599, not {status!r}")
-    kind, usual = _ERRORS.get(status, ("api_error", "Internal server error") if status >= 500 else _ERRORS[400])
-    body = {"type": "error", "error": {"type": kind, "message": message or usual}, "request_id": "req_fault"}
-    headers = {"content-type": "application/json", "request-id": "req_fault"}
-    if retry_after is not None:
-        headers["retry-after"] = str(retry_after)
-    options: dict[str, Any] = {"message": message, "retry_after": retry_after}
+    options = {"message": message, "retry_after": retry_after}
     extras = "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
-    return Fault("http_error", f"http_error({status}{extras})", Response(status, headers, json=body))
+    return Fault("http_error", f"http_error({status}{extras})", None, status, message, retry_after)
 
 
 def connection_error() -> Fault:
@@ -59,16 +57,16 @@ def timeout() -> Fault:
 
 
 def cut_stream(after: int = 1) -> Fault:
-    """The connection drops after this many events, and at the latest just before `message_stop`."""
+    """The connection drops after this many events, and at the latest just before its last."""
     return _stream_fault("cut_stream", after)
 
 
 def stream_error(after: int = 1) -> Fault:
-    """An `overloaded_error` event arrives after this many events, and at the latest in place of `message_stop`."""
+    """An error event arrives after this many events, and at the latest in place of its last."""
     return _stream_fault("stream_error", after)
 
 
-def _stream_fault(kind: str, after: int) -> Fault:
+def _stream_fault(kind: Literal["cut_stream", "stream_error"], after: int) -> Fault:
     if type(after) is not int or after < 0:
         raise UsageError(f"{kind}() takes a number of events from 0 up, not {after!r}")
     return Fault(kind, f"{kind}(after={after})", after=after)

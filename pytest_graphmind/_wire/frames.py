@@ -11,11 +11,10 @@ import json
 import re
 import struct
 import zlib
-from typing import Any
 
-import pydantic_core
+from .._base.json_values import JsonObject, dump_json
 
-Frame = dict[str, Any] | str
+Frame = JsonObject | str
 
 SSE = "text/event-stream"
 AWS = "application/vnd.amazon.eventstream"
@@ -23,13 +22,6 @@ EXCEPTION_TYPE = ":exception-type"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _PLAIN_EVENT = re.compile(r"event: ?([^\r\n]*)\r?\ndata: ?([^\r\n]*)\r?\n\r?\n")
-
-
-def dump_json(value: Any) -> bytes:
-    try:
-        return pydantic_core.to_json(value)
-    except pydantic_core.PydanticSerializationError:
-        return json.dumps(value).encode()  # Only an escape can carry a lone surrogate.
 
 
 class Framing:
@@ -85,13 +77,7 @@ class Framing:
     def encode(frame: Frame) -> bytes:
         if isinstance(frame, str):
             return frame.encode(errors="surrogateescape")
-        if frame.get("type") == "content_block_delta":  # Nearly all are.
-            return b"event: content_block_delta\ndata: %b\n\n" % dump_json(frame)
         return b"event: %b\ndata: %b\n\n" % (str(frame.get("type")).encode(errors="replace"), dump_json(frame))
-
-    @staticmethod
-    def error_frame(kind: str, message: str) -> Frame:
-        return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 class AwsFraming(Framing):
@@ -139,10 +125,6 @@ class AwsFraming(Framing):
         lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
         message = lengths + zlib.crc32(lengths).to_bytes(4) + headers + payload
         return message + zlib.crc32(message).to_bytes(4)
-
-    @staticmethod
-    def error_frame(kind: str, message: str) -> Frame:
-        return {EXCEPTION_TYPE: "modelStreamErrorException", "message": message}
 
 
 def framing_for(content_type: str) -> type[Framing] | None:

@@ -141,11 +141,11 @@ class SdkProvider(WrittenOnce):
             async for event in events:
                 ended = ended or event.get("type") == "message_stop"
                 match builder.feed(event):
-                    case ("text" | "thinking" as kind, piece) if piece:
+                    case ("text" | "reasoning" as kind, str(piece)) if piece:
                         yield Chunk(piece) if kind == "text" else Chunk(thinking=piece)
         if not ended:
             raise ProviderError("the stream ended before the reply was complete")
-        response = _response(prepared, body, builder.message())
+        response = _response(prepared, body, builder.body())
         for block in response.content:
             if "partial_json" in block:
                 problem = f"the input for the tool {block.get('name')!r} is not complete JSON"

@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import replace
 
 from .._base.io import IO
+from .._wire.anthropic import render
 from .._wire.anthropic.replies import as_reply
 from ..errors import UsageError
 from ..rules._request import blocks_of
@@ -69,7 +70,7 @@ class MockProvider(WrittenOnce):
             raise answer
 
         model = request.model or self.name
-        message = as_reply(answer).to_message(model, number)
+        message = render(as_reply(answer), model, number)
         asked = [request.system, *(each.get("content") for each in request.messages)]
         message["usage"] = {"input_tokens": _tokens(*asked), "output_tokens": _tokens(message["content"])}
         return response_to(request, model, message)

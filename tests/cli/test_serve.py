@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import anthropic
 import pytest
 
-from pytest_graphmind._cli.serve import Replayer
+from pytest_graphmind._cli.serve import Service
 from pytest_graphmind._intercept import server as http_server
 
 from ..agents import TOOLS, loop, record_shop
@@ -22,10 +22,9 @@ from .conftest import COMMAND
 @contextlib.contextmanager
 def serving(path, ignore=(), scrub=()):
     """The server in this process, which is quicker than the command."""
-    replayer = Replayer(path, list(ignore), dict(scrub))
-    server = http_server.Server(0, replayer)
-    with server.running():
-        yield server, replayer
+    service = Service(path, list(ignore), dict(scrub))
+    with service.listening(0) as server:
+        yield server, service
 
 
 @pytest.mark.parametrize(
@@ -76,14 +75,14 @@ def test_a_port_in_use_and_a_missing_program(cli, server):
 
 def test_each_reply_is_given_once_to_parallel_clients(server, record):
     server.say(*map(str, range(12)))
-    with serving(record("tape.json", *[ask()] * 12)) as (address, replayer), ThreadPoolExecutor(6) as pool:
+    with serving(record("tape.json", *[ask()] * 12)) as (address, service), ThreadPoolExecutor(6) as pool:
         client = connect(address)
         replies = pool.map(lambda _: client.messages.create(**ask()).content[0].text, range(12))
         assert sorted(map(int, replies)) == list(range(12))
-        assert replayer.conclude(allow_unplayed=False)
+        assert service.conclude(allow_unplayed=False)
         with pytest.raises(anthropic.BadRequestError, match="recorded only 12 times"):
             client.messages.create(**ask())
-        assert not replayer.conclude(allow_unplayed=True)
+        assert not service.conclude(allow_unplayed=True)
 
 
 def test_ignore_and_scrub(record):
@@ -113,34 +112,34 @@ def test_a_chunked_request(record):
     ids=["text", "deep", "huge", "no length"],
 )
 def test_a_malformed_request_is_a_miss(body, headers):
-    with serving(CASSETTE) as (address, replayer):
+    with serving(CASSETTE) as (address, service):
         closing, response = post(address, body, **headers)
         with closing:
             assert (response.status, response.headers["x-should-retry"]) == (400, "false")
             assert json.load(response)["error"]["message"].startswith("pytest-graphmind: ")
-    assert not replayer.conclude(allow_unplayed=True)
+    assert not service.conclude(allow_unplayed=True)
 
 
 def test_a_stream_that_broke_while_recording_breaks_again():
-    with serving(CASSETTE) as (address, replayer):
+    with serving(CASSETTE) as (address, service):
         closing, response = post(address, json.dumps(ask("Break off", stream=True)))
         with closing, pytest.raises(http.client.IncompleteRead) as raised:
             response.read()
     assert raised.value.partial.count(b"event: ") == 3
-    assert replayer.conclude(allow_unplayed=True)
+    assert service.conclude(allow_unplayed=True)
 
 
 def test_a_stream_that_was_left_early_may_be_left_again():
     with (
-        serving(CASSETTE) as (address, replayer),
+        serving(CASSETTE) as (address, service),
         connect(address).messages.create(**ask("Leave", stream=True)) as stream,
     ):
         assert next(stream).type == "message_start"
-    assert replayer.conclude(allow_unplayed=True)
+    assert service.conclude(allow_unplayed=True)
 
 
 def test_reading_further_than_that_is_a_miss(monkeypatch):
     monkeypatch.setattr(http_server, "_LEAVING_SECONDS", 0.01)
-    with serving(CASSETTE) as (address, replayer), pytest.raises(anthropic.APIStatusError, match="reads further"):
+    with serving(CASSETTE) as (address, service), pytest.raises(anthropic.APIStatusError, match="reads further"):
         list(connect(address).messages.create(**ask("Leave", stream=True)))
-    assert not replayer.conclude(allow_unplayed=True)
+    assert not service.conclude(allow_unplayed=True)

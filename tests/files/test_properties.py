@@ -15,7 +15,7 @@ from pytest_graphmind._cassettes import event_file, files, format, store
 from pytest_graphmind._cassettes.recording import Exchange, Recording, ToolResult
 from pytest_graphmind._cli.main import main
 from pytest_graphmind._wire.frames import AwsFraming, Framing
-from pytest_graphmind._wire.request import RequestReader
+from pytest_graphmind._wire.reader import RequestReader
 from pytest_graphmind._wire.response import Response
 
 from ..conftest import ask, connect

@@ -1,87 +1,56 @@
-"""Each invariant can fail. These tests break the call path on purpose, and the closing check notices."""
+"""What gates promise, as the server and the tool bodies saw it."""
 
 import contextlib
 
 import pytest
 
-from pytest_graphmind import GraphMind, InvariantError, reply
-from pytest_graphmind._engine.gates.machine import PROCEED, GateVisit
-from pytest_graphmind._engine.gates.table import Call
-from pytest_graphmind._engine.session import Session
+from pytest_graphmind import AbortError, GraphMind, InvariantError, reply
 
 from ..conftest import ask, connect
 
-STEP = r"llm:step \(inv_1:s0\)"
-REQUEST = r"request 1 \(POST /v1/messages, live\) was sent"
-
 
 @pytest.fixture
-def broken(server, cassette):
-    """Runs one model call, and expects the close to fail with these words."""
-
-    @contextlib.contextmanager
-    def run(words, requests=1):
-        with pytest.raises(InvariantError, match=words), GraphMind(cassette=cassette, mode="record") as gm:
-            yield gm
-            gm.wrap_client(connect(server)).messages.create(**ask())
-        assert (len(server.requests), cassette.exists()) == (requests, False)
-
-    return run
+def gm(cassette):
+    with GraphMind(cassette=cassette, mode="record") as harness:
+        yield harness
 
 
-def disobey(monkeypatch):
-    gate = Call.gate
-
-    async def deaf_gate(*args, **kwargs):
-        with contextlib.suppress(Exception):
-            await gate(*args, **kwargs)
-        return PROCEED
-
-    monkeypatch.setattr(Call, "gate", deaf_gate)
-    monkeypatch.setattr(Session, "check_alive", lambda *_: None)
-
-
-def test_a_held_call_sends_nothing(broken, monkeypatch):
-    async def leaky_gate(call, io, point, *_):
-        if point == "before":
-            call.session.gates.pause(GateVisit(call, point), "hold")
-        return PROCEED
-
-    monkeypatch.setattr(Call, "gate", leaky_gate)
-    with broken(f"a held call must do nothing.* before gate of {STEP}, {REQUEST}"):
-        pass
+def test_a_held_step_sends_nothing(gm, server):
+    hold = gm.hold("llm:step")
+    job = gm.start(gm.wrap_client(connect(server)).messages.create, **ask())
+    with hold:
+        assert (server.connections, gm.requests) == (0, [])
+    assert job.result(20).content[0].text == "You said: Hello"
 
 
 @pytest.mark.parametrize("decision", ["inject", "abort"])
-def test_an_injected_or_aborted_step_never_ran(decision, broken, monkeypatch):
-    disobey(monkeypatch)
-    with broken(f"must not run after {decision}.* before gate of {STEP}, {REQUEST}") as gm:
-        getattr(gm.on("llm:step"), decision)(*[reply("Hi")] * (decision == "inject"))
+def test_an_injected_or_aborted_call_never_runs(decision, gm, server):
+    paid = []
+    calls = {"llm:step": lambda: gm.wrap_client(connect(server)).messages.create(**ask())}
+    calls["tool:pay"] = gm.tool("pay", lambda: paid.append(1))
+    for node, call in calls.items():
+        getattr(gm.on(node), decision)(*[reply("Hi")] * (decision == "inject"))
+        with gm.run(node), pytest.raises(AbortError) if decision == "abort" else contextlib.nullcontext():
+            call()
+    assert (server.connections, paid) == (0, [])
 
 
-def test_an_injected_tool_never_ran(broken, monkeypatch):
-    disobey(monkeypatch)
-    with broken(r'before gate of tool:pay \(call_1\), the body of tool:pay call 1 ran with {"cents": 5}') as gm:
-        gm.on("tool:pay").inject(1)
-        gm.tool("pay", lambda cents: cents)(5)
+def test_nothing_starts_after_an_abort(gm, server):
+    gm.on("tool:pay", "after").abort()
+    for call in (gm.tool("pay", str), lambda: gm.wrap_client(connect(server)).messages.create(**ask())):
+        with pytest.raises(AbortError):
+            call()
+    assert (server.connections, gm.stats.tool_calls, gm.stats.model_calls) == (0, 1, 0)
 
 
-def test_nothing_starts_after_an_abort(broken, monkeypatch):
-    disobey(monkeypatch)
-    with broken(rf"nothing may start after an abort.* after gate of tool:pay \(call_1\), {REQUEST}") as gm:
-        gm.on("tool:pay", "after").abort()
-        gm.tool("pay", str)()
+def test_a_call_that_never_finishes_fails_the_close(cassette):
+    async def pay():
+        return "paid"
 
-
-@pytest.mark.parametrize("times", [0, 2])
-def test_every_pause_ends_once(times, broken, monkeypatch):
-    on_resume = Session._on_resume
-    monkeypatch.setattr(Session, "_on_resume", lambda *args: [on_resume(*args) for _ in range(times)])
-    with broken(f"a pause must end once.* after gate of {STEP} ended {times} times; {REQUEST}") as gm:
-        gm.on("llm:step", "after").proceed()
-
-
-def test_every_started_node_finishes(broken, monkeypatch):
-    monkeypatch.setattr(Call, "finish", lambda *_: None)
-    with broken(f"a started node must finish, but {STEP} never did.* before gate, and {REQUEST}"):
-        pass
+    with (
+        pytest.raises(InvariantError, match="a started node must finish, but tool:pay call 1 never did"),
+        contextlib.closing(pay()) as body,
+        GraphMind(cassette=cassette, mode="record") as gm,
+    ):
+        gm.tool("pay", lambda: body)().close()
+    assert not cassette.exists()

@@ -11,7 +11,7 @@ import anthropic
 import pytest
 
 from pytest_graphmind import GraphMind, ReplayError, http_error, reply, stream_error
-from pytest_graphmind._intercept.sdk.proxy import http_library
+from pytest_graphmind._intercept.httpx_objects import http_library
 
 from ..conftest import MODEL, ask, connect
 from ..server import COOKIE, ORGANIZATION, Says, error, text

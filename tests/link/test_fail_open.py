@@ -94,7 +94,7 @@ def test_a_pause_that_a_slow_debugger_never_hears_of_is_released(debugger):
         for _ in range(50):
             tool("x" * 400_000)
         paused = threading.Event()
-        gm._session.log.sinks.append(lambda event: event.type == "exec.paused" and paused.set())
+        gm._session.journal.log.sinks.append(lambda event: event.type == "exec.paused" and paused.set())
         for _ in range(KEPT):  # Whichever batch is stuck in the socket, the pause is not in it.
             tool(1)
         job = gm.start(gm.tool("held", echo), 1)
@@ -204,19 +204,19 @@ def broken(*_, **__):
 
 
 OBSERVERS = [
-    "_session.Session.start_run",
-    "_session.Session.place_tool",
-    "_gates.call.Call.describe",
-    "_tools.ToolCall.summary",
-    "_wire.request.RequestReader.read",
-    "_state.runs.Run.chain",
-    "_state.runs.Run.note_reply",
-    "_anthropic.step.StepCall.summary",
-    "_anthropic.step.StepCall._shown_input",
-    "_anthropic.step.ToolUse",
-    "_link.outbox.Censor.admit",
-    "_link.outbox.Outbox.take",
-    "_link.protocol.encode",
+    "_engine.state.runs.Runs._start",
+    "_engine.state.runs.Runs._take_tool_use",
+    "_engine.state.journal.Journal.describe",
+    "_engine.state.calls.ToolCall.summary",
+    "_wire.reader.RequestReader.read",
+    "_engine.state.conversations.Conversations.chain",
+    "_engine.state.conversations.Conversations.note_reply",
+    "_engine.state.steps.StepCall.summary",
+    "_engine.state.runs.shown_request",
+    "_engine.state.journal.ToolUse",
+    "_debugger.outbox.Censor.admit",
+    "_debugger.outbox.Outbox.take",
+    "_debugger.protocol.encode",
 ]
 
 
@@ -244,7 +244,7 @@ def test_an_internal_fault_is_one_warning_and_never_reaches_the_app(debugger, se
 
 
 def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypatch, caplog):
-    monkeypatch.setattr("pytest_graphmind._intercept.tools.ToolCall.summary", broken)
+    monkeypatch.setattr("pytest_graphmind._engine.state.calls.ToolCall.summary", broken)
     with warnings.catch_warnings(action="error"), GraphMind(url=absent.url) as gm:
         assert gm.tool(echo)(1) == 1
     assert "ZeroDivisionError" in caplog.text
@@ -252,7 +252,7 @@ def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypa
 
 @pytest.mark.parametrize("mode", ["replay", "live"])
 def test_a_fault_does_not_let_a_scripted_call_out(absent, server, monkeypatch, mode):
-    monkeypatch.setattr("pytest_graphmind._engine.state.runs.Run.chain", broken)
+    monkeypatch.setattr("pytest_graphmind._engine.state.conversations.Conversations.chain", broken)
     with pytest.raises(ZeroDivisionError), GraphMind(mode=mode, url=absent.url) as gm:
         gm.answer("Scripted")
         gm.wrap_client(connect(server)).messages.create(**ask())

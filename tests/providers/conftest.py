@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from anthropic import Anthropic, AsyncAnthropic
 
-from pytest_graphmind._wire.anthropic.events import to_events
+from pytest_graphmind._wire.anthropic import events_of, render
 from pytest_graphmind._wire.anthropic.replies import as_reply
 from pytest_graphmind.providers import anthropic
 from pytest_graphmind.rules import check_request
@@ -45,7 +45,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, more = answer if isinstance(answer, tuple) else (answer, {})
             headers, content = headers | more, '{"type": "error", "error": {"type": "api_error", "message": "no"}}'
         elif body.get("stream") or self.path.endswith("stream"):
-            events = answer if isinstance(answer, list) else to_events(self._message(answer, body))
+            events = answer if isinstance(answer, list) else events_of(self._message(answer, body))
             headers = {"content-type": "text/event-stream"}
             name = "event: {type}\n" if api.names_events else ""
             content = "".join(f"{name.format_map(event)}data: {json.dumps(event)}\n\n" for event in events)
@@ -58,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content.encode())
 
     def _message(self, answer, body):
-        return as_reply(answer).to_message(body.get("model"), len(self.server.bodies))
+        return render(as_reply(answer), body.get("model"), len(self.server.bodies))
 
     def log_message(self, *args):
         pass

@@ -1,5 +1,5 @@
 from pytest_graphmind import reply
-from pytest_graphmind._wire.anthropic.events import to_events
+from pytest_graphmind._wire.anthropic import events_of, render
 from pytest_graphmind.providers import Request
 
 BUDGET, ADAPTIVE, BOUND, NO_THINKING = "claude-haiku-4-5", "claude-opus-5", "claude-opus-5-5", "claude-3-haiku-20240307"
@@ -16,4 +16,4 @@ def hi(**fields):
 
 
 def events(*blocks):
-    return list(to_events(reply(*blocks).to_message("m", 1)))
+    return list(events_of(render(reply(*blocks), "m", 1)))

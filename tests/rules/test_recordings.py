@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pytest_graphmind import RequestRefused
+from pytest_graphmind._wire.dialects import DEFAULT, reply_in
 from pytest_graphmind._wire.frames import AWS, SSE
 from pytest_graphmind._wire.response import Response
 from pytest_graphmind.rules import check_request
@@ -30,7 +31,8 @@ def as_sent(call):
 
 def reply_to(call):
     kind = AWS if call.path.endswith("-response-stream") else SSE if call.body.get("stream") else "application/json"
-    return Response.of_content(call.status, {"content-type": kind}, call.content).message or {}
+    reply = reply_in(Response.of_content(call.status, {"content-type": kind}, call.content), DEFAULT)
+    return reply.raw if reply else {}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)

@@ -1,48 +1,37 @@
-"""Where the frames of a stream come from: memory, or the network."""
+"""Where the events of a stream come from: memory, or the network."""
 
 from __future__ import annotations
 
-import contextlib
-import socket
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from itertools import islice
 
-import anyio
-
-from ..._base.io import IO, loop_scheduler
-from ..._wire.frames import Frame, Framing
+from ..._wire.dialect import Dialect
+from ..._wire.frames import Frame
+from ..._wire.meaning import EventKind
 from ..._wire.response import Response
+from .upstream import LiveResponse
 
-Item = tuple[Frame, bytes]
-_DELTAS_AT_ONCE = 500
+# An event, its bytes, and its kind.
+Item = tuple[Frame, bytes, EventKind]
+_AT_ONCE = 500
 
 
-class Source:
-    """Frames from memory. `ending` makes the error to raise after the last one."""
+class FrameSource:
+    """Events from memory. `ending` makes the error to raise after the last one."""
 
-    def __init__(self, response: Response, ending: Callable[[], BaseException] | None = None) -> None:
-        self._frames = deque(response.frames or ())
-        self._encode = response.framing.encode
+    def __init__(self, response: Response, dialect: Dialect, ending: Callable[[], BaseException] | None = None) -> None:
+        self._frames = iter(response.frames or ())
+        self._encode, self._kind = response.framing.encode, dialect.event_kind
         self._ending = ending
 
-    async def next(self) -> Item | None:
+    async def next(self) -> list[Item]:
+        """Some more events, or none at the end."""
         __tracebackhide__ = True
-        if self._frames:
-            frame = self._frames.popleft()
-            return frame, self._encode(frame)
-        if self._ending:
+        items = [(frame, self._encode(frame), self._kind(frame)) for frame in islice(self._frames, _AT_ONCE)]
+        if self._ending and not items:
             raise self._ending()
-        return None
-
-    def deltas(self) -> list[tuple[dict[str, Any], bytes]]:
-        """The deltas that come next, as far as they take no waiting."""
-        frames, encode, found = self._frames, self._encode, []
-        for _ in range(min(len(frames), _DELTAS_AT_ONCE)):
-            if type(frame := frames[0]) is not dict or frame.get("type") != "content_block_delta":
-                break
-            found.append((frame, encode(frames.popleft())))
-        return found
+        return items
 
     async def close(self) -> None:
         pass
@@ -51,73 +40,44 @@ class Source:
         """Ends a read that is under way. Any thread may call this."""
 
 
-class LiveSource(Source):
-    """Frames from the network, passed on as they arrive. Those passed on are added to `recorded`."""
+class LiveSource(FrameSource):
+    """Events from the network, one at a time. Those that it passes on are added to `recorded`."""
 
-    def __init__(self, io: IO, http_response: Any, framing: type[Framing], recorded: Response | None) -> None:
-        super().__init__(Response(http_response.status_code, {}))
-        self._io, self._http_response, self._recorded = io, http_response, recorded
-        self._chunks = http_response.aiter_bytes() if io.is_async else http_response.iter_bytes()
-        self._framing = framing()
-        self._ready: deque[Item] = deque()
+    def __init__(self, live: LiveResponse, dialect: Dialect, recorded: Response, keeps: bool) -> None:
+        super().__init__(recorded, dialect)
+        self._live, self._recorded, self._keeps = live, recorded, keeps
+        self._framing = recorded.framing()
+        self._ready: deque[tuple[Frame, bytes]] = deque()
         self._done = self._interrupted = False
-        self._cancel_read: Callable[[], object] | None = None
-        self._note("abandoned")
+        self._passed: list[Frame] = []
+        recorded.frames, recorded.ended = self._passed, "abandoned"
 
-    def _note(self, ended: Any) -> None:
-        if self._recorded:
-            self._recorded.ended = ended
-
-    async def next(self) -> Item | None:
+    async def next(self) -> list[Item]:
         __tracebackhide__ = True
+        recorded = self._recorded
         while not self._ready and not self._done:
             try:
-                chunk = await self._read()
+                chunk = await self._live.read()
             except Exception:
-                if not self._interrupted and self._recorded and self._recorded.ended:
-                    self._note("cut")
+                if recorded.ended and not self._interrupted:
+                    recorded.ended = "cut"
                 raise
             self._done = chunk is None
             self._ready.extend(self._framing.finish() if chunk is None else self._framing.feed(chunk))
         if not self._ready:
-            if not self._interrupted:
-                self._note(None)
-            return None
+            recorded.ended = recorded.ended if self._interrupted else None
+            return []
         frame, data = self._ready.popleft()
-        if self._recorded and self._recorded.frames is not None:
-            self._recorded.frames.append(frame)
-            if isinstance(frame, dict) and frame.get("type") in ("message_stop", "error"):
-                self._note(None)
-        return frame, data
-
-    async def _read(self) -> bytes | None:
-        __tracebackhide__ = True
-        if not self._io.is_async:
-            return next(self._chunks, None)
-        schedule = loop_scheduler()
-        with anyio.CancelScope() as scope:
-            self._cancel_read = lambda: schedule(scope.cancel)
-            if not self._interrupted:
-                return await anext(self._chunks, None)
-        return None
+        if self._keeps:
+            self._passed.append(frame)
+        if (kind := self._kind(frame)) in ("end", "error"):
+            recorded.ended = None
+        return [(frame, data, kind)]
 
     async def close(self) -> None:
         self._done = True
-        if not self._io.is_async:
-            self._http_response.close()
-            return
-        with anyio.CancelScope(shield=True):
-            await self._http_response.aclose()
-            with contextlib.suppress(RuntimeError):  # Another task is still reading.
-                await self._chunks.aclose()
+        await self._live.close()
 
     def interrupt(self) -> None:
         self._interrupted = True
-        response = self._http_response
-        with contextlib.suppress(OSError, RuntimeError):
-            if self._cancel_read:
-                self._cancel_read()
-            network = response.extensions.get("network_stream")
-            # Only a shutdown wakes a blocked thread. With HTTP/2, other runs may share the socket.
-            if network and not response.is_closed and response.http_version == "HTTP/1.1":
-                network.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        self._live.interrupt()

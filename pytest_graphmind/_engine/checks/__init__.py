@@ -1,1 +1,1 @@
-"""What must hold of a run: a test's assertions, and the checks at the close."""
+"""What must hold at the close of every run."""

@@ -6,52 +6,57 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import islice
 
 from ..._base.diff import printable, show
 from ..._base.jsonable import error_text
-from ..._wire.anthropic.events import blocks_of, text_of
-from ..session import Session
+from ..._wire.dialects import dialect_of
+from ..._wire.meaning import Turn
+from ..gates.table import Gates
+from ..state.calls import ToolCall
+from ..state.journal import Journal
+from ..state.steps import StepCall
 
 _ESCAPE = re.compile(r"\\(?:u([0-9a-f]{4})|[nrt])")
 
 
-def objections(session: Session) -> Iterator[str]:
-    last_step: dict[object, Any] = {}
-    tools: list[Any] = []
+def mistakes_with_tools(journal: Journal, gates: Gates) -> Iterator[str]:
+    last_step: dict[object, StepCall] = {}
+    tools: list[ToolCall] = []
     any_failed = False
-    for call in list(session.calls):
-        if call.kind == "llm":
+    for call in list(journal.calls):
+        if isinstance(call, StepCall):
             last_step[call.run, call.within] = call
-            for order in session.orders:
-                yield from _crossed_results(order.calls, call)
+            for order in gates.orders:
+                yield from _crossed_results([each for each in order.calls if isinstance(each, ToolCall)], call)
             if any_failed:
                 yield from _shifted_results(tools, call)
-        elif call.kind == "tool" and call.gated:
+        elif isinstance(call, ToolCall):
             tools.append(call)
             any_failed |= call.status == "error"
             if step := last_step.get((call.run, call.within)):
                 yield from _half_a_call(call, step)
 
 
-def _half_a_call(call: Any, step: Any) -> Iterator[str]:
+def _half_a_call(call: ToolCall, step: StepCall) -> Iterator[str]:
     """Only a block that has ended lends its id to a call."""
-    if step.faults and step.status == "error" and call._use is None:
-        for index, block in enumerate(blocks_of(step.output)):
-            if (block.get("type"), block.get("name")) == ("tool_use", call.name) and index not in step._announced:
+    if step.faults and step.status == "error" and step.reply and call.use is None:
+        for request in step.reply.requests:
+            if request.name == call.name and request.index not in step.announced:
                 arguments = show(call.arguments, 80)
                 yield f"{call} was made with {arguments}, although the stream of {step} broke off inside that call"
 
 
-def _crossed_results(calls: Sequence[Any], step: Any) -> Iterator[str]:
+def _turns(step: StepCall) -> Iterator[Turn]:
+    """The newest first."""
+    return (dialect_of(step.request).turn(part.value) for part in reversed(step.request.messages or ()))
+
+
+def _crossed_results(calls: Sequence[ToolCall], step: StepCall) -> Iterator[str]:
     """Agents reword results, so this goes by the words that only one of the parallel calls returned."""
     done = {call.instance_id: call for call in calls if call.status == "ok" and call.id < step.id}
-    sent = {
-        id: text_of(block)
-        for message in (step.request.messages or ())[-len(calls) - 1 :]
-        for block in blocks_of(message.value)
-        if (id := str(block.get("tool_use_id"))) in done
-    }
+    turns = [*islice(_turns(step), len(calls) + 1)][::-1]
+    sent = {report.id: report.text for turn in turns for report in turn.reports if report.id in done}
     returned = {id: _words(json.dumps(done[id].shown_output)) for id in sent}
     sources = {}
     for id, text in sent.items():
@@ -69,51 +74,42 @@ def _crossed_results(calls: Sequence[Any], step: Any) -> Iterator[str]:
             yield _crossing(step, done[id], done[other], sent[id])
 
 
-def _shifted_results(tools: Sequence[Any], step: Any) -> Iterator[str]:
+def _shifted_results(tools: Sequence[ToolCall], step: StepCall) -> Iterator[str]:
     """A call that failed has no result, and an agent that pairs by position gives it its neighbour's."""
     latest = {call.instance_id: call for call in tools}
-    newest = itertools.takewhile(_is_not_a_reply, (part.value for part in reversed(step.request.messages or ())))
-    sent = {
-        latest[id]: block
-        for message in newest
-        for block in blocks_of(message)
-        if (id := str(block.get("tool_use_id"))) in latest
-    }
+    newest = itertools.takewhile(lambda turn: not turn.by_model, _turns(step))
+    sent = {latest[report.id]: report for turn in newest for report in turn.reports if report.id in latest}
     failed = [call for call in sent if call.status == "error"]
     for call in failed:
-        text = text_of(sent[call])
-        if sent[call].get("is_error") or _names(text, call.error):
+        text = sent[call].text
+        if sent[call].is_error or _names(text, call.error):
             continue
         sources = [other for other in tools if other.status == "ok" and _carries(text, other)]
         # A retry, a fallback or a cache may rightly have given the same.
         if any(other not in sent or (other.name, other.arguments) == (call.name, call.arguments) for other in sources):
             continue
         for other in sources:
-            theirs = text_of(sent[other])
+            theirs = sent[other].text
             # One word, or what the same tool said, may be the agent's default.
             copied = theirs == text and other.name != call.name and len(_words(text)) > 1
-            if copied or not any(_carries(text_of(sent[each]), other) for each in sent if each is not call):
+            if copied or not any(_carries(sent[each].text, other) for each in sent if each is not call):
                 yield _crossing(step, call, other, text)
     if failed:
         yield from _crossed_results(list(sent), step)
-
-
-def _is_not_a_reply(message: Any) -> bool:
-    return not (isinstance(message, dict) and message.get("role") == "assistant")
 
 
 def _names(text: str, error: BaseException | None) -> bool:
     return error is not None and any(part and part in text for part in (type(error).__name__, error_text(error)))
 
 
-def _carries(text: str, call: Any) -> bool:
+def _carries(text: str, call: ToolCall) -> bool:
     """Whether the text holds all of the call's result, or nothing else."""
     words = _words(text) - {"true", "false"}
     returned = _words(json.dumps(call.shown_output)) - {"true", "false"}
     return bool(words and returned) and (words >= returned or words <= returned)
 
 
-def _crossing(step: Any, call: Any, other: Any, text: str) -> str:
+def _crossing(step: StepCall, call: ToolCall, other: ToolCall, text: str) -> str:
     outcome = f"returned {show(call.shown_output, 80)}" if call.status == "ok" else "failed"
     return (
         f"{step} gives the model the result of {other} as that of {call}\n"

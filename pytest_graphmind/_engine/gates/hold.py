@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ..._base.io import ASYNC, IO, SYNC, Signal, run_sync
 from ..._base.stacks import all_stacks
 from ...errors import InvariantError, UsageError
-from ..session import Session
-from .machine import ABORT, GateVisit
+from ..state.journal import Journal
+from .machine import ABORT, PROCEED, GateMachine, GateVisit
 from .pause import Pause, Target
 
 _BLOCK_SECONDS = 15.0
@@ -44,18 +44,18 @@ class HeldGate:
 
     def __init__(
         self,
-        session: Session,
+        machine: GateMachine,
+        journal: Journal,
         target: Target,
         timeout: float,
         dwell: float,
         allow_requests: bool,
-        explain: Callable[[str], InvariantError],
     ) -> None:
         if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (timeout, dwell)):
             raise UsageError(f"timeout= and dwell= are seconds from 0 up, not {timeout!r} and {dwell!r}")
-        self._session, self._target, self._explain = session, target, explain
+        self._machine, self._target, self._explain = machine, target, journal.explain
         self._timeout, self._dwell, self._allow_requests = timeout, dwell, allow_requests
-        self._stop: GateVisit | None = None
+        self._visit: GateVisit | None = None
         self._reached = Signal()
         self._entered = self._given_up = False
         self.missed: InvariantError | None = None
@@ -65,20 +65,20 @@ class HeldGate:
         if self._entered:
             self._reached.set()
 
-    def claim(self, stop: GateVisit) -> bool:
-        if self._stop or self._given_up or not self._target.matches(stop):
+    def claim(self, visit: GateVisit) -> bool:
+        if self._visit or self._given_up or not self._target.matches(visit):
             return False
-        with self._session.lock:
-            if not (self._stop or self._given_up):
-                self._stop = stop
-            return self._stop is stop
+        with self._machine.lock:
+            if not (self._visit or self._given_up):
+                self._visit = visit
+            return self._visit is visit
 
-    async def attend(self, stop: GateVisit, io: IO) -> None:
+    async def attend(self, visit: GateVisit, io: IO) -> None:
         __tracebackhide__ = True
         self._reached.set()
-        if await io.wait(stop.released, self._timeout):
+        if await io.wait(visit.released, self._timeout):
             return
-        with self._session.lock:
+        with self._machine.lock:
             self._given_up = self._given_up or not self._entered
         if self._given_up:
             raise self._explain(
@@ -86,7 +86,7 @@ class HeldGate:
                 "Run the agent with graphmind.start(...), so that the test is free to enter the hold."
             )
         # Someone at a breakpoint inside the block may take any time.
-        while not await io.wait(stop.released, self._dwell + _BLOCK_SECONDS):
+        while not await io.wait(visit.released, self._dwell + _BLOCK_SECONDS):
             if not _someone_is_debugging():
                 raise self._explain(
                     f"the block of hold({self._target}) was still running after {self._timeout + _BLOCK_SECONDS:g} s.\n"
@@ -95,7 +95,7 @@ class HeldGate:
 
     async def enter(self, io: IO) -> Pause:
         __tracebackhide__ = True
-        with self._session.lock:
+        with self._machine.lock:
             if self._entered:
                 raise UsageError(f"hold({self._target}) has been used; each hold serves one pause")
             self._entered = True
@@ -103,42 +103,41 @@ class HeldGate:
         if too_late:
             raise self._explain(f"hold({self._target}) was entered more than {self._timeout:g} s after it was reached.")
         try:
-            if not await io.wait(self._reached, self._timeout) or not self._stop:
+            if not await io.wait(self._reached, self._timeout) or not self._visit:
                 self.missed = self._explain(f"hold({self._target}) was not reached within {self._timeout:g} s.")
                 raise self.missed
         except BaseException:
-            with self._session.lock:
+            with self._machine.lock:
                 self._given_up = True
-                if self._stop:
-                    self._session.gates.resume(self._stop, ABORT)
+                if self._visit:
+                    self._machine.resume(self._visit, ABORT)
             raise
-        assert self._stop
-        self._pause = Pause(self._stop)
-        return self._pause
+        assert self._visit
+        return Pause(self._visit)
 
     async def leave(self, io: IO, error: BaseException | None) -> None:
         __tracebackhide__ = True
-        stop, pause = self._stop, self._pause
-        assert stop
+        visit = self._visit
+        assert visit
         # A block that failed has approved nothing.
-        decision = pause._choice if pause._chosen else ABORT
+        decision = visit.choice or ABORT
         try:
             if error is None:
-                if (remaining := stop.since + self._dwell - time.perf_counter()) > 0:
+                if (remaining := visit.since + self._dwell - time.perf_counter()) > 0:
                     await io.sleep(remaining)
-                decision = pause._choice
+                decision = visit.choice or PROCEED
         finally:
-            self._session.gates.resume(stop, decision)
-        if error is None and not self._allow_requests and (sent := pause.requests):
+            self._machine.resume(visit, decision)
+        if error is None and not self._allow_requests and (sent := visit.requests):
             raise InvariantError(
-                f"during the hold at the {stop.point} gate of {stop.call}, {sent[0]}"
+                f"during the hold at the {visit.point} gate of {visit.call}, {sent[0]}"
                 + (f", and {len(sent) - 1} more" if sent[1:] else "")
                 + ".\nIf other work may go on meanwhile, pass allow_requests=True."
             )
 
     def unused(self) -> Iterator[str]:
         if not self._entered and not self._given_up:
-            yield f"hold({self._target}) was {'reached, but never entered' if self._stop else 'never reached'}"
+            yield f"hold({self._target}) was {'reached, but never entered' if self._visit else 'never reached'}"
 
 
 def _someone_is_debugging() -> bool:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
 from ..._base.io import IO, Signal
 from ..._base.stacks import all_stacks, pool_job
-from ...errors import InvariantError, UsageError
-from ..session import Session
-from .machine import PROCEED, GateVisit
-from .table import Call
+from ...errors import UsageError
+from ..state.calls import Call
+from ..state.journal import Journal
+from .machine import PROCEED, GateMachine, GateVisit
 
 _HANDOVER_SECONDS = 0.25
 _SUBMIT = ThreadPoolExecutor.submit.__code__
@@ -24,12 +24,10 @@ _IDLE = {("threading", "wait"), ("trio._core._thread_cache", "_work")}
 class FinishingOrder:
     by = "order"
 
-    def __init__(
-        self, session: Session, names: Sequence[str], timeout: float, explain: Callable[[str], InvariantError]
-    ) -> None:
+    def __init__(self, machine: GateMachine, journal: Journal, names: Sequence[str], timeout: float) -> None:
         if len(names) < 2 or not all(isinstance(name, str) and name != "llm:step" for name in names):
             raise UsageError(f"finish_in_order() takes two or more tool nodes or tool_use ids, not {names!r}")
-        self._session, self._names, self._timeout, self._explain = session, names, timeout, explain
+        self._machine, self._names, self._timeout, self._explain = machine, names, timeout, journal.explain
         self._places: dict[Call, int] = {}
         self._returned = [Signal() for _ in names]
         self._jobs: dict[int, tuple[threading.Thread, FrameType | None]] = {}
@@ -43,13 +41,14 @@ class FinishingOrder:
         """The calls that have taken a place so far."""
         return list(self._places)
 
-    def enrol(self, call: Call) -> None:
-        """Gives a starting tool call the first free place that names it."""
-        with self._session.lock:
+    def enrol(self, call: Call) -> bool:
+        """Gives a starting tool call the first free place that names it, if there is one."""
+        with self._machine.lock:
             for place, name in enumerate(self._names):
                 if name in (call.node, call.instance_id, "tool:*") and place not in self._places.values():
                     self._places[call] = place
-                    return
+                    return True
+        return False
 
     def note_return(self, call: Call, io: IO) -> None:
         if (place := self._places.get(call)) is not None:
@@ -57,31 +56,31 @@ class FinishingOrder:
                 self._jobs[place] = threading.current_thread(), pool_job()
             self._returned[place].set()
 
-    def claim(self, stop: GateVisit) -> bool:
-        return self._places.get(stop.call, 0) > 0 and not self._broken
+    def claim(self, visit: GateVisit) -> bool:
+        return self._places.get(visit.call, 0) > 0 and not self._broken
 
-    async def attend(self, stop: GateVisit, io: IO) -> None:
+    async def attend(self, visit: GateVisit, io: IO) -> None:
         __tracebackhide__ = True
-        ahead = self._places[stop.call] - 1
+        ahead = self._places[visit.call] - 1
         woken = Signal()
-        stop.released.subscribe(woken.set)
+        visit.released.subscribe(woken.set)
         self._returned[ahead].subscribe(woken.set)
         if not await io.wait(woken, self._timeout):
             late = next(name for name, done in zip(self._names, self._returned, strict=True) if not done.is_set)
-            return self._give_up(stop, [late])
+            return self._give_up(visit, [late])
         # The agent learns of a result only when its thread has handed it over, a moment after the tool returns.
         deadline = time.monotonic() + _HANDOVER_SECONDS
         job, handing_over = self._jobs.pop(ahead, None), True
         while job and handing_over and time.monotonic() < deadline:
             handing_over = _still_working(*job) or _someone_is_submitting()
             await io.sleep(0.0005)
-        self._session.gates.resume(stop, PROCEED)
+        self._machine.resume(visit, PROCEED)
 
-    def _give_up(self, stop: GateVisit, late: list[str]) -> None:
+    def _give_up(self, visit: GateVisit, late: list[str]) -> None:
         __tracebackhide__ = True
         self._broken = True
         raise self._explain(
-            f"{self} is impossible: {stop.call} waited {self._timeout:g} s for {late[0]} to return.\n"
+            f"{self} is impossible: {visit.call} waited {self._timeout:g} s for {late[0]} to return.\n"
             "Does the agent run these tools in parallel?"
         )
 

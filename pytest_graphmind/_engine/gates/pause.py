@@ -7,50 +7,48 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..._base.event_log import STEP
 from ..._wire.anthropic.replies import as_reply
 from ...errors import UsageError
+from ..state.calls import Point
 from ..state.records import SentRequest
-from .machine import ABORT, PROCEED, RETRY, Decision, GateVisit, Point
-
-STEP = "llm:step"
+from .machine import ABORT, PROCEED, RETRY, Decision, GateVisit
 
 
-def injection(node: str, value: Any) -> Decision:
+def injection(node: str, value: object) -> Decision:
     return Decision("inject", as_reply(value) if node == STEP else value)
 
 
 class Pause:
     """A call that waits at a gate. The last decision made on it counts."""
 
-    def __init__(self, stop: GateVisit) -> None:
-        self._stop = stop
-        self._choice = PROCEED
-        self._chosen = False
-        self.node: str = stop.call.node
-        self.call: int = stop.call.number
-        self.point = stop.point
-        self.instance_id: str = stop.call.instance_id
-        self.error = stop.error
+    def __init__(self, visit: GateVisit) -> None:
+        self._visit = visit
+        self.node: str = visit.call.node
+        self.call: int = visit.call.number
+        self.point = visit.point
+        self.instance_id: str = visit.call.instance_id
+        self.error = visit.error
 
     @property
     def input(self) -> Any:
         """A tool's arguments by name, or a model step's request body."""
-        return self._stop.call.input
+        return self._visit.call.input
 
     @property
     def output(self) -> Any:
         """At the after gate: the tool's result, or the model's reply as JSON."""
-        return self._stop.call.exposed(self._stop.output)
+        return self._visit.call.exposed(self._visit.output)
 
     @property
     def requests(self) -> list[SentRequest]:
         """Every request that has left this harness since the gate was reached."""
-        return self._stop.call.session.requests_during(self._stop)  # type: ignore[no-any-return]
+        return self._visit.requests
 
     def proceed(self) -> None:
         self._choose(PROCEED)
 
-    def inject(self, value: Any) -> None:
+    def inject(self, value: object) -> None:
         self._choose(injection(self.node, value))
 
     def retry(self) -> None:
@@ -60,13 +58,13 @@ class Pause:
         self._choose(ABORT)
 
     def _choose(self, decision: Decision) -> None:
-        ended = self._stop.decision
+        ended = self._visit.decision
         if ended and not ended.cause:
             raise UsageError(f"{self!r} has already been released; decide inside the `with` block")
-        self._choice, self._chosen = decision, True
+        self._visit.choice = decision
 
     def __repr__(self) -> str:
-        return f"<pause at the {self.point} gate of {self._stop.call}>"
+        return f"<pause at the {self.point} gate of {self._visit.call}>"
 
 
 def check_node(node: object, kinds: str = "tool") -> str:
@@ -96,14 +94,14 @@ class Target:
         if self.where is not None and not callable(self.where):
             raise UsageError(f"where= takes a function of the pause, not {self.where!r}")
 
-    def matches(self, stop: GateVisit) -> bool:
-        call = stop.call
+    def matches(self, visit: GateVisit) -> bool:
+        call = visit.call
         any_tool = self.node == "tool:*" and call.kind == "tool"
         return (
-            stop.point == self.point
+            visit.point == self.point
             and (any_tool or call.node == self.node)
             and self.call in (None, call.number_of_kind if any_tool else call.number)
-            and (self.where is None or bool(self.where(Pause(stop))))
+            and (self.where is None or bool(self.where(Pause(visit))))
         )
 
     @property

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Self
 
+from ..._base.event_log import STEP
 from ..._base.io import IO
 from ..._wire.faults import Fault
 from ...errors import UsageError
-from ..session import Runaway, Session
-from .machine import ABORT, PROCEED, RETRY, Decision, GateVisit
-from .pause import STEP, Pause, Target, check_count, injection
-from .table import Call
+from ..state.failures import Runaway
+from ..state.policy import Policy
+from .machine import ABORT, PROCEED, RETRY, Decision, GateMachine, GateVisit
+from .pause import Pause, Target, check_count, injection
 
 _MOST_STRIKES = 1000
 
@@ -21,14 +23,14 @@ _MOST_STRIKES = 1000
 class Decisions:
     """Decisions for one gate. Each pause uses the next, and when none is left calls pass."""
 
-    def __init__(self, script: DecisionChain) -> None:
-        self._script = script
+    def __init__(self, chain: DecisionChain) -> None:
+        self._chain = chain
 
     def proceed(self) -> Self:
         return self._add(PROCEED)
 
-    def inject(self, value: Any) -> Self:
-        return self._add(injection(self._script.target.node, value))
+    def inject(self, value: object) -> Self:
+        return self._add(injection(self._chain.target.node, value))
 
     def retry(self, times: int = 1) -> Self:
         check_count("times", times)
@@ -44,47 +46,46 @@ class Decisions:
         return self._add(function)
 
     def _add(self, *steps: Decision | Callable[[Pause], object]) -> Self:
-        self._script.waiting.extend(steps)
-        self._script.empty = False
+        self._chain.waiting.extend(steps)
+        self._chain.empty = False
         return self
 
 
 class DecisionChain:
     by = "script"
 
-    def __init__(self, session: Session, target: Target) -> None:
-        self._session = session
+    def __init__(self, machine: GateMachine, target: Target) -> None:
+        self._machine = machine
         self.target = target
         self.empty = True
         self.waiting: deque[Decision | Callable[[Pause], object]] = deque()
         self._claimed: dict[GateVisit, Decision | Callable[[Pause], object]] = {}
 
-    def claim(self, stop: GateVisit) -> bool:
-        if not self.waiting or not self.target.matches(stop):
+    def claim(self, visit: GateVisit) -> bool:
+        if not self.waiting or not self.target.matches(visit):
             return False
-        with self._session.lock:
+        with self._machine.lock:
             if self.waiting:
-                self._claimed[stop] = self.waiting.popleft()
-            return stop in self._claimed
+                self._claimed[visit] = self.waiting.popleft()
+            return visit in self._claimed
 
-    async def attend(self, stop: GateVisit, io: IO) -> None:
+    async def attend(self, visit: GateVisit, io: IO) -> None:
         __tracebackhide__ = True
-        step = self._claimed.pop(stop)
+        step = self._claimed.pop(visit)
         if not isinstance(step, Decision):
-            pause = Pause(stop)
-            returned = step(pause)
+            returned = step(Pause(visit))
             if inspect.iscoroutine(returned):
                 if not io.is_async:
                     returned.close()
-                    raise UsageError(f"{stop.call} is synchronous, so its decide() function cannot be async")
+                    raise UsageError(f"{visit.call} is synchronous, so its decide() function cannot be async")
                 returned = await returned
-            if returned is not None and not pause._chosen:
+            if returned is not None and visit.choice is None:
                 raise UsageError(
                     f"the decide() function returned {returned!r}, which decides nothing; "
                     "call pause.proceed(), pause.inject(value), pause.retry() or pause.abort()"
                 )
-            step = pause._choice
-        self._session.gates.resume(stop, step)
+            step = visit.choice or PROCEED
+        self._machine.resume(visit, step)
 
     def unused(self) -> Iterator[str]:
         if self.empty:
@@ -95,7 +96,14 @@ class DecisionChain:
 
 
 class PlannedFault:
-    def __init__(self, session: Session, target: Target, fault: Any, times: int | None, after_body: bool) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        target: Target,
+        fault: Fault | BaseException | type[Exception],
+        times: int | None,
+        after_body: bool,
+    ) -> None:
         check_count("times", times)
         is_exception = isinstance(fault, BaseException) or (isinstance(fault, type) and issubclass(fault, Exception))
         if target.node == STEP and not isinstance(fault, Fault):
@@ -107,32 +115,25 @@ class PlannedFault:
             raise UsageError("after_body= is for tools; a model step has no body")
         if target.node != STEP and not is_exception:
             raise UsageError(f"a tool fails with an exception, such as TimeoutError(), not with {fault!r}")
-        self._session = session
+        self._policy = policy
+        self._lock = threading.Lock()
         self._target = target
         self._times = times
-        self._used = 0
+        self.strikes = 0
         self.raised = fault() if isinstance(fault, type) else fault
         self.after_body = after_body
 
-    def take(self, call: Call) -> bool:
-        if self._used == self._times or not self._target.matches(GateVisit(call, "before")):
+    def take(self, visit: GateVisit) -> bool:
+        if self.strikes == self._times or not self._target.matches(visit):
             return False
-        with self._session.lock:
-            taken = self._used != self._times
-            self._used += taken
-            if self._times is None and self._used > _MOST_STRIKES and self._session.options.mode != "live":
+        with self._lock:
+            taken = self.strikes != self._times
+            self.strikes += taken
+            if self._times is None and self.strikes > _MOST_STRIKES and not self._policy.only_watches:
                 raise Runaway(f"{self._target.node} failed {_MOST_STRIKES:,} times, and the agent kept trying")
             return taken
 
     def unused(self) -> Iterator[str]:
-        if self._used < (self._times or 1):
-            outcome = f"struck only {self._used} of {self._times} times" if self._used else "never struck"
+        if self.strikes < (self._times or 1):
+            outcome = f"struck only {self.strikes} of {self._times} times" if self.strikes else "never struck"
             yield f"fail({self._target.node!r}, {self.raised!r}{self._target.filters}) {outcome}"
-
-
-def take_fault(call: Call) -> PlannedFault | None:
-    __tracebackhide__ = True
-    try:
-        return next((fault for fault in call.session.faults if fault.take(call)), None)
-    except Exception as error:
-        raise call.session.latch(error) from error.__cause__

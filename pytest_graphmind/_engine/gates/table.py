@@ -1,249 +1,242 @@
-"""One logical call on its way through its gates. The decision table lives in `run_gated`."""
+"""The gates of one harness, and the decision table. What a decision does to a call is written here alone.
+
+| Gate   | proceed            | inject                  | retry               | abort                |
+|--------|--------------------|-------------------------|---------------------|----------------------|
+| before | the work runs      | its substitute does     | as proceed          | raises; nothing runs |
+| after  | returns the result | returns the substitute  | again from `before` | raises               |
+| error  | raises the error   | returns the substitute  | again from `before` | raises               |
+
+Once part of a stream has been delivered, only proceed and abort can apply.
+"""
 
 from __future__ import annotations
 
+import threading
 import time
-import traceback
-from collections.abc import Iterable
-from typing import Any
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol, TypeVar
 
-from ..._base.diff import printable
 from ..._base.io import IO, unboxed
-from ..._base.jsonable import error_text, jsonable
-from ...errors import AbortError, GraphMindError, InvariantError
-from ..session import Decider, Runaway, Session
-from ..state.failures import observer
-from ..state.records import CallRecord, Status
-from ..state.runs import Run
-from .machine import CANCELLED, PROCEED, Decision, GateVisit, Point
+from ..._base.json_values import JsonObject
+from ..._base.jsonable import jsonable
+from ..._wire.anthropic.replies import as_written
+from ..._wire.meaning import Reply
+from ...errors import GraphMindError, InvariantError
+from ..playback.playback import Playback
+from ..state.calls import Call, Point, Run
+from ..state.journal import Journal
+from ..state.runs import Runs
+from .machine import CANCELLED, PROCEED, Decider, Decision, GateMachine, GateVisit
+from .order import FinishingOrder
+from .scripts import PlannedFault
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
-class Call:
-    kind = ""
-    gated = True
-    # The work goes on after it has returned, as a stream does, and passes the after gate later.
-    streaming = False
-    # This call is a tool that the cassette stands in for, so replay never sees what it does inside.
-    served = False
-
-    def __init__(self, session: Session, run: Run, name: str, instance_id: str, within: Call | None) -> None:
-        self.session, self.run, self.name, self.instance_id, self.within = session, run, name, instance_id, within
-        self.node = f"{self.kind}:{name}"
-        self.id = next(session.call_ids)
-        self.status: Status | None = None
-        self.output: Any = None
-        self.error: BaseException | None = None
-        self.injected = False
-        self.executions = 0
-        self.held = 0.0
-        self.number = self.number_of_kind = 0
-        self._began = time.perf_counter_ns()
-
-    def __str__(self) -> str:
-        return printable(f"{self.node} call {self.number}" if self.gated else self.node)
-
-    def event(self) -> dict[str, Any]:
-        """A new payload, which so far only says what call it is about."""
-        return {"nodeId": self.node, "instanceId": self.instance_id, "callId": self.id}
+class Work(Protocol[T_co]):
+    """What a gated call does: a tool's body, or one pass through an SDK with its retries."""
 
     @property
-    def input(self) -> Any:
+    def call(self) -> Call | None:
+        """None until the work turns out to be a node. A model step is only known once an SDK has built it."""
+
+    async def attempt(self) -> T_co:
+        """Asks `Gates.before` as soon as its call is known, and then does the work or its substitute."""
+
+    async def substitute(self, value: object) -> T_co:
+        """An injected value, as the caller expects a result."""
+
+
+class Gates:
+    def __init__(self, lock: threading.RLock, journal: Journal, runs: Runs, playback: Playback) -> None:
+        self._lock, self._journal, self._runs, self._playback = lock, journal, runs, playback
+        self._failures = journal.failures
+        self.machine = GateMachine(lock, self._on_pause, self._on_resume)
+        self.deciders: list[Decider] = []
+        self.debugger: Decider | None = None
+        # Set until the first call or run has waited for the debugger to attach.
+        self.first_use: Callable[[IO], Awaitable[None]] | None = None
+        self.orders: list[FinishingOrder] = []
+        self.faults: list[PlannedFault] = []
+        # The latest pauses that waited for someone. Scripted decisions take no time.
+        self.holds: deque[GateVisit] = deque(maxlen=journal.calls.maxlen)
+
+    @property
+    def are_watched(self) -> bool:
+        """Whether anyone may want a say. If not, a call can skip its gates."""
+        return bool(self.deciders or self.debugger or self.first_use)
+
+    # The table
+
+    async def before(self, call: Call, io: IO) -> Decision | None:
+        """The inject that takes the place of the work, if there is one."""
+        __tracebackhide__ = True
+        decision = await self._decide(call, io, "before")
+        return decision if decision.action == "inject" else None
+
+    async def run(self, work: Work[T], io: IO) -> T:
+        __tracebackhide__ = True
+        try:
+            while True:
+                try:
+                    result = await work.attempt()
+                except Exception as error:
+                    call = work.call
+                    if call is None or call.injected or (decision := await self._on_error(call, io, error)) is None:
+                        raise
+                else:
+                    call = work.call
+                    if call is None or call.streaming or call.status:
+                        return result
+                    passes = call.injected or not self.are_watched
+                    decision = PROCEED if passes else await self._decide(call, io, "after")
+                if decision.action == "retry":
+                    continue
+                if decision.action == "inject":
+                    result = await work.substitute(decision.value)
+                if not call.streaming:
+                    if self.orders:
+                        await self._take_turn(call, io, "after")
+                    self._journal.finish(call, "ok")
+                return result
+        except BaseException as error:
+            if work.call:
+                self._journal.end_with(work.call, error)
+            raise
+
+    async def after_stream(self, call: Call, io: IO) -> None:
+        __tracebackhide__ = True
+        if not call.injected:
+            await self._decide(call, io, "after", committed=True)
+
+    async def recover_stream(self, work: Work[object], io: IO, error: Exception, committed: bool) -> bool:
+        """Whether the work has made another stream, to take the place of the one that failed with this error."""
+        __tracebackhide__ = True
+        if work.call is None or (decision := await self._on_error(work.call, io, error, committed)) is None:
+            return False
+        try:
+            await (work.attempt() if decision.action == "retry" else work.substitute(decision.value))
+        except Exception as again:
+            if not await self.recover_stream(work, io, again, committed):
+                raise
+        return True
+
+    async def _on_error(self, call: Call, io: IO, raised: Exception, committed: bool = False) -> Decision | None:
+        """None lets the error through."""
+        __tracebackhide__ = True
+        error = unboxed(raised)
+        is_planted = any(error is fault.raised for fault in self.faults)
+        # No gate may swallow or retry an abort, a miss or a refusal.
+        if call.status or (not is_planted and (isinstance(error, GraphMindError) or self._failures.is_latched(error))):
+            return None
+        self._journal.report_error(call, error, is_planted)
+        if (decision := await self._decide(call, io, "error", committed)).action != "continue":
+            return decision
+        await self._take_turn(call, io, "error")
         return None
 
-    @property
-    def in_served_tool(self) -> bool:
-        return self.within is not None and (self.within.served or self.within.in_served_tool)
-
-    def exposed(self, output: Any) -> Any:
-        """An output in the form that a test may see."""
-        return output
-
-    def show_injected(self, value: Any) -> Any:
-        return jsonable(value)
-
-    def note_changed(self) -> None:
-        """A decision or fault has touched this call, and so every tool call that it is part of."""
-        if self.within:
-            self.within.note_changed()
-
-    def summary(self) -> dict[str, Any]:
-        """What `node.finished` says beside the status."""
-        return {}
-
-    def record(self) -> CallRecord:
-        output, status = self.exposed(self.output), self.status
-        return CallRecord(
-            self.node, self.instance_id, self.input, output, self.error, status, self.injected, self.executions
-        )
-
-    def start(self, **details: Any) -> None:
-        __tracebackhide__ = True
-        session = self.session
-        with session.lock:
-            session.check_alive(self.run)
-            if session.call_limit is not None and self.id > session.call_limit:
-                raise Runaway(f"the agent made more than {session.call_limit} calls without stopping")
-            if self.gated:
-                numbers = session.call_numbers
-                self.number = numbers[self.node] = numbers[self.node] + 1
-                self.number_of_kind = numbers[self.kind] = numbers[self.kind] + 1
-            session.calls.append(self)
-            payload = self.event()
-            payload["kind"], payload["name"] = self.kind, self.name
-            payload |= details
-            session.lanes.enter(self.id, payload)
-            if self.served:
-                payload["served"] = True
-            session.log.emit(self.run.id, "node.started", payload)
-
-    @observer
-    def report_error(self, error: BaseException, **details: Any) -> None:
-        self.error = error
-        self.session.log.emit(self.run.id, "node.error", {**self.event(), "error": self.describe(error), **details})
-
-    def describe(self, error: BaseException) -> dict[str, str]:
-        info = {"name": type(error).__name__, "message": error_text(error)}
-        if self.session.debugger:
-            info["stack"] = "".join(traceback.format_tb(error.__traceback__, limit=-20))
-        return info
-
-    @observer
-    def finish(self, status: Status) -> None:
-        with self.session.lock:
-            if self.status:
-                return
-            self.status = status
-            duration = (time.perf_counter_ns() - self._began) // 1000 / 1000
-            payload = self.event()
-            payload["status"], payload["durationMs"] = status, duration
-            payload |= self.summary()
-            if self.held:
-                payload["heldMs"] = round(self.held * 1000, 3)
-            if self.injected:
-                payload["injected"] = True
-            if self.error and status == "ok":
-                payload["recoveredFromError"], self.error = True, None
-            self.session.log.emit(self.run.id, "node.finished", payload)
-
-    def end_with(self, error: BaseException, keep_output: bool = False) -> None:
-        """Finishes a call that is raising."""
-        if self.status:
-            return
-        error = unboxed(error)
-        aborted = isinstance(error, AbortError) or not isinstance(error, Exception)
-        if error is not self.error and not aborted:
-            self.report_error(error)
-        self.error, self.output = error, self.output if keep_output else None
-        self.finish("aborted" if aborted else "error")
-
-    async def gate(self, io: IO, point: Point, output: Any = None, committed: bool = False) -> Decision:
+    async def _decide(self, call: Call, io: IO, point: Point, committed: bool = False) -> Decision:
         """Waits for a decision if anyone wants a say. An abort is raised, the other three returned."""
         __tracebackhide__ = True
-        session = self.session
-        if first_use := session.first_use:
+        if first_use := self.first_use:
             await first_use(io)
-        if not (session.deciders or session.debugger) or self.run.aborted.is_set():
+        if not (self.deciders or self.debugger) or call.run.aborted.is_set():
             return PROCEED
-        stop = GateVisit(self, point, output, self.error if point == "error" else None, committed)
-        decision = await self._pause(io, stop, [*session.deciders, *filter(None, [session.debugger])])
+        visit = self._visit(call, point, committed)
+        decision = await self._pause(io, visit, [*self.deciders, *filter(None, [self.debugger])])
         if decision.action == "continue" or (decision.action, point) == ("retry", "before"):
             return PROCEED
         if committed:
-            raise session.latch(
+            raise self._failures.latch(
                 InvariantError(
-                    f"cannot {decision.action} at the {point} gate of {self}: part of its stream has already been "
+                    f"cannot {decision.action} at the {point} gate of {call}: part of its stream has already been "
                     "delivered, so only proceed and abort can apply.\n"
                     "Inject at the before gate to replace the whole stream."
                 )
             )
-        self.injected = decision.action == "inject"
-        with session.lock:
-            self.note_changed()
+        call.injected = decision.action == "inject"
+        self._playback.note_changed(call)
         return decision
 
-    async def take_turn(self, io: IO, point: Point) -> None:
+    # Pauses
+
+    def _visit(self, call: Call, point: Point, committed: bool = False) -> GateVisit:
+        output, error = call.output if point == "after" else None, call.error if point == "error" else None
+        return GateVisit(call, point, output, error, committed, self._journal.requests, self._journal.stats["requests"])
+
+    async def _take_turn(self, call: Call, io: IO, point: Point) -> None:
         """Waits for the calls that `finish_in_order` puts ahead of this one."""
         __tracebackhide__ = True
-        for order in self.session.orders:
-            await self._pause(io, GateVisit(self, point), [order])
+        for order in self.orders:
+            await self._pause(io, self._visit(call, point), [order])
 
-    async def _pause(self, io: IO, stop: GateVisit, deciders: Iterable[Decider]) -> Decision:
+    async def _pause(self, io: IO, visit: GateVisit, deciders: Iterable[Decider]) -> Decision:
         __tracebackhide__ = True
-        session = self.session
         try:
-            decider = next((decider for decider in deciders if decider.claim(stop)), None)
+            decider = next((decider for decider in deciders if decider.claim(visit)), None)
             if decider is None:
                 return PROCEED
-            session.gates.pause(stop, decider.by)
-            await decider.attend(stop, io)
+            self.machine.pause(visit, decider.by)
+            await decider.attend(visit, io)
         except Exception as error:
             # A predicate or a decide() that fails is the test's failure, whatever the agent catches.
-            raise session.latch(error) from error.__cause__
+            raise self._failures.latch(error) from error.__cause__
         finally:
-            session.gates.resume(stop, CANCELLED)
-        assert stop.decision
-        if stop.decision.action == "abort":
-            raise AbortError(f"{self.run.title} was aborted {self.run.abort_reason}")
-        return stop.decision
+            self.machine.resume(visit, CANCELLED)
+        assert visit.decision
+        if visit.decision.action == "abort":
+            raise visit.call.run.abort_error()
+        return visit.decision
 
+    def _on_pause(self, visit: GateVisit) -> None:
+        journal, call = self._journal, visit.call
+        journal.stats["pauses"] += 1
+        call.held_at, visit.first_request = visit.point, journal.stats["requests"]
+        if visit.by in ("hold", "debugger"):
+            self.holds.append(visit)
+        reason = "error" if visit.point == "error" else visit.reason
+        payload = {"pauseId": visit.id, **call.event(), "point": visit.point, "reason": reason, "by": visit.by}
+        journal.log.emit(call.run.id, "exec.paused", payload)
 
-class Work:
-    """What a gated call does: a tool's body, or one pass through the SDK."""
+    def _on_resume(self, visit: GateVisit) -> None:
+        assert visit.decision
+        call, (action, value, cause) = visit.call, visit.decision
+        call.held_at, visit.last_request = None, self._journal.stats["requests"]
+        call.seconds_held += time.perf_counter() - visit.since
+        payload: JsonObject = {"pauseId": visit.id, "action": action, **({"cause": cause} if cause else {})}
+        if action == "inject":
+            payload["output"] = as_written(value) if isinstance(value, Reply) else jsonable(value)
+        self._journal.log.emit(call.run.id, "exec.resumed", payload)
+        if action != "continue" and not cause:
+            self._playback.branches.note_decision()
+        if action == "abort" and not cause and call.within:
+            self._playback.note_changed(call.within)
+        if action == "abort" and cause != "cancelled":
+            self._abort(call.run, f"at the {visit.point} gate of {call.node}")
 
-    # None until the work turns out to be a node. A model step is only known once the SDK has built it.
-    call: Call | None
+    def _abort(self, run: Run, reason: str) -> None:
+        affected = [other for other in {run, *self._runs.open} if other.within(run) and not other.aborted.is_set()]
+        for other in affected:
+            other.abort_reason = reason
+            other.aborted.set()
+        self.machine.release_aborted()
+        for other in affected:
+            for close in list(other.on_abort):
+                close()
 
-    async def attempt(self) -> Any:
-        """Passes the before gate and obeys it."""
-        raise NotImplementedError
+    def release(self, proceed: bool) -> None:
+        """Ends every pause, now and from now on."""
+        with self._lock:
+            held = [visit.call for visit in self.machine.paused.values()]
+            self.machine.dispose("continue" if proceed else "abort")
+            for call in [] if proceed else held:
+                self._journal.finish(call, "aborted")
 
-    async def substitute(self, value: Any) -> Any:
-        """An injected value, as the caller expects a result."""
-        raise NotImplementedError
-
-
-async def run_gated(work: Work, io: IO) -> Any:
-    __tracebackhide__ = True
-    try:
-        while True:
-            try:
-                result = await work.attempt()
-            except Exception as raised:
-                call, error = work.call, unboxed(raised)
-                if call is None or call.status or call.injected or _is_ours(error, call.session):
-                    raise
-                call.report_error(error, **({"fault": True} if _is_planted(error, call.session) else {}))
-                decision = await call.gate(io, "error")
-                if decision.action == "continue":
-                    await call.take_turn(io, "error")
-                    raise
-            else:
-                call = work.call
-                if call is None or call.streaming or call.status:
-                    return result
-                passes = call.injected or not call.session.is_watched
-                decision = PROCEED if passes else await call.gate(io, "after", call.output)
-            if decision.action == "retry":
-                continue
-            if decision.action == "inject":
-                result = await work.substitute(decision.value)
-            if not call.streaming:
-                if call.session.orders:
-                    await call.take_turn(io, "after")
-                call.finish("ok")
-            return result
-    except BaseException as error:
-        if work.call:
-            work.call.end_with(error)
-        raise
-
-
-def _is_ours(error: BaseException, session: Session) -> bool:
-    """No gate may swallow or retry an abort, a miss or a refusal."""
-    if _is_planted(error, session):
-        return False
-    return isinstance(error, GraphMindError) or any(error is latched for latched in list(session.errors))
-
-
-def _is_planted(error: BaseException, session: Session) -> bool:
-    return any(error is fault.raised for fault in session.faults)
+    def take_fault(self, call: Call) -> PlannedFault | None:
+        __tracebackhide__ = True
+        try:
+            return next((fault for fault in self.faults if fault.take(self._visit(call, "before"))), None)
+        except Exception as error:
+            raise self._failures.latch(error) from error.__cause__

@@ -1,60 +1,78 @@
-"""Decides what answers a request: the own cassette, `base`, a scripted reply, or the network."""
+"""Decides what answers a request or a served tool: the own cassette, `base`, a script, or the network."""
 
 from __future__ import annotations
 
 import itertools
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from ..._base.diff import clip, printable
+from ..._base.json_values import Json, JsonObject, as_object, private_copy
+from ..._cassettes.branches import Branches
 from ..._cassettes.match import Key
-from ..._cassettes.recording import Exchange
-from ..._wire.anthropic.replies import Reply, as_reply
+from ..._cassettes.misses import Misses
+from ..._cassettes.recording import Exchange, ToolResult
+from ..._cassettes.replay_state import ReplayState
+from ..._options import Options
+from ..._wire.anthropic.replies import as_reply
+from ..._wire.dialects import dialect_of
+from ..._wire.meaning import Reply
 from ..._wire.request import Request
 from ..._wire.response import Response
 from ...errors import RequestRefused
 from ...rules._guard import Guard
-from ..session import Session
-from ..state.records import private_copy
-from .stand_in import StandIn
+from ..state.calls import Call, ToolCall
+from ..state.journal import Journal
+from ..state.policy import Policy
+from ..state.steps import StepCall
+from .stand_in import Answer, StandIn, as_answer
 
 
-@dataclass(eq=False)
-class _Scripted:
-    answer: Reply | Callable[[dict[str, Any]], Any]
-    anywhere: bool
-    used: bool = False
-
-
-@dataclass(slots=True)
-class Question:
+class Attempt(NamedTuple):
     """A request, with what the rules and the messages need to know about it."""
 
     request: Request
     number: int
-    api_version: str | None = None
-    betas: tuple[str, ...] = ()
+    headers: Mapping[str, str]
 
 
-class Player:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._deck = session.deck
-        options = session.options
-        self._guard = None if options.rules == "off" else Guard(options.rules, options.skip_rules)
-        self._scripted: deque[_Scripted] = deque()
+@dataclass(eq=False)
+class _Scripted:
+    answer: Answer
+    anywhere: bool
+    used: bool = False
+
+
+class Playback:
+    def __init__(self, lock: threading.RLock, options: Options, policy: Policy, state: ReplayState, journal: Journal):
+        self._lock, self._options, self._policy = lock, options, policy
+        self._journal, self._failures = journal, journal.failures
+        self.state = state
+        self.branches = Branches(state)
+        self.misses = Misses(state, options.record_command, self._tool_name)
         self.stand_in: StandIn | None = None
+        # Live requests that got no answer while recording.
+        self.unreachable: list[tuple[Request, BaseException]] = []
+        self._guard = None if options.rules == "off" else Guard(options.rules, options.skip_rules)
+        self._scripted: list[_Scripted] = []
         self._drawn: dict[Key, Reply] = {}
         self._reply_numbers = itertools.count(1)
         # Evidence is only worked out when a request has to be checked, which a clean replay never needs.
-        self._unexamined: list[tuple[Request, dict[str, Any]]] = []
+        self._unexamined: deque[tuple[Request, JsonObject]] = deque()
 
-    def queue(self, answers: tuple[Any, ...], anywhere: bool) -> None:
-        entries = [_Scripted(answer if callable(answer) else as_reply(answer), anywhere) for answer in answers]
-        with self._session.lock:
-            self._scripted.extend(entries)
+    def _tool_name(self, use_id: str) -> str | None:
+        return next((call.name for call in list(self._journal.calls) if call.instance_id == use_id), None)
+
+    # Scripted replies
+
+    def queue(self, answers: Iterable[object], anywhere: bool) -> None:
+        self._scripted += [_Scripted(as_answer(answer), anywhere) for answer in answers]
+
+    def stand_by(self, answer: object) -> None:
+        self.stand_in = StandIn(as_answer(answer), self.state, self.branches, self._journal)
 
     def unused(self) -> Iterator[str]:
         for entry in self._scripted:
@@ -62,79 +80,88 @@ class Player:
                 shown = getattr(entry.answer, "__name__", None) or clip(printable(repr(entry.answer)), 80)
                 yield f"answer({shown}) never answered a request"
 
-    def message(self, reply: Reply, request: Request) -> dict[str, Any]:
-        return reply.to_message(request.model, next(self._reply_numbers))
+    def render(self, reply: Reply, request: Request, step: StepCall | None) -> Response:
+        dialect = dialect_of(request)
+        body = dialect.render(reply, request.model, next(self._reply_numbers))
+        if step:
+            self.note_changed(step, dialect.reply(body).id)
+        if request.streamed:
+            return Response(200, {"content-type": request.framing.content_type}, frames=list(dialect.events_of(body)))
+        return Response(200, {"content-type": "application/json"}, json=body)
 
-    def observe(self, request: Request, message: dict[str, Any]) -> None:
-        if self._guard:
-            self._unexamined.append((request, message))
+    # Requests
 
-    def key(self, request: Request) -> Key | None:
+    def _key(self, request: Request) -> Key | None:
         """None when nothing is ever matched or saved, so that a plain live harness remembers nothing."""
-        if self._session.options.mode == "live" and not (self._deck.has_recording or self._scripted or self.stand_in):
+        if self._policy.only_watches and not (self.state.has_recording or self._scripted or self.stand_in):
             return None
-        return self._deck.matcher.key(request)
+        return self.state.matcher.key(request)
 
-    def find(self, question: Question, consume: bool = True) -> Response | Reply | None:
+    def find(self, attempt: Attempt, consume: bool = True) -> Response | Reply | None:
         """What answers this request. None means the network; where that is closed, this raises."""
         __tracebackhide__ = True
-        session, request = self._session, question.request
-        with session.lock:
-            if consume and (exchange := self._deck.play_next(request)):
-                return self._delivered(exchange)
-            key = self.key(request)
-            if key and (exchange := self._deck.play(key, consume)):
-                return self._delivered(exchange)
-            self._check_rules(question)
+        request, scrubber = attempt.request, self.state.scrubber
+        with self._lock:
+            key = self._key(request)
+            if key and (exchange := self.state.play(key, consume)):
+                return scrubber.response(exchange) if scrubber.patterns else exchange.response
+            self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
             entry = (self._scripted_for(request, key) or self._standing_in(request)) if key else None
             if entry is None or key is None:
-                if session.options.mode == "replay":
-                    raise session.latch(self._miss(question))
+                if not self._policy.may_go_live:
+                    raise self._failures.latch(self._miss(attempt))
                 return None
             entry.used = True
-            self._deck.add_unanswered(key, request)
+            self.state.add_unanswered(key, request)
         try:
-            reply = entry.answer
-            if not isinstance(reply, Reply):
-                reply = as_reply(reply(private_copy(request.portable_body)))
+            answer = entry.answer
+            reply = as_reply(answer(as_object(private_copy(request.portable_body))) if callable(answer) else answer)
         except Exception as error:
-            raise session.latch(error) from error.__cause__
+            raise self._failures.latch(error) from error.__cause__
         if not consume:
             self._drawn[key] = reply
         return reply
 
-    def vet(self, question: Question) -> None:
+    def check_drift(self, attempt: Attempt) -> None:
         """For a request that an inject, a fault or an abort keeps from its reply: it must not hide drift."""
         __tracebackhide__ = True
-        session, request = self._session, question.request
-        with session.lock:
-            key = self.key(request)
-            if key is None or not self._deck.knows(key):
-                self._check_rules(question)
-                lifted = any(entry.anywhere for entry in self._scripted) and session.branches.changed_the_run
+        request = attempt.request
+        with self._lock:
+            key = self._key(request)
+            if key is None or not self.state.knows(key):
+                self._check_rules(attempt)
+                lifted = any(entry.anywhere for entry in self._scripted) and self.branches.changed_the_run
                 lifted = lifted or bool(self.stand_in and self.stand_in.covers(request))
-                if key and session.options.mode == "replay" and not (lifted or self._on_course(request, key)):
-                    raise session.latch(self._miss(question))
+                if key and not (self._policy.may_go_live or lifted or self._on_course(request, key)):
+                    raise self._failures.latch(self._miss(attempt))
             if key:
-                self._deck.add_unanswered(key, request)
+                self.state.add_unanswered(key, request)
 
-    def _delivered(self, exchange: Exchange) -> Response:
-        scrubber = self._session.scrubber
-        return scrubber.response(exchange.response) if scrubber.patterns else exchange.response
+    def observe(self, request: Request, body: JsonObject) -> None:
+        """Some rules go by what the model said earlier."""
+        if self._guard:
+            self._unexamined.append((request, body))
 
-    def _check_rules(self, question: Question) -> None:
+    def keep(self, exchange: Exchange, for_the_file: bool, set_aside: bool) -> None:
+        with self._lock:
+            if for_the_file and self._policy.saves:
+                self.state.add_live(exchange)
+            if set_aside:
+                self.state.set_aside(exchange)
+
+    def _check_rules(self, attempt: Attempt) -> None:
         __tracebackhide__ = True
-        if self._guard is None or not question.request.is_step:
+        if self._guard is None or not attempt.request.is_step:
             return
         while self._unexamined:
-            request, message = self._unexamined.pop(0)
-            self._guard.observe(request.portable_body, message)
+            request, body = self._unexamined.popleft()
+            self._guard.observe(request.portable_body, body)
         try:
-            self._guard.check(question.request.portable_body, question.api_version, question.betas)
+            self._guard.check(attempt.request.portable_body, *dialect_of(attempt.request).versions(attempt.headers))
         except (RequestRefused, Warning) as error:
-            raise self._session.latch(error) from None
+            raise self._failures.latch(error) from None
 
     def _scripted_for(self, request: Request, key: Key) -> _Scripted | None:
         if not request.is_step or not self._scripted or self._named_file_is_missing():
@@ -150,21 +177,62 @@ class Player:
         return None if answer is None else _Scripted(answer, anywhere=True)
 
     def _named_file_is_missing(self) -> bool:
-        options, deck = self._session.options, self._deck
-        if options.mode != "replay":
+        options = self._options
+        if self._policy.may_go_live:
             return False
         if options.base:
-            return not deck.has_recording
-        return bool(options.cassette) and not options.cassette_is_default and not deck.own.found
+            return not self.state.has_recording
+        return bool(options.cassette) and not options.cassette_is_default and not self.state.own.found
 
     def _on_course(self, request: Request, key: Key) -> bool:
-        if not self._deck.has_recording:
+        if not self.state.has_recording:
             return not self._named_file_is_missing()
-        return self._deck.knows(key) or self._session.branches.explains(request)
+        return self.state.knows(key) or self.branches.explains(request)
 
-    def _miss(self, question: Question) -> Exception:
-        session = self._session
-        if not self._deck.has_recording:
-            return session.misses.no_cassette(f"call {question.number}", question.number)
-        is_branch = session.branches.explains(question.request)
-        return session.misses.request(question.request, question.number, is_branch, session.branches.changed_the_run)
+    def _miss(self, attempt: Attempt) -> Exception:
+        if not self.state.has_recording:
+            return self.misses.no_cassette(f"call {attempt.number}", attempt.number)
+        is_branch = self.branches.explains(attempt.request)
+        return self.misses.request(attempt.request, attempt.number, is_branch, self.branches.changed_the_run)
+
+    # Served tools
+
+    def find_result(self, name: str, arguments: Json) -> ToolResult | None:
+        """None lets the body run; where it may not, this raises."""
+        __tracebackhide__ = True
+        with self._lock:
+            result = self.state.play_tool(name, arguments)
+            if result is None and not self._policy.may_go_live:
+                raise self._failures.latch(self.misses.tool(name, arguments, self.branches.changed_the_run))
+        return result
+
+    def keep_result(self, result: ToolResult) -> None:
+        with self._lock:
+            self.state.add_live_tool(result)
+
+    # Where the test has changed the run
+
+    def note_changed(self, call: Call | None, reply_id: str | None = None) -> None:
+        """A decision, a fault or a script has touched this call, and so every tool call that it is part of."""
+        with self._lock:
+            while call:
+                if isinstance(call, StepCall) and self.state.has_recording:
+                    self.branches.note_step(call.request, call.invocation.root, reply_id)
+                elif isinstance(call, ToolCall) and call.use:
+                    self.branches.note_tool(call.use.request.id, call.use.reply_id)
+                elif isinstance(call, ToolCall) and not (call.within and call.within.run is call.run):
+                    self.branches.note_unrequested_tool(call.run.history_length)
+                call = call.within
+
+    def note_fault(self, call: Call) -> None:
+        with self._lock:
+            self.note_changed(call)
+            if not isinstance(call, StepCall):
+                self.branches.note_decision()
+            elif key := self._key(call.request):
+                self.branches.note_fault(key)
+
+    def note_answered(self, request: Request) -> None:
+        with self._lock:
+            if key := self._key(request):
+                self.branches.note_answered(key)

@@ -4,44 +4,32 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
+from ..._base.json_values import Json, JsonObject
+from ..._cassettes.branches import Branches
 from ..._cassettes.match import Key
 from ..._cassettes.recording import Exchange
-from ..._wire.anthropic.events import Json, blocks_of
-from ..._wire.anthropic.replies import Reply, as_reply
+from ..._cassettes.replay_state import ReplayState
+from ..._wire.anthropic.replies import as_reply
+from ..._wire.dialects import DEFAULT, dialect_of, reply_in
+from ..._wire.meaning import ModelReply, Reply
 from ..._wire.request import Part, Request
-from ..checks.tool_results import objections
-from ..session import Session
+from ..state.journal import Journal
 
-Answer = Reply | Callable[[Json], Any]
+Answer = Reply | Callable[[JsonObject], object]
 
 
-@dataclass(frozen=True, repr=False)
-class _Repeat(Reply):
-    """Keeps the recorded id, because the next request of a server-side thread names it."""
-
-    id: str | None = None
-
-    @classmethod
-    def of(cls, exchange: Exchange) -> _Repeat:
-        message = exchange.response.message or {}
-        reply = as_reply(message)
-        return cls(reply.blocks, reply.stop_reason, message.get("id"))
-
-    def to_message(self, model: str | None, number: int) -> dict[str, Any]:
-        message = super().to_message(model, number)
-        return message | {"id": self.id or message["id"]}
+def as_answer(value: object) -> Answer:
+    return value if callable(value) else as_reply(value)
 
 
 class StandIn:
     """Answers only after the test has disturbed the run, so it hides no drift in a run that is undisturbed."""
 
-    def __init__(self, session: Session, answer: Any) -> None:
-        self._session = session
-        self._answer: Answer = answer if callable(answer) else as_reply(answer)
+    def __init__(self, answer: Answer, state: ReplayState, branches: Branches, journal: Journal) -> None:
+        self._answer, self._state, self._branches, self._stats = answer, state, branches, journal.stats
         self._sorted: dict[Part, Part] = {}
         self._repeated: set[Exchange] = set()
         self._asked_again: Counter[Key] = Counter()
@@ -50,13 +38,15 @@ class StandIn:
         """The caller holds the lock."""
         if recorded := self._equal_but_for_order(request):
             self._repeated.add(recorded)
-            return _Repeat.of(recorded)
+            return self._repeat(recorded)
         if not self.disturbed:
             return None
         if recorded := self._played_before(request):
-            return _Repeat.of(recorded)
-        if isinstance(self._answer, Reply) and _forbids_plain_text(request) and _is_plain_text(self._answer):
-            return self._last_formatted_reply(request) or self._answer
+            return self._repeat(recorded)
+        # The API would not give such a request plain text, so an agent is right not to expect any.
+        if (forced := _format(request)) and isinstance(self._answer, Reply) and _is_plain_text(self._answer):
+            formatted = (each for each in reversed(self._replies) if _format(each.request) == forced)
+            return next((self._repeat(each, keep_ids=False) for each in formatted), self._answer)
         return self._answer
 
     def covers(self, request: Request) -> bool:
@@ -64,26 +54,29 @@ class StandIn:
 
     @property
     def disturbed(self) -> bool:
-        session = self._session
-        return bool(
-            session.branches.changed_the_run
-            or session.stats["fault"]
-            or session.stats["scripted"] > len(self._repeated)
-            or any(order.calls for order in session.orders)
+        branches, stats = self._branches, self._stats
+        return bool(branches.changed_the_run or branches.reordered or stats["fault"]) or (
+            stats["scripted"] > len(self._repeated)
         )
 
     @cached_property
-    def _recorded(self) -> list[Exchange]:
-        deck = self._session.deck
-        exchanges = [*deck.base.recording.exchanges, *deck.own.recording.exchanges]
-        return [each for each in exchanges if each.request.is_step and each.response.status < 300]
+    def _replies(self) -> dict[Exchange, ModelReply]:
+        """The recorded steps that the model answered to their end."""
+        exchanges = [*self._state.base.recording.exchanges, *self._state.own.recording.exchanges]
+        replies = {
+            each: reply_in(each.response, dialect_of(each.request)) for each in exchanges if each.request.is_step
+        }
+        return {each: reply for each, reply in replies.items() if reply and reply.stop_reason}
+
+    def _repeat(self, exchange: Exchange, keep_ids: bool = True) -> Reply:
+        return dialect_of(exchange.request).repeated(self._replies[exchange].raw, keep_ids)
 
     def _played_before(self, request: Request) -> Exchange | None:
         """An agent that starts its conversation again is asked for the same tools again."""
-        deck = self._session.deck
-        key = deck.matcher.key(request)
-        recorded = deck.own.exchanges.get(key) or deck.base.exchanges.get(key, [])
-        if not (replies := [each for each in recorded if each.response.status < 300 and _is_whole(each)]):
+        state = self._state
+        key = state.matcher.key(request)
+        recorded = state.own.exchanges.get(key) or state.base.exchanges.get(key, [])
+        if not (replies := [each for each in recorded if each in self._replies]):
             return None
         # In turn, so that an agent that asks until the reply changes comes to its end again.
         self._asked_again[key] += 1
@@ -92,59 +85,24 @@ class StandIn:
     def _equal_but_for_order(self, request: Request) -> Exchange | None:
         """An agent may list its tool results as they finish. The model would have said the same."""
         length = len(request.messages or ())
-        alike = [each for each in self._recorded if len(each.request.messages or ()) == length]
-        if not alike or self._session.deck.knows(self._session.deck.matcher.key(request)):
+        alike = [each for each in self._replies if len(each.request.messages or ()) == length]
+        if not alike or self._state.knows(self._state.matcher.key(request)):
             return None
         key = self._key(request)
-        return next((each for each in alike if self._key(each.request) == key and _is_whole(each)), None)
+        return next((each for each in alike if self._key(each.request) == key), None)
 
     def _key(self, request: Request) -> Key:
         for part in request.messages or ():
             if part not in self._sorted:
-                self._sorted[part] = _with_sorted_results(part)
+                self._sorted[part] = Part(dialect_of(request).with_sorted_reports(part.value))
         messages = [self._sorted[part] for part in request.messages or ()]
-        return self._session.deck.matcher.key(replace(request, messages=messages))
-
-    def _last_formatted_reply(self, request: Request) -> Reply | None:
-        """The API would not give this request plain text, so an agent is right not to expect any."""
-        for each in reversed(self._recorded):
-            if _format(each.request) == _format(request) and _is_whole(each):
-                blocks = blocks_of(each.response.message)
-                kept = [block for block in blocks if block.get("type") in ("text", "tool_use")]
-                return Reply(tuple({**block, "id": None} if "id" in block else block for block in kept))
-        return None
-
-    def objection(self) -> str | None:
-        return next(objections(self._session), None)
+        return self._state.matcher.key(replace(request, messages=messages))
 
 
-def _with_sorted_results(message: Part) -> Part:
-    blocks = blocks_of(message.value)
-    ids = [
-        str(block["tool_use_id"]) for block in blocks if block.get("type") == "tool_result" and "tool_use_id" in block
-    ]
-    if ids == sorted(ids):
-        return message
-    results = sorted(blocks[: len(ids)], key=lambda block: str(block.get("tool_use_id")))
-    if any(block.get("type") != "tool_result" for block in results):
-        return message
-    return Part({**message.value, "content": results + blocks[len(ids) :]})
+def _is_plain_text(scripted: Reply) -> bool:
+    reply = DEFAULT.reply(DEFAULT.render(scripted, None, 0))
+    return not (reply.requests or reply.text.startswith(("{", "[")))
 
 
-def _is_whole(exchange: Exchange) -> bool:
-    return bool((exchange.response.message or {}).get("stop_reason"))
-
-
-def _is_plain_text(reply: Reply) -> bool:
-    return all(block["type"] == "text" and not block["text"].startswith(("{", "[")) for block in reply.blocks)
-
-
-def _format(request: Request) -> tuple[Any, Any]:
-    choice, config = request.get("tool_choice"), request.get("output_config")
-    forced = isinstance(choice, dict) and choice.get("type") in ("any", "tool")
-    schema = (config.get("format") if isinstance(config, dict) else None) or request.get("output_format")
-    return (choice, request.get("tools")) if forced else None, schema
-
-
-def _forbids_plain_text(request: Request) -> bool:
-    return any(_format(request))
+def _format(request: Request) -> Json:
+    return dialect_of(request).forced_format(request)

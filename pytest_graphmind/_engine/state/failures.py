@@ -1,27 +1,117 @@
-"""A live harness only watches an app, so its own faults become warnings."""
+"""What went wrong in a harness, what it refuses from then on, and what it forgives."""
 
 from __future__ import annotations
 
 import functools
 import logging
+import threading
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-from ...errors import GraphMindWarning
+from ..._base.diff import clip, printable
+from ..._base.jsonable import error_text
+from ..._cassettes.scrub import Scrubber
+from ...errors import AbortError, GraphMindError, GraphMindWarning
+from .calls import Run
+from .policy import Policy
 
-F = TypeVar("F", bound=Callable[..., None])
+E = TypeVar("E", bound=BaseException)
+P = ParamSpec("P")
+_MAX_REFUSALS = 100
 _QUIET_SECONDS = 60
 
 
-class Warner:
-    """Warns once a minute at most about each kind of trouble, and never raises."""
+class Runaway(BaseException):
+    """Ends a loop that catches every Exception and tries again. It is not an Exception for that reason."""
 
-    def __init__(self) -> None:
+
+class Failures:
+    def __init__(self, lock: threading.RLock, policy: Policy, scrubber: Scrubber, test_id: str | None) -> None:
+        self._lock, self._policy, self._scrubber, self._test_id = lock, policy, scrubber, test_id
+        self._latched: deque[BaseException] = deque(maxlen=policy.memory)
+        self._late_calls = 0
+        self._abandoned: threading.Thread | None = None
         self._quiet_until: dict[str, float] = {}
+        self.closed = False
+        # Going on unobserved would skip a recording or a script, so a harness that has either clears this.
+        self.fails_open = policy.only_watches
+        # The test has expected an error of ours, after which its run need not be the recorded one.
+        self.expected_one = False
 
-    def __call__(self, kind: str, message: str) -> None:
+    @property
+    def errors(self) -> list[BaseException]:
+        return list(self._latched)
+
+    def latch(self, error: E) -> E:
+        """Notes an error before it is raised, so that it fails the test even if the agent catches it."""
+        __tracebackhide__ = True
+        with self._lock:
+            if not self.is_latched(error):
+                self._latched.append(error)
+            if len(self._latched) > _MAX_REFUSALS and not self._policy.only_watches:
+                raise Runaway(f"the agent caught {_MAX_REFUSALS} errors of the harness and kept calling")
+        return error
+
+    def is_latched(self, error: BaseException) -> bool:
+        return any(error is latched for latched in self.errors)
+
+    def expect(self, errors: Sequence[BaseException]) -> None:
+        """These no longer fail the test."""
+        with self._lock:
+            remaining = [error for error in self._latched if not any(error is seen for seen in errors)]
+            self.expected_one |= len(remaining) < len(self._latched)
+            self._latched = deque(remaining, self._policy.memory)
+
+    def one_line(self, error: BaseException, width: int = 160) -> str:
+        text = self._scrubber.text(error_text(error)).partition("\n")[0]
+        return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), width))
+
+    # Refusing calls
+
+    @property
+    def passes_through(self) -> bool:
+        """A live harness that has been disposed of gets out of the way. Any other refuses late calls."""
+        return self.closed and self._policy.only_watches
+
+    def check_alive(self, run: Run | None) -> None:
+        __tracebackhide__ = True
+        if run is not None and run.aborted.is_set():
+            run.refusals += 1
+            if run.refusals > _MAX_REFUSALS and not self._policy.only_watches:
+                raise Runaway(f"the agent caught AbortError {_MAX_REFUSALS} times and kept calling")
+            raise run.abort_error()
+
+    def check_open(self) -> None:
+        __tracebackhide__ = True
+        if not self.closed:
+            return
+        self._late_calls += 1
+        if self._late_calls > 2 * _MAX_REFUSALS and threading.current_thread() is self._abandoned:
+            threading.Event().wait()
+        owner = f"the test {self._test_id}" if self._test_id else "its GraphMind harness"
+        message = f"this call came after the end of {owner}, so it was neither sent nor run.\n"
+        message += "Wrap clients and tools anew for each test, and start a shared worker thread outside the tests."
+        raise (Runaway if self._late_calls > _MAX_REFUSALS else AbortError)(message)
+
+    def abandon(self, thread: threading.Thread) -> None:
+        """A loop with a bare `except:` survives every refusal, so in the end this thread is parked at its call."""
+        self._abandoned = thread
+
+    # Watching a live app
+
+    def forgives(self, fault: Exception) -> bool:
+        """Whether the app's call goes on in spite of this fault in our own code. If so, it warns."""
+        if not self.fails_open or isinstance(fault, GraphMindError):
+            return False
+        what = self.one_line(fault, 200)
+        self.warn("fault", f"pytest-graphmind failed to observe a call, which went on regardless ({what})")
+        return True
+
+    def warn(self, kind: str, message: str) -> None:
+        """Warns once a minute at most about each kind of trouble, and never raises."""
         now = time.monotonic()
         if now < self._quiet_until.get(kind, now):
             return
@@ -32,16 +122,23 @@ class Warner:
             logging.getLogger("pytest_graphmind").warning("%s", message)
 
 
-def observer(method: F) -> F:
-    """Marks a method that only takes notes, on an object with a `session`. The call can go on without it."""
+class _Observing(Protocol):
+    failures: Failures
+
+
+S = TypeVar("S", bound=_Observing)
+
+
+def observer(method: Callable[Concatenate[S, P], None]) -> Callable[Concatenate[S, P], None]:
+    """Marks a method that only takes notes. A live app's call can go on without it."""
 
     @functools.wraps(method)
-    def guarded(self: Any, *args: Any, **kwargs: Any) -> None:
+    def guarded(self: S, /, *args: P.args, **kwargs: P.kwargs) -> None:
         __tracebackhide__ = True
         try:
             method(self, *args, **kwargs)
         except Exception as error:
-            if not self.session.forgives(error):
+            if not self.failures.forgives(error):
                 raise
 
-    return cast(F, guarded)
+    return guarded

@@ -7,7 +7,6 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import Any
 
 import anyio
 import sniffio
@@ -16,10 +15,10 @@ from ..._base.io import Signal, loop_scheduler
 from ...errors import AbortError
 
 
-class Job(Future[Any]):
+class Job(Future[object]):
     """A future that knows whether anyone has asked how it ended."""
 
-    def __init__(self, function: Callable[[], Any], name: str) -> None:
+    def __init__(self, function: Callable[[], object], name: str) -> None:
         super().__init__()
         self.name = name
         self._looked_at = False
@@ -35,7 +34,7 @@ class Job(Future[Any]):
         )
         self.set_running_or_notify_cancel()
 
-    def _run(self, function: Callable[[], Any]) -> None:
+    def _run(self, function: Callable[[], object]) -> None:
         try:
             result = function()
             if inspect.isawaitable(result):
@@ -45,7 +44,7 @@ class Job(Future[Any]):
         else:
             self.set_result(result)
 
-    async def _await(self, awaitable: Awaitable[Any]) -> Any:
+    async def _await(self, awaitable: Awaitable[object]) -> object:
         schedule = loop_scheduler()
         with anyio.CancelScope() as scope:
             self._cancel_task.subscribe(lambda: schedule(scope.cancel))
@@ -56,7 +55,7 @@ class Job(Future[Any]):
         """Cancels an async job. A thread can only be refused its next call."""
         self._cancel_task.set()
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self, timeout: float | None = None) -> object:
         __tracebackhide__ = True
         self.exception(timeout)
         return super().result()

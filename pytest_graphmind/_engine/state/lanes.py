@@ -10,8 +10,8 @@ import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
 
+from ..._base.json_values import JsonObject
 from ..._base.stacks import pool_job
 
 
@@ -36,7 +36,7 @@ class Lanes:
         self._home = _owner(threading.current_thread())
         _LANE.set(_Lane(self._home, threading.current_thread(), 0, self, 0))
 
-    def enter(self, call_id: int, marks: dict[str, Any]) -> None:
+    def enter(self, call_id: int, marks: JsonObject) -> None:
         """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
         thread = threading.current_thread()
         owner = _owner(thread)

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from ..._base.diff import printable
+from ..._base.json_values import as_object, private_copy
 from ..._wire.request import Request
 
 Source = Literal["live", "recorded", "scripted", "fault"]
 Status = Literal["ok", "error", "aborted"]
-
-
-def private_copy(value: Any) -> Any:
-    """Requests and replies share structure, which a test must not be able to change."""
-    return json.loads(json.dumps(value))
 
 
 class SentRequest:
@@ -33,7 +28,7 @@ class SentRequest:
 
     @cached_property
     def body(self) -> dict[str, Any]:
-        return private_copy(self._request.body)  # type: ignore[no-any-return]
+        return as_object(private_copy(self._request.body))
 
     def __str__(self) -> str:
         return printable(f"request {self.number} ({self.method} {self.endpoint}, {self.source}) was sent")

@@ -1,120 +1,142 @@
-"""Runs: the scope of an abort, of invocations, and of the tool calls that the model has asked for."""
+"""The open runs of a harness, and which of them a call joins."""
 
 from __future__ import annotations
 
-import os
+import importlib.metadata
+import itertools
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable
+from functools import cache
 
-from ..._cassettes.match import without_cache_marks
-from ..._wire.request import Part, Request
+from ..._base.json_values import Json, JsonObject, as_object
+from ..._base.jsonable import jsonable
+from ..._options import Options
+from ..._wire.request import Request
+from .calls import AgentCall, Call, Run, ToolCall, ToolUse
+from .failures import observer
+from .journal import Journal
+from .records import Status
+from .scope import SCOPE, Hooks
+from .steps import StepCall, shown_request
 
-_REMEMBERED = 1000
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-@dataclass(eq=False)
-class Invocation:
-    """A chain of model steps over one growing conversation."""
-
-    id: str
-    root: Request
-    steps: int = 0
-    length: int = 0
+_AWAITED = 1000
 
 
-@dataclass(eq=False)
-class ToolUse:
-    """A tool call that the model has asked for."""
-
-    id: str
-    name: str
-    input: Any
-    index: int
-    invocation: Invocation
-    step_id: int
-    reply_id: str | None
+@cache
+def sdk_info() -> JsonObject:
+    """For `run.started` and the debugger."""
+    return {"name": "anthropic", "version": importlib.metadata.version("anthropic")}
 
 
-class Run:
-    """Not thread-safe: its owner holds a lock."""
+class Runs:
+    def __init__(self, lock: threading.RLock, harness: Hooks, options: Options, journal: Journal) -> None:
+        self._lock, self._harness, self._options, self._journal = lock, harness, options, journal
+        self._implicit: Run | None = None
+        self._invocation_numbers = itertools.count(1)
+        self.failures = journal.failures
+        self.open: list[Run] = []
+        # What ends each stream that is still being read.
+        self.open_streams: dict[Callable[[], None], None] = {}
+        self.tool_names: set[str] = set()
 
-    def __init__(self, name: str | None, outer: Run | None = None) -> None:
-        self.name = name
-        # The debugger refuses a run id that it has seen before, so this is never a counter.
-        self.id = f"run_{os.urandom(6).hex()}"
-        self.aborted = threading.Event()
-        self.abort_reason = ""
-        self.refusals = 0
-        self.outer = outer
-        self.agent: Any = None
-        self.finished = False
-        self.on_abort: dict[Callable[[], None], None] = {}
-        self.awaited: list[ToolUse] = []
-        self.history_length = 0
-        self.last_step_id: int | None = None
-        self._by_opening: dict[str, Invocation] = {}
-        self._by_reply: dict[str, Invocation] = {}
-        self._opening: tuple[Part | None, str] = None, ""
+    def scope(self) -> tuple[Run | None, Call | None]:
+        """The run and the tool call that the context names."""
+        scope = SCOPE.get()
+        while scope and not (scope.harness is self._harness and scope.run):
+            scope = scope.outer
+        if scope is None or scope.run is None or (scope.run.finished and not scope.run.aborted.is_set()):
+            return None, None
+        return scope.run, scope.call
 
-    @property
-    def title(self) -> str:
-        return "the implicit run" if self.name is None else f"run {self.name!r}"
+    def current(self) -> Run:
+        return self.scope()[0] or self._without_context()
 
-    def within(self, other: Run) -> bool:
-        return self is other or (self.outer is not None and self.outer.within(other))
+    def _without_context(self) -> Run:
+        with self._lock:
+            if len(self.open) - (self._implicit is not None) == 1:
+                return next(run for run in self.open if run.name is not None)
+            self._implicit = self._implicit or self._start(None, None)
+            return self._implicit
 
-    def chain(self, request: Request, numbers: Iterator[int]) -> Invocation:
-        """The invocation that this step continues, or a new one."""
-        messages = request.messages or []
-        if previous := request.previous_message_id:
-            invocation = self._by_reply.get(previous) or Invocation(f"inv_{next(numbers)}", request)
-            invocation.length += 1 + len(messages)
-        else:
-            opening = self._opening_of(messages[0]) if messages else ""
-            known = self._by_opening.get(opening)
-            # When the server has lost a thread, the SDK sends the same turn again with its history.
-            restarts = known and "thread" in request.fields and len(messages) > len(known.root.messages or ())
-            if known and (restarts or len(messages) > known.length):
-                invocation = known
-            else:
-                invocation = _remember(self._by_opening, opening, Invocation(f"inv_{next(numbers)}", request))
-            invocation.root, invocation.length = request, len(messages)
-        invocation.steps += 1
-        self.history_length = len(messages)
-        self.awaited = [use for use in self.awaited[-_REMEMBERED:] if use.invocation is not invocation]
-        return invocation
+    def _start(self, name: str | None, outer: Run | None) -> Run:
+        self.open.append(run := Run(name, outer))
+        label: JsonObject = {"implicit": True} if name is None else {"name": name}
+        meta = as_object(jsonable(self._options.meta)) | label
+        self._journal.log.emit(run.id, "run.started", {"app": self._options.app, "sdk": sdk_info(), "meta": meta})
+        return run
 
-    def _opening_of(self, first: Part) -> str:
-        if self._opening[0] is not first:
-            self._opening = first, repr(without_cache_marks(first.value))
-        return self._opening[1]
+    def start(self, name: str) -> AgentCall:
+        __tracebackhide__ = True
+        outer, within = self.scope()
+        with self._lock:
+            self.failures.check_alive(outer)
+            run = self._start(name, outer)
+            run.agent = agent = AgentCall(run, name, run.id, within)
+            self._journal.start(agent, {})
+        return agent
 
-    def note_reply(self, reply_id: str, invocation: Invocation) -> None:
-        _remember(self._by_reply, reply_id, invocation)
+    @observer
+    def finish(self, run: Run, error: BaseException | None = None) -> None:
+        journal, agent = self._journal, run.agent
+        status: Status = "aborted" if run.aborted.is_set() else "ok"
+        with self._lock:
+            if run.finished:
+                return
+            payload: JsonObject = {"status": status}
+            if agent:
+                if error is not None and status == "ok":
+                    journal.end_with(agent, error)
+                else:
+                    agent.error = error or (None if status == "ok" else run.abort_error())
+                    journal.finish(agent, status)
+                payload = {"status": agent.status, **({"error": journal.describe(agent.error)} if agent.error else {})}
+            run.finished = True
+            self.open.remove(run)
+            journal.log.emit(run.id, "run.finished", payload)
 
-    def forget_tool_uses(self, step_id: int) -> None:
-        self.awaited = [use for use in self.awaited if use.step_id != step_id]
+    def start_step(self, request: Request) -> StepCall:
+        __tracebackhide__ = True
+        run, within = self.scope()
+        with self._lock:
+            run = run or self._without_context()
+            self.failures.check_alive(run)
+            invocation = run.conversations.chain(request, self._invocation_numbers)
+            run.history_length = len(request.messages or ())
+            run.awaited = [use for use in run.awaited[-_AWAITED:] if use.invocation is not invocation]
+            step = StepCall(run, within, request, invocation)
+            if invocation.steps == 1:
+                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self.tool_names)})
+            self._journal.start(step, {"input": shown_request(request)})
+        return step
 
-    def find_tool_use(self, name: str, arguments: dict[str, Any], exact: bool) -> ToolUse | None:
-        """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
-        named = [use for use in self.awaited if use.name == name]
-        for use in named:
-            if use.input == arguments or [use.input] == list(arguments.values()):
-                return use
-        for use in named:
-            # The agent may add arguments of its own, such as a context.
-            if isinstance(use.input, dict) and use.input and use.input.items() <= arguments.items():
-                return use
-        return named[0] if named and not exact else None
+    def start_tool(
+        self, name: str, given: dict[str, object], function: Callable[..., object], served: bool
+    ) -> ToolCall:
+        __tracebackhide__ = True
+        arguments = jsonable(given)
+        run, within = self.scope()
+        with self._lock:
+            run, use = self._take_tool_use(run, name, arguments)
+            instance_id = use.request.id if use else f"call_{self._journal.call_numbers['tool'] + 1}"
+            call = ToolCall(run, name, instance_id, within)
+            call.use, call.given, call.arguments, call.function, call.served = use, given, arguments, function, served
+            self._journal.start(call, {"input": arguments, "served": True} if served else {"input": arguments})
+        return call
 
+    def _take_tool_use(self, run: Run | None, name: str, arguments: Json) -> tuple[Run, ToolUse | None]:
+        for exact in () if run and not run.awaited else (True, False):
+            for candidate in [run] if run else self.open:
+                if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):
+                    candidate.awaited.remove(use)
+                    return candidate, use
+        return run or self._without_context(), None
 
-def _remember(memory: dict[K, V], key: K, value: V) -> V:
-    memory.pop(key, None)
-    memory[key] = value
-    if len(memory) > _REMEMBERED:
-        del memory[next(iter(memory))]
-    return value
+    def may_be_in_a_served_tool(self) -> bool:
+        """A thread that a tool started has lost the context, so this goes by which bodies are running."""
+        if self.scope()[0] is not None or threading.current_thread() is threading.main_thread():
+            return False
+        calls = list(self._journal.calls)
+        running = [
+            call for call in calls if call.kind == "tool" and call.executions and not (call.status or call.held_at)
+        ]
+        return bool(running) and all(call.served or call.in_served_tool for call in running)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
+
+from .calls import Call, Run
 
 
 class Hooks(Protocol):
@@ -17,7 +18,7 @@ class Hooks(Protocol):
     def offline(self) -> bool:
         """True unless the last model attempt went to the network. Then there is nothing to wait for."""
 
-    def emit(self, type: str, payload: dict[str, Any]) -> None: ...
+    def emit(self, type: str, payload: Mapping[str, object]) -> None: ...
 
     def keep_secret(self, secret: str) -> None: ...
 
@@ -26,20 +27,17 @@ class Hooks(Protocol):
 
 @dataclass(slots=True)
 class Scope:
-    session: Any
-    run: Any
-    call: Any
+    harness: Hooks
+    run: Run | None
+    call: Call | None
     outer: Scope | None
 
 
 SCOPE: ContextVar[Scope | None] = ContextVar("graphmind_scope", default=None)
 # Oldest first. Threads do not inherit context variables, so they fall back on this.
-OPEN_SESSIONS: list[Any] = []
-# Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
-OPENED_FILES: Counter[Path] = Counter()
+OPEN_HARNESSES: list[Hooks] = []
 
 
 def active_harness() -> Hooks | None:
     scope = SCOPE.get()
-    sessions = [scope.session] if scope else OPEN_SESSIONS[-1:]
-    return sessions[0] if sessions else None
+    return scope.harness if scope else next(reversed(OPEN_HARNESSES), None)

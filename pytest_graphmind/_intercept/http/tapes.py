@@ -14,7 +14,7 @@ from ..._cassettes.files import shown
 from ..._cassettes.misses import with_sides
 from ..._cassettes.secrets import REDACTED
 from ..._engine.session import Session
-from ...errors import CassetteError, ReplayError
+from ...errors import CassetteError, Reason, ReplayError
 from . import file
 from .cleaning import DUMMY, MARKED, Cleaner
 from .messages import Interaction, Sent
@@ -41,10 +41,10 @@ class HttpCassettes:
 
     def __init__(self, session: Session, cleaner: Cleaner) -> None:
         self._session = session
-        options, deck = session.options, session.deck
+        options, deck = session.options, session.playback.state
         own = options.cassette if deck.own.recording.foreign else file.beside(options.cassette)
         base = options.base if deck.base.recording.foreign else file.beside(options.base)
-        self.own = HttpCassette("cassette", own, cleaner, read=options.mode != "rerecord")
+        self.own = HttpCassette("cassette", own, cleaner, read=session.policy.reads_own_cassette)
         self.base = HttpCassette("base", base, cleaner)
 
     def play(self, sent: Sent) -> Interaction | None:
@@ -73,7 +73,7 @@ class HttpCassettes:
             yield Difference(("method",), recorded.method, sent.method)
         if not _fits(recorded.address, sent.address):
             yield Difference(("url",), recorded.address, sent.address)
-        kept = self._session.deck.matcher.without_ignored
+        kept = self._session.playback.state.matcher.without_ignored
         for name, old, new in (("query", recorded.query, sent.query), ("body", recorded.content, sent.content)):
             yield from (item for item in differences(kept(old), kept(new), (name,)) if not _excused(item))
 
@@ -105,7 +105,7 @@ class HttpCassettes:
         return with_sides(self._changed(what, found, tape, number), _side(recorded), _side(sent))
 
     def _changed(self, what: str, found: list[Difference], tape: HttpCassette, number: int) -> ReplayError:
-        first, is_branch = found[0], self._session.branches.changed_the_run
+        first, is_branch = found[0], self._session.playback.branches.changed_the_run
         old, new = first.sides()
         lines = [f"{what} differs from its recording at {first.where}", f"  recorded: {old}", f"  now:      {new}"]
         if found[1:]:
@@ -131,9 +131,9 @@ class HttpCassettes:
         return self._error(lines, "unplayed", self.own.path)
 
     def _error(
-        self, lines: list[str], reason: Any, cassette: Path | None, call: int | None = None, path: str | None = None
+        self, lines: list[str], reason: Reason, cassette: Path | None, call: int | None = None, path: str | None = None
     ) -> ReplayError:
-        message = "\n".join([*lines, self._session.misses.command()])
+        message = "\n".join([*lines, self._session.playback.misses.command()])
         return ReplayError(message, reason=reason, cassette=cassette, call=call, path=path)
 
     def unrecordable(self, sent: Sent, cause: object, *more: str) -> CassetteError:

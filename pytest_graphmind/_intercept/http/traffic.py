@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from ..._cassettes.files import Unreadable
 from ..._cassettes.secrets import REDACTED
 from ..._engine.session import Session
+from ..._wire.dialects import route_of
 from ..._wire.request import Part, Request
 from ...errors import UsageError
 from ..direct import DIRECT, direct
@@ -41,7 +42,7 @@ def _refuse_a_second_recorder(session: Session) -> None:
             "http=True and a vcrpy cassette both want this test's HTTP requests, and each would miss some.\n"
             "Remove the vcr marker (its file can be the base=), or pass http=False and leave them to vcrpy."
         )
-        raise session.latch(error)
+        raise session.failures.latch(error)
 
 
 class ToolTraffic:
@@ -57,21 +58,13 @@ class ToolTraffic:
         self.went_live = False
         # What the fresh harnesses of explore played in this one's place.
         self.lent: dict[Interaction, None] = {}
-        self.lender = self._find_lender()
+        lender = session.lender and session.lender.traffic
+        self.lender = lender if isinstance(lender, ToolTraffic) else None
         if self.lender:
-            self.tapes.own.hold(self.lender._recording())
+            self.tapes.own.hold(self.lender.recording())
         _PATCHES.start(session, self, _targets)
 
-    def _find_lender(self) -> ToolTraffic | None:
-        """A fresh harness plays what the test's own has, which may not be on disk yet."""
-        options = self.session.options
-        for other in reversed(_PATCHES.handlers()) if options.exploring else ():
-            theirs = other.session.options
-            if not theirs.exploring and theirs.base == options.base and options.cassette in (None, theirs.cassette):
-                return other
-        return None
-
-    def _recording(self) -> list[Interaction]:
+    def recording(self) -> list[Interaction]:
         with self.session.lock:
             return self._kept() if self.went_live else self.tapes.own.interactions
 
@@ -86,9 +79,6 @@ class ToolTraffic:
             self.went_live or len(own.waiting) < len(own.interactions) or not self.lent.keys().isdisjoint(own.waiting)
         )
 
-    def stop(self) -> None:
-        _PATCHES.stop(self.session)
-
     def check(self, final: bool, on_course: bool) -> None:
         __tracebackhide__ = True
         _refuse_a_second_recorder(self.session)
@@ -96,8 +86,8 @@ class ToolTraffic:
         with self.session.lock:
             used = list(self.used.values())
             left = [item for item in self.tapes.own.waiting if final or not item.in_teardown]
-        plays_a_part = options.exploring or self.lent or self.session.deck.own.recording.foreign
-        if left and on_course and options.mode == "replay" and not plays_a_part:
+        plays_a_part = options.exploring or self.lent or self.session.playback.state.own.recording.foreign
+        if left and on_course and not self.session.policy.may_go_live and not plays_a_part:
             raise self.tapes.unplayed(left)
         if outage := self.tapes.outage(self.failures, used):
             raise outage
@@ -107,7 +97,7 @@ class ToolTraffic:
         assert own.path
         kept = self._kept()
         # A cassette of the model's calls must not depend on the base for the tools' requests.
-        if not kept or not (self.needs_a_file or self.session.deck.needs_a_file):
+        if not kept or not (self.needs_a_file or self.session.playback.state.needs_a_file):
             return {own.path: None} if own.path.exists() else {}
         is_all_played = not own.waiting or self.lent
         if not self.went_live and is_all_played and len(kept) <= len(own.interactions):
@@ -121,36 +111,37 @@ class _Attempt:
     def __init__(self, traffic: ToolTraffic) -> None:
         self._traffic, self._session = traffic, traffic.session
         self._in_served_tool = _in_served_tool(self._session)
-        self.is_kept = self._session.options.recording and not self._in_served_tool
+        self.is_kept = self._session.policy.saves and not self._in_served_tool
         # A plain live harness writes nothing, and must not collect the secrets of weeks.
         tapes = traffic.tapes
-        self._is_plain = self._session.options.mode == "live" and not (tapes.own.found or tapes.base.found)
+        self._is_plain = self._session.policy.only_watches and not (tapes.own.found or tapes.base.found)
 
     def ask(self, sent: Sent) -> Received | None:
         __tracebackhide__ = True
         session, traffic, tapes = self._session, self._traffic, self._traffic.tapes
         _refuse_a_second_recorder(session)
         with session.lock:
-            if not session.passes_through:
-                session.check_open()
+            if not session.failures.passes_through:
+                session.failures.check_open()
             if self.is_kept and header(sent.headers, "upgrade"):
                 self.cannot_read(sent, "it opens a WebSocket; serve the tool with replay= instead")
             self._sent = sent
             with self._readable(sent):
                 self._sent = sent if self._is_plain else traffic.cleaner.request(sent)
             found = None if self._in_served_tool else tapes.play(self._sent)
-            if found is None and session.options.mode == "replay":
-                raise session.latch(tapes.miss(self._sent, session.stats["requests"] + 1))
+            if found is None and not session.policy.may_go_live:
+                raise session.failures.latch(tapes.miss(self._sent, session.journal.stats["requests"] + 1))
             if found is None and self.is_kept and _carries_a_redaction(sent) and tapes.delivered_a_redaction:
                 advice = "it would carry a secret that was replayed as <redacted>. Record afresh, without a base:"
-                raise session.latch(tapes.unrecordable(self._sent, advice, session.misses.command("rerecord")))
-            # `offline` is about the model, whose retries need not wait in a replay.
-            offline = session.offline
-            self._number = session.note_request(_shown(sent, self._sent), "recorded" if found else "live").number
-            session.offline = offline
+                raise session.failures.latch(
+                    tapes.unrecordable(self._sent, advice, session.playback.misses.command("rerecord"))
+                )
+            self._number = session.journal.note_request(
+                _shown(sent, self._sent), "recorded" if found else "live"
+            ).number
             if found is None:
                 return None
-            traffic.used[self._number] = Interaction(found.sent, found.received, session.deck.in_teardown)
+            traffic.used[self._number] = Interaction(found.sent, found.received, session.playback.state.in_teardown)
             if traffic.lender:
                 traffic.lender.lent[found] = None
         received = found.received
@@ -178,14 +169,14 @@ class _Attempt:
         session, traffic = self._session, self._traffic
         with session.lock, self._readable(self._sent):
             cleaned = traffic.cleaner.response(received)
-            traffic.used[self._number] = Interaction(self._sent, cleaned, session.deck.in_teardown)
+            traffic.used[self._number] = Interaction(self._sent, cleaned, session.playback.state.in_teardown)
             traffic.went_live = True
 
     def cannot_read(self, sent: Sent, cause: object) -> None:
         __tracebackhide__ = True
         if not (self._is_plain or self._in_served_tool):
             bare = self._traffic.cleaner.request(Sent(sent.method, sent.url, [], b""))
-            raise self._session.latch(self._traffic.tapes.unrecordable(bare, cause)) from None
+            raise self._session.failures.latch(self._traffic.tapes.unrecordable(bare, cause)) from None
 
     @contextlib.contextmanager
     def _readable(self, sent: Sent) -> Iterator[None]:
@@ -202,9 +193,9 @@ def _carries_a_redaction(sent: Sent) -> bool:
 
 def _in_served_tool(session: Session) -> bool:
     """Replay never runs the body of a served tool, so the requests inside one are not recorded."""
-    if session.options.recording and session.may_be_in_a_served_tool():
+    if session.policy.saves and session.runs.may_be_in_a_served_tool():
         return True
-    _, call = session.scope()
+    _, call = session.runs.scope()
     return call is not None and bool(call.served or call.in_served_tool)
 
 
@@ -213,4 +204,6 @@ def _shown(sent: Sent, cleaned: Sent) -> Request:
     content = sent.content if isinstance(sent.content, dict) else {"(content)": sent.content} if sent.body else {}
     parts = cleaned.parts
     endpoint = parts.path + (f"?{parts.query}" if parts.query and cleaned is not sent else "")
-    return Request(cleaned.method, parts.hostname or "", endpoint, {k: Part(v) for k, v in content.items()}, None)
+    return Request(
+        cleaned.method, parts.hostname or "", endpoint, route_of("", ""), {k: Part(v) for k, v in content.items()}, None
+    )

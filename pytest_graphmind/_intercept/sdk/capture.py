@@ -9,21 +9,16 @@ from typing import Any
 
 from anthropic import _base_client
 
-from ..._engine.playback.playback import Player
 from ..._engine.session import Session
 from ..patches import Target
 from .clients import CAPTURE, intercept
-from .proxy import VIEW_MARK
+from .proxy import PROXY_MARK, SdkClient
 
 _lock = threading.RLock()
 
 
-def start(session: Session, player: Player) -> None:
-    CAPTURE.start(session, player, _targets)
-
-
-def stop(session: Session) -> None:
-    CAPTURE.stop(session)
+def start(session: Session) -> None:
+    CAPTURE.start(session, None, _targets)
 
 
 def _targets() -> Iterator[Target]:
@@ -34,27 +29,27 @@ def _targets() -> Iterator[Target]:
             yield _base_client, name, _lazy_transport
 
 
-def _captured(original: Callable[..., Any]) -> Callable[..., Any]:
+def _captured(original: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(original)
-    def request(client: Any, *args: Any, **kwargs: Any) -> Any:
+    def request(client: SdkClient, *args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
-        claimed = None if VIEW_MARK in vars(client) else CAPTURE.claim()
+        claimed = None if PROXY_MARK in vars(client) else CAPTURE.claim()
         if claimed is None:
             return original(client, *args, **kwargs)
-        return intercept(*claimed, client, original, args, kwargs)
+        return intercept(claimed[0], client, original, *args, **kwargs)
 
     return request
 
 
 @functools.cache
-def _lazy_transport(transport: Any) -> Any:
+def _lazy_transport(transport: Any) -> type:
     """Loading the certificates is most of what a new client costs, and a replay never needs them."""
 
     class LazyTransport(transport):  # type: ignore[misc]
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
+        def __init__(self, *args: object, **kwargs: object) -> None:
             self._build = functools.partial(transport.__init__, self, *args, **kwargs)
 
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> object:
             with _lock:
                 if build := self.__dict__.pop("_build", None):
                     build()

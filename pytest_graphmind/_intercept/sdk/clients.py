@@ -3,52 +3,43 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 from anthropic._resource import AsyncAPIResource, SyncAPIResource
 
-from ..._base.io import ASYNC, IO, SYNC, run_sync
-from ..._engine.playback.playback import Player
+from ..._base.io import ASYNC, SYNC, run_sync
 from ..._engine.session import Session
-from ...errors import UnsupportedClientError
+from ...errors import GraphMindWarning, UnsupportedClientError
+from ..httpx_objects import library_of
 from ..patches import Patches
-from .call import Transaction
-from .proxy import VIEW_MARK, http_library
+from .call import SdkCall
+from .proxy import PROXY_MARK, SdkClient
 
 _OVERRIDES = ("request", "copy", "with_options", "close", "is_closed")
-CAPTURE: Patches[Player] = Patches("capture")
+CAPTURE: Patches[None] = Patches("capture")
+T = TypeVar("T")
 
 
 def intercept(
-    session: Session, player: Player, client: Any, request: Callable[..., Any], args: Any, kwargs: dict[str, Any]
-) -> Any:
+    session: Session, client: SdkClient, request: Callable[..., object], *args: object, **kwargs: object
+) -> object:
     """Stands in for `client.request(*args, **kwargs)`. For an async client it returns a coroutine."""
     __tracebackhide__ = True
     io = ASYNC if isinstance(client, AsyncAPIClient) else SYNC
-    call = _intercept(session, player, client, io, request, *args, **kwargs)
-    return call if io.is_async else run_sync(call)
 
+    async def call() -> object:
+        __tracebackhide__ = True
+        if session.failures.passes_through:
+            return await io.call(request, client, *args, **kwargs)
+        session.failures.check_open()
+        if not library_of(type(client._client)):
+            raise session.failures.latch(_refusal(client, "its HTTP client is not from httpx or httpx2"))
+        return await SdkCall(session, client, io).run(request, *args, **kwargs)
 
-async def _intercept(
-    session: Session,
-    player: Player,
-    client: Any,
-    io: IO,
-    request: Callable[..., Any],
-    /,
-    cast_to: Any,
-    options: Any,
-    **keywords: Any,
-) -> Any:
-    __tracebackhide__ = True
-    if session.passes_through:
-        return await io.call(request, client, cast_to, options, **keywords)
-    session.check_open()
-    if http_library(client._client) is None:
-        raise session.latch(_refusal(client, "its HTTP client is not from httpx or httpx2"))
-    return await Transaction(session, player, client, io).run(request, cast_to, options, keywords)
+    return call() if io.is_async else run_sync(call())
 
 
 def _refusal(client: object, cause: str) -> UnsupportedClientError:
@@ -60,11 +51,11 @@ def _refusal(client: object, cause: str) -> UnsupportedClientError:
     )
 
 
-def check_client(client: Any) -> None:
+def _check_client(client: object) -> None:
     __tracebackhide__ = True
     if not issubclass(type(client), SyncAPIClient | AsyncAPIClient):
         raise _refusal(client, "it is not a client of the anthropic SDK")
-    if http_library(getattr(client, "_client", None)) is None:
+    if not library_of(type(getattr(client, "_client", None))):
         raise _refusal(client, "its HTTP client is not from httpx or httpx2")
     for base in type(client).__mro__:
         code = getattr(vars(base).get("request"), "__code__", None)
@@ -72,31 +63,42 @@ def check_client(client: Any) -> None:
             raise _refusal(client, "it overrides request() without calling super()")
 
 
-def wrap_client(session: Session, player: Player, client: Any) -> Any:
-    """`client.copy()` would rerun the constructor, which can look for credentials or fail in a subclass."""
-    twin = object.__new__(type(client))
+def wrap_client(session: Session, client: T) -> T:
+    __tracebackhide__ = True
+    try:
+        _check_client(client)
+    except UnsupportedClientError as error:
+        if not session.policy.only_watches:
+            raise
+        warnings.warn(str(error), GraphMindWarning, stacklevel=3)
+        return client
+    # A tool's event may hold the key, and reach the debugger, before any request has shown it to us.
+    for name in ("api_key", "auth_token"):
+        session.keep_secret(getattr(client, name, None))
+    # `client.copy()` would rerun the constructor, which can look for credentials or fail in a subclass.
+    twin: Any = object.__new__(cast(type, type(client)))
     for name, value in vars(client).items():
         # Resources are bound to their client. Most are made on first use, and the twin will make its own.
         # Vertex keeps its region and project in such properties too, and those cannot be made again.
         is_cached = isinstance(getattr(type(client), name, None), functools.cached_property)
-        if name in _OVERRIDES or name == VIEW_MARK or (is_cached and not isinstance(value, str | None)):
+        if name in _OVERRIDES or name == PROXY_MARK or (is_cached and not isinstance(value, str | None)):
             continue
         vars(twin)[name] = type(value)(twin) if isinstance(value, SyncAPIResource | AsyncAPIResource) else value
-    return _adopt(session, player, twin, [False])
+    return cast(T, _adopt(session, twin, [False]))
 
 
-def _adopt(session: Session, player: Player, client: Any, closed: list[bool]) -> Any:
+def _adopt(session: Session, client: Any, closed: list[bool]) -> object:
     cls = type(client)
 
-    def request(*args: Any, **kwargs: Any) -> Any:
+    def request(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         # An app may wrap its own client for the debugger. Under a test that replays, it must not go live.
-        if session.fails_open and (test := CAPTURE.claim()) and not test[0].fails_open:
-            return intercept(*test, client, cls.request, args, kwargs)
-        return intercept(session, player, client, cls.request, args, kwargs)
+        if session.failures.fails_open and (test := CAPTURE.claim()) and not test[0].failures.fails_open:
+            return intercept(test[0], client, cls.request, *args, **kwargs)
+        return intercept(session, client, cls.request, *args, **kwargs)
 
-    def copy(**options: Any) -> Any:
-        return _adopt(session, player, cls.copy(client, **options), closed)
+    def copy(**options: object) -> object:
+        return _adopt(session, cls.copy(client, **options), closed)
 
     # The connection pool is the user's, so closing the twin closes only the twin.
     def close() -> None:

@@ -11,7 +11,7 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 from ..._base.jsonable import jsonable
 from ...errors import UsageError
 from . import changes, outline
-from .graph import Graph
+from .graph import Graph, rewritten
 
 _ADVICE = "If that is right, run pytest with --snapshot-update."
 
@@ -35,7 +35,7 @@ class GraphExtension(SingleFileSnapshotExtension):
             }
             return kept if isinstance(value, dict) else list(kept.values())
 
-        return f"{data._with(rewrite=rewrite)}\n"
+        return f"{rewritten(data, rewrite)}\n"
 
     def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
         return outline.tidy(serialized_data) == outline.tidy(snapshot_data)

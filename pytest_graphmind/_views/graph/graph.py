@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -78,11 +78,15 @@ class Graph:
         return hash(repr(self))
 
 
+def rewritten(graph: Graph, rewrite: Callable[[Any], Any]) -> Graph:
+    return graph._with(rewrite=rewrite)  # noqa: SLF001 (not a method, because Graph's are public)
+
+
 def graph_of(session: Session) -> Graph:
-    events = session.log.snapshot()
+    events = session.journal.log.snapshot()
     if events and events[0].seq > 1:
         raise UsageError(f"a live harness keeps only its last {len(events)} events, so its graph would be incomplete")
-    return Graph(gather(event_file.stored_form(events, session.scrubber)), View())
+    return Graph(gather(session.stored_events()), View())
 
 
 def _widened(hidden: bool | frozenset[str], more: object, option: str) -> bool | frozenset[str]:

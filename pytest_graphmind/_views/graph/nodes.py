@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._cassettes import files
 from ..._cassettes.event_file import Envelope
-from ..._wire.anthropic.events import Json, blocks_of, text_of
+from ..._wire.anthropic.messages import blocks_of, text_of
 
 # Every reader recurses, so a tree from a file must not be deeper than this.
 _MAX_DEPTH = 50
@@ -24,21 +24,21 @@ class Node:
     kind: str
     name: str
     start: Envelope
-    started: Json
+    started: dict[str, Any]
     depth: int = 0
     end: Envelope | None = None
     # Its errors, pauses and resumes, in order.
     incidents: list[Envelope] = field(default_factory=list)
     children: list[Node] = field(default_factory=list)
     # Of a tool that was only asked for: the `tool_result` block that the agent sent back.
-    reported: Json | None = None
+    reported: dict[str, Any] | None = None
 
     @property
-    def finished(self) -> Json:
+    def finished(self) -> dict[str, Any]:
         return self.end["payload"] if self.end else {}
 
     @property
-    def reply(self) -> Json:
+    def reply(self) -> dict[str, Any]:
         return mapping(self.finished.get("output")) if self.kind == "llm" else {}
 
     @property
@@ -63,7 +63,7 @@ class Node:
         return [(event, ends.get(event["payload"]["pauseId"])) for event in began]
 
 
-def mapping(value: Any) -> Json:
+def mapping(value: Any) -> dict[str, Any]:
     """Events may come from a file, and the protocol leaves most fields open."""
     return value if isinstance(value, dict) else {}
 
@@ -72,7 +72,7 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def reported_result(block: Json) -> Any:
+def reported_result(block: dict[str, Any]) -> Any:
     """What a `tool_result` block says. Agents mostly write JSON there."""
     text = text_of(block)
     try:
@@ -124,7 +124,7 @@ def _identity(event: Envelope) -> tuple[str, ...]:
     return event["runId"], payload["nodeId"], *filter(None, [payload.get("instanceId")])
 
 
-def _settle_tools(step: Node, results: dict[str, Json]) -> None:
+def _settle_tools(step: Node, results: dict[str, dict[str, Any]]) -> None:
     """Puts a step's tools in the model's order, and adds those that it asked for but that nobody saw run."""
     asked = {str(call.get("id")): call for call in map(mapping, listed(step.reply.get("toolCalls")))}
     seen = {child.instance_id for child in step.children}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._base.diff import clip
-from ..._wire.anthropic.events import Json, blocks_of, text_of
+from ..._wire.anthropic.messages import blocks_of, text_of
 from ..graph.nodes import Node, listed, mapping, reported_result
 
 _LONGEST_SECTION, _LONGEST_SUMMARY = 20_000, 140
@@ -36,7 +36,7 @@ def brief(value: Any) -> str:
     return clip(value if isinstance(value, str) else _inline(value), _LONGEST_SUMMARY)
 
 
-def error_of(payload: Json) -> str:
+def error_of(payload: dict[str, Any]) -> str:
     return f"{payload['error']['name']}: {payload['error']['message']}".removesuffix(": ")
 
 
@@ -92,7 +92,7 @@ def _content(holder: Any, tool_names: dict[str, str]) -> str:
     return "\n".join(_block(block, tool_names) for block in blocks_of(holder)) or text_of(holder)
 
 
-def _block(block: Json, tool_names: dict[str, str]) -> str:
+def _block(block: dict[str, Any], tool_names: dict[str, str]) -> str:
     match block:
         case {"type": "text", "text": str(text)}:
             return text

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..._cassettes import event_file
 from ..._cassettes.misses import sides_of
 from ..._cassettes.scrub import Scrubber
-from ..._wire.anthropic.events import Json
+from ..._wire.dialects import KEY_VARIABLES
 from ..graph import changes, outline
 from . import details, runs, sides
 
@@ -18,18 +17,17 @@ if TYPE_CHECKING:
     from ..._engine.session import Session
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _MAX_COMPARISONS = 3
 
 
 def describe(
     name: str, session: Session | None, failures: list[tuple[str, str]], snapshots: Iterable[tuple[object, object]]
-) -> Json:
+) -> dict[str, Any]:
     """`failures` are places and messages. `snapshots` are the stored and received texts of those that differed."""
     scrubber = session.scrubber if session else Scrubber()
     # A harness learns a key from the requests that it sees, and a test can fail before it makes one.
-    scrubber.learn(map(os.environ.get, _CREDENTIALS))
-    described: Json = {
+    scrubber.learn(map(os.environ.get, KEY_VARIABLES))
+    described: dict[str, Any] = {
         "name": scrubber.text(name),
         "failures": [
             {"place": scrubber.text(place), "message": details.shortened(scrubber.text(_COLOUR.sub("", message)))}
@@ -37,8 +35,8 @@ def describe(
         ],
     }
     if session:
-        events = session.log.snapshot()
-        described["run"] = {**runs.describe(event_file.stored_form(events, scrubber)), "timed": True}
+        events = session.journal.log.snapshot()
+        described["run"] = {**runs.describe(session.stored_events()), "timed": True}
         if events and events[0].seq > 1:
             described["note"] = f"A live harness keeps only its last {len(events):,} events."
         if failures:
@@ -46,16 +44,16 @@ def describe(
     return described
 
 
-def _misses(session: Session) -> Iterator[Json]:
+def _misses(session: Session) -> Iterator[dict[str, Any]]:
     # An agent that catches a miss and tries again gives the same one many times.
-    compared = {str(error).partition("\n")[0]: both for error in list(session.errors) if (both := sides_of(error))}
+    compared = {str(error).partition("\n")[0]: both for error in session.failures.errors if (both := sides_of(error))}
     for headline, both in list(compared.items())[:_MAX_COMPARISONS]:
         old, new = (details.pretty(session.scrubber.value(side, user_data=True), sort=True) for side in both)
         title = session.scrubber.text(headline)
         yield {"title": "Replay miss", "changes": [title], "names": ["Recorded", "Now"], "rows": sides.rows(old, new)}
 
 
-def _snapshots(snapshots: Iterable[tuple[object, object]], scrubber: Scrubber) -> Iterator[Json]:
+def _snapshots(snapshots: Iterable[tuple[object, object]], scrubber: Scrubber) -> Iterator[dict[str, Any]]:
     for stored, received in snapshots:
         if isinstance(stored, str) and str(received).startswith(outline.HEADER):
             old, new = (scrubber.text(outline.tidy(str(side))) for side in (stored, received))

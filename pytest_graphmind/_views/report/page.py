@@ -8,16 +8,16 @@ import json
 from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from ..._cassettes import files
-from ..._wire.anthropic.events import Json
 from . import recordings, runs
 
 _OUTCOMES = ("failed", "error", "xpassed", "passed", "xfailed", "skipped", "recording")
 _UNTIMED = "This cassette has no events file beside it, so it shows only what passed between the agent and the model."
 
 
-def render(tests: list[Json], note: str = "") -> str:
+def render(tests: list[dict[str, Any]], note: str = "") -> str:
     """Each test has a `name` and an `outcome`, and may have `run`, `failures`, `comparisons`, `seconds` and `note`."""
     ordered = sorted(tests, key=lambda test: _OUTCOMES.index(test["outcome"]))
     # With no `<` in it, no text can end the script element. The script itself only ever sets text content.

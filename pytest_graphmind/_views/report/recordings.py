@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..._base.event_log import RawEvent
+from ..._base.json_values import as_object
 from ..._cassettes import event_file, files, store
 from ..._cassettes.event_file import Envelope
 from ..._cassettes.recording import Exchange
 from ..._cassettes.scrub import Scrubber
-from ..._wire.anthropic.events import Json, blocks_of, text_of
+from ..._wire.anthropic.messages import blocks_of, text_of
+from ..._wire.dialects import dialect_of, reply_in
 
 _EVENTS = re.compile(r'\s*\{[^\n]*"gm"\s*:\s*\d+[^\n]*\}[ \t\r]*(\n|$)')
 _USAGE = {
@@ -37,11 +40,14 @@ def events_of(path: Path) -> tuple[list[Envelope], bool]:
             return event_file.stored_form(raw, scrubber), False
         path = beside
     # Another program may have written the file, and a report gets passed around.
-    return scrubber.value(event_file.load(path), user_data=True), True
+    return [as_object(scrubber.value(event, user_data=True)) for event in event_file.load(path)], True
 
 
-def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, Json]]:
-    response, message = exchange.response, exchange.response.message or {}
+def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, dict[str, Any]]]:
+    response, message = (
+        exchange.response,
+        reply.raw if (reply := reply_in(exchange.response, dialect_of(exchange.request))) else {},
+    )
     step = {"nodeId": "llm:step", "instanceId": f"recording:s{number}"}
     request = {**exchange.request.portable_body, "messages": [part.value for part in exchange.request.messages or ()]}
     yield "node.started", {**step, "kind": "llm", "name": "step", "input": request}
@@ -59,7 +65,7 @@ def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, Json]]:
         yield "node.error", {**step, "error": error}
         yield "node.finished", {**step, "status": "error", "sources": ["recorded"]}
         return
-    counts = message["usage"] if isinstance(message.get("usage"), dict) else {}
+    counts = as_object(message.get("usage"))
     usage = {field: counts[name] for name, field in _USAGE.items() if type(counts.get(name)) is int}
     calls = [block for block in blocks if block.get("type") == "tool_use"]
     output = {"text": text_of(message), "stopReason": message.get("stop_reason"), "toolCalls": calls}

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._cassettes.event_file import Envelope
-from ..._wire.anthropic.events import Json
 from ...events import _PAYLOADS
 from ..graph.nodes import Node, gather, listed, mapping, stages
 from .details import brief, error_of, sections
@@ -24,10 +23,10 @@ _TOOL_SOURCES = {"live": "ran", "recorded": "served"}
 _KINDS = {"agent": "run", "llm": "step", "asked": "asked"}
 
 
-def describe(envelopes: list[Envelope]) -> Json:
+def describe(envelopes: list[Envelope]) -> dict[str, Any]:
     """`nodes` is flat, in reading order. `stages` holds indexes into it, here and in each node."""
     root = gather(envelopes)
-    nodes: list[Json] = []
+    nodes: list[dict[str, Any]] = []
     tool_names = {node.instance_id: node.name for node in root.walk()}
 
     def arrange(parent: Node, depth: int) -> list[list[list[int]]]:
@@ -60,11 +59,11 @@ def _finite(number: Any) -> Any:
     return None if isinstance(number, float) and not math.isfinite(number) else number
 
 
-def _moment(event: Envelope | None) -> Json | None:
+def _moment(event: Envelope | None) -> dict[str, Any] | None:
     return {"order": event["seq"], "time": _finite(event["ts"]) or 0} if event else None
 
 
-def _mark(event: Envelope, kind: str, text: str) -> Json:
+def _mark(event: Envelope, kind: str, text: str) -> dict[str, Any]:
     return {"at": _moment(event), "kind": kind, "text": text}
 
 
@@ -73,7 +72,7 @@ def _tokens(node: Node) -> dict[str, int]:
     return {word: usage[name] for name, word in _TOKENS.items() if usage.get(name)}
 
 
-def _node(node: Node, step_number: int, tool_names: dict[str, str]) -> Json:
+def _node(node: Node, step_number: int, tool_names: dict[str, str]) -> dict[str, Any]:
     kind, finished = _KINDS.get(node.kind, "tool"), node.finished
     given = node.started.get("input")
     if kind == "step":
@@ -105,7 +104,7 @@ def _node(node: Node, step_number: int, tool_names: dict[str, str]) -> Json:
     }
 
 
-def _tags(node: Node, marks: list[Json], holds: list[Json]) -> Iterator[list[str]]:
+def _tags(node: Node, marks: list[dict[str, Any]], holds: list[dict[str, Any]]) -> Iterator[list[str]]:
     """Each is a style and a word."""
     for source, count in Counter(map(str, listed(node.finished.get("sources")))).items():
         word = source if node.kind == "llm" else _TOOL_SOURCES.get(source, source)
@@ -122,7 +121,7 @@ def _tags(node: Node, marks: list[Json], holds: list[Json]) -> Iterator[list[str
         yield ["fault", "incomplete"]
 
 
-def _marks(node: Node) -> Iterator[Json]:
+def _marks(node: Node) -> Iterator[dict[str, Any]]:
     # A model fault has no event of its own: the SDK may have retried before anyone could see it.
     if faults := listed(node.finished.get("faults")):
         counted = Counter(map(str, faults)).items()
@@ -138,7 +137,7 @@ def _marks(node: Node) -> Iterator[Json]:
             yield _mark(event, "decision", f"{payload['action']} at the {began[payload['pauseId']]['point']} gate")
 
 
-def _holds(node: Node) -> Iterator[Json]:
+def _holds(node: Node) -> Iterator[dict[str, Any]]:
     for began, ended in node.pauses():
         by, point = began["payload"].get("by"), began["payload"]["point"]
         if by != "script":

@@ -1,1 +1,18 @@
 """The dialect of Anthropic's Messages API, also as Bedrock, Vertex and Foundry speak it."""
+
+from .errors import error_body, error_event
+from .events import event_kind, events_of, piece, stream_reader, with_text
+from .messages import comparable_message, reply, turn, with_sorted_reports, without_cache_marks
+from .replies import render, repeated
+from .requests import (
+    VOCABULARY,
+    continued_reply,
+    counts_in_matching,
+    endpoint,
+    forced_format,
+    route,
+    settings,
+    tools,
+    versions,
+)
+from .rows import packed, unpacked

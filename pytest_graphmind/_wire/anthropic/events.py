@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-Json = dict[str, Any]
+from ..._base.json_values import JsonObject, as_list, as_object
+from ..frames import EXCEPTION_TYPE, Frame
+from ..meaning import Channel, EventKind, Piece, ToolRequest
+from .messages import blocks_of, tool_request
 
 # The field of each delta type that holds a piece of text.
 DELTA_FIELDS = {
@@ -17,57 +20,76 @@ DELTA_FIELDS = {
     "signature_delta": "signature",
     "compaction_delta": "content",
 }
+_CHANNELS: dict[str, Channel] = {"text": "text", "thinking": "reasoning", "partial_json": "tool-args"}
+_KINDS: dict[object, EventKind] = {
+    "content_block_delta": "delta",
+    "message_stop": "end",
+    "error": "error",
+    "ping": "ping",
+}
 
 
-def blocks_of(message: Any) -> list[Json]:
-    """The content blocks of a message, whatever else a malformed one holds."""
-    content = message.get("content") if isinstance(message, dict) else None
-    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+def event_kind(frame: Frame) -> EventKind:
+    if isinstance(frame, str):
+        return "ping"
+    return _KINDS.get(str(frame.get("type"))) or ("error" if EXCEPTION_TYPE in frame else "other")
 
 
-def text_of(message: Any) -> str:
-    if isinstance(message, dict) and isinstance(message.get("content"), str):
-        return str(message["content"])
-    return "".join(str(block.get("text") or "") for block in blocks_of(message) if block.get("type") == "text")
+def piece(frame: Frame) -> Piece | None:
+    match frame:
+        # A signature holds no readable text.
+        case {"delta": {"type": str(kind), **delta}} if (field := DELTA_FIELDS.get(kind, "signature")) != "signature":
+            if isinstance(text := delta.get(field), str):
+                return Piece(str(as_object(frame).get("index")), _CHANNELS.get(field, "text"), text)
+    return None
+
+
+def with_text(frame: Frame, text: str) -> Frame:
+    delta = as_object(as_object(frame)["delta"])
+    return {**as_object(frame), "delta": {**delta, DELTA_FIELDS[str(delta["type"])]: text}}
 
 
 class MessageBuilder:
     """Joins stream events into the reply. It passes over whatever it does not know."""
 
     def __init__(self) -> None:
-        self._message: Json = {}
-        self._blocks: dict[Any, Json] = {}
-        self._pieces: dict[Any, dict[str, list[str]]] = {}
+        self._message: JsonObject = {}
+        self._blocks: dict[int, JsonObject] = {}
+        self._pieces: dict[int, dict[str, list[str]]] = {}
 
-    def feed(self, event: Json) -> tuple[str, str] | None:
-        """Returns the field and the text that a delta adds."""
+    @property
+    def reply_id(self) -> str:
+        return str(self._message.get("id"))
+
+    def feed(self, frame: Any) -> tuple[Channel, str] | ToolRequest | None:
+        # One `try` is quicker than checking the shape of each of thousands of events.
         try:
-            kind = event["type"]
+            kind = frame["type"]
             if kind == "content_block_delta":
-                delta = event["delta"]
+                delta = frame["delta"]
                 field = DELTA_FIELDS.get(delta["type"])
-                if field and type(piece := delta[field]) is str:
-                    self._pieces[event["index"]].setdefault(field, []).append(piece)
-                    return field, piece
+                if field and type(text := delta[field]) is str:
+                    self._pieces[frame["index"]].setdefault(field, []).append(text)
+                    return (_CHANNELS[field], text) if field in _CHANNELS else None
                 if delta["type"] == "citations_delta":
-                    block = self._blocks[event["index"]]
-                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+                    block = self._blocks[frame["index"]]
+                    block["citations"] = [*as_list(block.get("citations")), delta["citation"]]
             elif kind == "content_block_start":
-                self._blocks[event["index"]] = {**event["content_block"]}
-                self._pieces[event["index"]] = {}
+                self._blocks[frame["index"]] = {**frame["content_block"]}
+                self._pieces[frame["index"]] = {}
+            elif kind == "content_block_stop" and self._blocks[frame["index"]].get("type") == "tool_use":
+                return tool_request(self._block(frame["index"]), frame["index"])
             elif kind == "message_start":
-                self._message = {**event["message"]}
+                self._message = {**frame["message"]}
             elif kind == "message_delta":
-                self._message.update(event["delta"])
-                counts = {name: count for name, count in event["usage"].items() if count is not None}
-                self._message["usage"] = {**(self._message.get("usage") or {}), **counts}
+                self._message.update(frame["delta"])
+                counts = {name: count for name, count in frame["usage"].items() if count is not None}
+                self._message["usage"] = {**as_object(self._message.get("usage")), **counts}
         except (KeyError, TypeError, ValueError, AttributeError):
             pass
         return None
 
-    def block(self, index: Any) -> Json:
-        if not isinstance(index, int) or index not in self._blocks:
-            return {}
+    def _block(self, index: int) -> JsonObject:
         block = dict(self._blocks[index])
         for field, pieces in self._pieces[index].items():
             text = "".join(pieces)
@@ -80,25 +102,29 @@ class MessageBuilder:
                     block["partial_json"] = text
         return block
 
-    def message(self) -> Json:
-        return {**self._message, "content": [*blocks_of(self._message), *map(self.block, self._blocks)]}
+    def body(self) -> JsonObject:
+        return {**self._message, "content": [*blocks_of(self._message), *map(self._block, self._blocks)]}
 
 
-def to_events(message: Json) -> Iterator[Json]:
+stream_reader = MessageBuilder
+
+
+def events_of(body: JsonObject) -> Iterator[Frame]:
     """Streams a reply word by word, as the API would."""
-    ending = {"stop_reason": message["stop_reason"], "stop_sequence": message["stop_sequence"]}
-    yield {"type": "message_start", "message": {**message, "content": [], **dict.fromkeys(ending)}}
-    for index, block in enumerate(message["content"]):
+    ending = {"stop_reason": body["stop_reason"], "stop_sequence": body["stop_sequence"]}
+    yield {"type": "message_start", "message": {**body, "content": [], **dict.fromkeys(ending)}}
+    for index, block in enumerate(blocks_of(body)):
         start, deltas = _split_block(block)
         yield {"type": "content_block_start", "index": index, "content_block": start}
-        for kind, piece in deltas:
-            yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: piece}}
+        for kind, text in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: text}}
         yield {"type": "content_block_stop", "index": index}
-    yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": message["usage"]["output_tokens"]}}
+    usage = {"output_tokens": as_object(body["usage"])["output_tokens"]}
+    yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
 
 
-def _split_block(block: Json) -> tuple[Json, list[tuple[str, str]]]:
+def _split_block(block: JsonObject) -> tuple[JsonObject, list[tuple[str, str]]]:
     def words(kind: str, text: str) -> list[tuple[str, str]]:
         return [(kind, word) for word in re.findall(r"\s*\S+|\s+", text)]
 

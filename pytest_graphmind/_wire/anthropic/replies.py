@@ -1,30 +1,30 @@
-"""Scripted model replies: `reply`, `tool_use` and `thinking`."""
+"""`reply`, `tool_use` and `thinking`. A test writes its replies in this dialect's blocks."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
+from ..._base.json_values import JsonObject
 from ...errors import UsageError
+from ..meaning import Reply
+from .messages import blocks_of
 
-Block = dict[str, Any]
 
-
-def tool_use(name: str, input: Mapping[str, Any] | None = None, *, id: str | None = None) -> Block:
+def tool_use(name: str, input: Mapping[str, object] | None = None, *, id: str | None = None) -> dict[str, object]:
     """A block in which the model calls a tool. The id is made up unless you give one."""
     if not isinstance(name, str) or not isinstance(input, Mapping | None):
         raise UsageError(f"tool_use() takes a name and a mapping of arguments, not {name!r} and {input!r}")
     return {"type": "tool_use", "id": id, "name": name, "input": dict(input or {})}
 
 
-def thinking(text: str) -> Block:
+def thinking(text: str) -> dict[str, object]:
     """A thinking block with a made-up signature."""
     return {"type": "thinking", "thinking": text, "signature": None}
 
 
-def reply(*blocks: str | Mapping[str, Any], stop_reason: str | None = None) -> Reply:
+def reply(*blocks: str | Mapping[str, object], stop_reason: str | None = None) -> Reply:
     """One reply of the model, made of strings, `tool_use(...)`, `thinking(...)` and raw content blocks.
 
     It stops with `tool_use` if it calls a tool, and otherwise with `end_turn`.
@@ -34,45 +34,14 @@ def reply(*blocks: str | Mapping[str, Any], stop_reason: str | None = None) -> R
             raise UsageError(f"reply() takes strings, tool_use(...), thinking(...) and content blocks, not {block!r}")
     content = [{"type": "text", "text": block} if isinstance(block, str) else dict(block) for block in blocks]
     try:
-        return Reply(tuple(json.loads(json.dumps(content, allow_nan=False))), stop_reason)
+        plain = tuple(json.loads(json.dumps(content, allow_nan=False)))
     except (TypeError, ValueError) as error:
         raise UsageError(f"a model can only reply with JSON values: {error}") from None
+    arguments = [*map(_source, plain), *[f"stop_reason={stop_reason!r}"] * bool(stop_reason)]
+    return Reply(plain, stop_reason, f"reply({', '.join(arguments)})")
 
 
-@dataclass(frozen=True)
-class Reply:
-    blocks: tuple[Block, ...]
-    stop_reason: str | None = None
-
-    def to_message(self, model: str | None, number: int) -> dict[str, Any]:
-        """The Messages API's JSON. Ids come from `number`, so a recording that echoes them replays."""
-        content = [dict(block) for block in self.blocks]
-        for index, block in enumerate(content):
-            if block["type"] == "tool_use" and not block.get("id"):
-                block["id"] = f"toolu_scripted_{number}_{index}"
-            if block["type"] == "thinking" and block.get("signature") is None:
-                block["signature"] = f"scripted-signature-{number}-{index}"
-        calls_tools = any(block["type"] == "tool_use" for block in content)
-        return {
-            "id": f"msg_scripted_{number}",
-            "type": "message",
-            "role": "assistant",
-            "model": model or "scripted",
-            "content": content,
-            "stop_reason": self.stop_reason or ("tool_use" if calls_tools else "end_turn"),
-            "stop_sequence": None,
-            "usage": {"input_tokens": 0, "output_tokens": 0},
-        }
-
-    def __repr__(self) -> str:
-        """Source that builds this reply."""
-        arguments = [_source(block) for block in self.blocks]
-        if self.stop_reason:
-            arguments.append(f"stop_reason={self.stop_reason!r}")
-        return f"reply({', '.join(arguments)})"
-
-
-def _source(block: Block) -> str:
+def _source(block: JsonObject) -> str:
     match block:
         case {"type": "text", "text": text} if len(block) == 2:
             return repr(text)
@@ -92,3 +61,36 @@ def as_reply(value: object) -> Reply:
     if isinstance(value, str) or (isinstance(value, Mapping) and "type" in value):
         return reply(value)
     raise UsageError(f"a model step is answered with reply(...), not with {value!r}")
+
+
+def as_written(scripted: Reply) -> JsonObject:
+    """For an event. It leaves out the ids and signatures that are yet to be made up."""
+    blocks = [{key: item for key, item in block.items() if item is not None} for block in scripted.blocks]
+    return {"content": blocks, "stop_reason": scripted.stop_reason}
+
+
+def repeated(body: JsonObject, keep_ids: bool) -> Reply:
+    if keep_ids:  # The next request of a server-held thread names the reply's.
+        return replace(as_reply(body), id=str(body.get("id") or "") or None)
+    kept = [block for block in blocks_of(body) if block.get("type") in ("text", "tool_use")]
+    return reply(*({**block, "id": None} if "id" in block else block for block in kept))
+
+
+def render(reply: Reply, model: str | None, number: int) -> JsonObject:
+    content = [dict(block) for block in reply.blocks]
+    for index, block in enumerate(content):
+        if block["type"] == "tool_use" and not block.get("id"):
+            block["id"] = f"toolu_scripted_{number}_{index}"
+        if block["type"] == "thinking" and block.get("signature") is None:
+            block["signature"] = f"scripted-signature-{number}-{index}"
+    calls_tools = any(block["type"] == "tool_use" for block in content)
+    return {
+        "id": reply.id or f"msg_scripted_{number}",
+        "type": "message",
+        "role": "assistant",
+        "model": model or "scripted",
+        "content": content,
+        "stop_reason": reply.stop_reason or ("tool_use" if calls_tools else "end_turn"),
+        "stop_sequence": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }

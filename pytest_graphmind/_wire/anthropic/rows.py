@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from .._wire.anthropic.events import DELTA_FIELDS
-from .._wire.frames import Frame
+from ..._base.json_values import Json, as_object
+from ..frames import Frame
+from .events import DELTA_FIELDS
 
 _PER_LINE = 16
 
 
-def packed(frames: list[Frame]) -> list[Any]:
-    items: list[Any] = []
+def packed(frames: list[Frame]) -> list[Json]:
+    items: list[Json] = []
     for frame in frames:
         run = _as_run(frame)
         last = items[-1] if items else None
@@ -22,16 +21,16 @@ def packed(frames: list[Frame]) -> list[Any]:
     return items
 
 
-def _as_run(frame: Frame) -> list[Any] | None:
+def _as_run(frame: Frame) -> list[Json] | None:
     match frame:
         case {"index": index, "delta": {"type": str(kind), **rest}} if type(index) is int and kind in DELTA_FIELDS:
-            run = [kind, index, rest.get(DELTA_FIELDS[kind])]
+            run: list[Json] = [kind, index, as_object(rest).get(DELTA_FIELDS[kind])]
             if type(run[2]) is str and _events_of(run) == [frame]:
                 return run
     return None
 
 
-def unpacked(items: list[Any]) -> list[Frame]:
+def unpacked(items: list[Json]) -> list[Frame]:
     frames: list[Frame] = []
     for item in items:
         if type(item) is list:
@@ -45,7 +44,7 @@ def unpacked(items: list[Any]) -> list[Frame]:
     return frames
 
 
-def _events_of(run: list[Any]) -> list[Frame]:
+def _events_of(run: list[Json]) -> list[Frame]:
     match run:
         case [str(kind), int(index), *texts] if kind in DELTA_FIELDS and set(map(type, texts)) == {str}:
             field = DELTA_FIELDS[kind]

@@ -2,50 +2,81 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
-import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ..._base.diff import printable, show
-from ..._base.jsonable import jsonable
-from ...errors import InvariantError, UsageError
-from ..gates.pause import check_node
-from ..session import Session
-from . import invariants
+from .._base.diff import printable, show
+from .._base.json_values import Json, as_object, whole_numbers
+from .._base.jsonable import jsonable
+from .._cassettes.match import digest
+from ..errors import InvariantError, UsageError
+from .gates.pause import check_node
+from .gates.table import Gates
+from .session import Session
+from .state.calls import Call, ToolCall
+from .state.journal import Journal
 
+E = TypeVar("E", bound=BaseException)
 _LISTED = 12
 # An argument may be a client, from which half the program can be reached.
 _MAX_DEPTH, _MAX_OBJECTS = 32, 10_000
 
 
-def no_requests_during_holds(session: Session) -> None:
+@dataclass
+class Raised(Generic[E]):
+    """`value` is the error, once the block has ended."""
+
+    value: E = None  # type: ignore[assignment]
+
+
+@contextlib.contextmanager
+def raises(journal: Journal, expected: type[E] | tuple[type[E], ...], match: str | None) -> Iterator[Raised[E]]:
     __tracebackhide__ = True
-    with session.lock:
-        events, deeds = session.log.snapshot(), list(session.deeds)
-    if problem := next(invariants.requests_during_holds(events, deeds), None):
-        raise InvariantError(problem)
+    raised, earlier, found = Raised[E](), journal.failures.errors, []
+    try:
+        yield raised
+    except expected as error:
+        found.append(error)
+    new = [error for error in journal.failures.errors if not any(error is old for old in earlier)]
+    found += [error for error in new if isinstance(error, expected)]
+    if not found:
+        raise journal.explain(f"{getattr(expected, '__name__', expected)} was expected, but not raised.")
+    if match is not None and not re.search(match, str(found[0])):
+        raise InvariantError(f"the error does not match {match!r}:\n{found[0]}")
+    raised.value = found[0]
+    journal.failures.expect(found)
 
 
-def order(session: Session, nodes: Sequence[str]) -> None:
+def no_requests_during_holds(gates: Gates) -> None:
+    __tracebackhide__ = True
+    for visit in list(gates.holds):
+        for sent in visit.requests:
+            node = printable(f"{visit.call.node} ({visit.call.instance_id})")
+            raise InvariantError(f"during the hold at the {visit.point} gate of {node}, {sent}")
+
+
+def order(journal: Journal, nodes: Sequence[str]) -> None:
     __tracebackhide__ = True
     if not nodes:
         raise UsageError("assert_order() takes the nodes in their order, such as 'tool:search', 'tool:book'")
     for node in nodes:
         check_node(node, kinds="tool|agent")
-    with session.lock:
-        calls = list(session.calls)
+    calls = list(journal.calls)
     remaining = iter(calls)
     for index, node in enumerate(nodes):
-        if not any(_is_of(call, node) for call in remaining):
-            if any(_is_of(call, node) for call in calls):
+        if not any(call.is_of(node) for call in remaining):
+            if any(call.is_of(node) for call in calls):
                 problem = f"{node} did not start {'again ' * (node in nodes[:index])}after {nodes[index - 1]}"
             else:
                 problem = f"{node} never started"
@@ -57,9 +88,8 @@ def order(session: Session, nodes: Sequence[str]) -> None:
 def at_most_once(session: Session, node: str) -> None:
     __tracebackhide__ = True
     check_node(node)
-    with session.lock:
-        calls = [call for call in session.calls if _is_of(call, node)]
-        wrapped = sorted(f"tool:{name}" for name in session.tool_names)
+    calls = [call for call in list(session.journal.calls) if call.is_of(node)]
+    wrapped = sorted(f"tool:{name}" for name in list(session.runs.tool_names))
     if not calls and node not in ("llm:step", "tool:*", *wrapped):
         known = f"The wrapped tools are {_listed(wrapped)}." if wrapped else "No tool is wrapped."
         raise UsageError(printable(f"{node} is not a wrapped tool, so its effects cannot be seen. {known}"))
@@ -74,14 +104,13 @@ def at_most_once(session: Session, node: str) -> None:
             raise InvariantError("\n".join(lines + [f"  {_attempts(call)}" for call in group[:_LISTED]]))
 
 
-def usage(session: Session, max_input_tokens: int | None, max_output_tokens: int | None) -> None:
+def usage(journal: Journal, max_input_tokens: int | None, max_output_tokens: int | None) -> None:
     __tracebackhide__ = True
     given = {"input": max_input_tokens, "output": max_output_tokens}
     limits = {kind: limit for kind, limit in given.items() if limit is not None}
     if not limits:
         raise UsageError("assert_usage() takes max_input_tokens=, max_output_tokens= or both")
-    with session.lock:
-        used, steps = dict(session.usage), session.call_numbers["llm"]
+    used, steps = dict(journal.usage), journal.call_numbers["llm"]
     problems = []
     for kind, limit in limits.items():
         if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
@@ -92,30 +121,26 @@ def usage(session: Session, max_input_tokens: int | None, max_output_tokens: int
         raise InvariantError(f"{steps} model call{'s' * (steps != 1)} used {', and '.join(problems)}")
 
 
-def _is_of(call: Any, node: str) -> bool:
-    return node in (call.node, f"{call.kind}:*")
-
-
 def _listed(names: list[str]) -> str:
     more = len(names) - 3 * _LISTED
     return ", ".join(names[: 3 * _LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _arguments(call: Any) -> Any:
-    return call.arguments if hasattr(call, "arguments") else call.input
+def _arguments(call: Call) -> Json:
+    return call.arguments if isinstance(call, ToolCall) else jsonable(call.input)
 
 
-def _fingerprint(call: Any) -> Hashable:
+def _fingerprint(call: Call) -> Hashable:
     """Equal for the same arguments. It holds what is inside objects, so it is never shown or stored."""
-    if not hasattr(call, "function"):
-        return _canonical(_arguments(call))
-    omitted = {name: value for name, value in _defaults_of(call.function).items() if name not in call._arguments}
+    if not isinstance(call, ToolCall):
+        return digest(whole_numbers(_arguments(call)))
+    omitted = {name: value for name, value in _defaults_of(call.function).items() if name not in call.given}
     # Arguments too large to read have a text as their JSON form.
-    snapshot = jsonable(omitted) | call.arguments if isinstance(call.arguments, dict) else call.arguments
-    return _canonical(snapshot), tuple(_left_out(omitted | call._arguments, (), itertools.count()))
+    snapshot = as_object(jsonable(omitted)) | call.arguments if isinstance(call.arguments, dict) else call.arguments
+    return digest(whole_numbers(snapshot)), tuple(_left_out(omitted | call.given, (), itertools.count()))
 
 
-def _defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
+def _defaults_of(function: Callable[..., object]) -> dict[str, object]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -124,15 +149,7 @@ def _defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
     return {name: value.default if isinstance(value, FieldInfo) else value for name, value in found.items()}
 
 
-def _canonical(snapshot: Any) -> str:
-    """Charging 20 and charging 20.0 are the same effect."""
-    plain = json.loads(
-        json.dumps(snapshot), parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number
-    )
-    return json.dumps(plain, sort_keys=True)
-
-
-def _left_out(value: Any, parents: tuple[int, ...], visited: Iterator[int]) -> Iterator[str]:
+def _left_out(value: object, parents: tuple[int, ...], visited: Iterator[int]) -> Iterator[str]:
     """What the JSON form does not tell apart: numbers that JSON lacks, and objects with no repr of their own."""
     if isinstance(value, float) and not math.isfinite(value):
         yield repr(float(value))
@@ -149,12 +166,12 @@ def _left_out(value: Any, parents: tuple[int, ...], visited: Iterator[int]) -> I
     except Exception:
         return  # It is as unreadable in the JSON form.
     if is_opaque:
-        yield _canonical(jsonable(parts))
+        yield digest(whole_numbers(jsonable(parts))).hex()
     for part in parts:
         yield from _left_out(part, parents, visited)
 
 
-def _parts(value: Any) -> tuple[list[Any], bool]:
+def _parts(value: object) -> tuple[list[object], bool]:
     """What a value holds, and whether its JSON form hides that."""
     if isinstance(value, Mapping | BaseModel):
         return [part for item in sorted(dict(value).items(), key=lambda item: str(item[0])) for part in item], False
@@ -167,12 +184,12 @@ def _parts(value: Any) -> tuple[list[Any], bool]:
     return [], False
 
 
-def _effects(call: Any) -> int:
+def _effects(call: Call) -> int:
     # A server tool has no attempts of its own: it ran once, before we heard of it.
     return sum(source != "fault" for source in call.sources) if call.gated else 1
 
 
-def _attempts(call: Any) -> str:
+def _attempts(call: Call) -> str:
     words = {"live": "ran", "recorded": "was served from the cassette", "fault": "failed as planted"}
     did = [words.get(source, "was scripted") for source in call.sources] if call.gated else ["ran on the server"]
     return f"{call} {', then '.join(did) or 'did not run'}"

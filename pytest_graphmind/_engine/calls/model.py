@@ -1,0 +1,274 @@
+"""The engine's entry for a model call: a request and a way to send it live go in, and a response comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from ..._base.io import IO
+from ..._base.json_values import JsonObject
+from ..._cassettes import secrets
+from ..._wire.dialects import dialect_of
+from ..._wire.faults import Fault
+from ..._wire.frames import Frame
+from ..._wire.meaning import Reply
+from ..._wire.response import Response
+from ...errors import AbortError
+from ..playback.playback import Attempt
+from ..session import Session
+from ..state.records import Source
+from ..state.steps import StepCall
+from .live import LiveAttempt
+from .sources import FrameSource
+from .stream import Relay, StepRelay
+from .upstream import Headers, NetworkError, Outgoing, Upstream
+
+T = TypeVar("T")
+_ENCODING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+
+
+class Delivery(NamedTuple):
+    """A response for the caller. Its body is `stream` if there is one, and otherwise `content`."""
+
+    status: int
+    headers: Headers
+    content: bytes = b""
+    stream: Relay | None = None
+
+
+class _ErrorStatus(Exception):
+    """Takes a response that says that the call failed to the error gate."""
+
+
+async def answer(session: Session, outgoing: Outgoing, upstream: Upstream, io: IO) -> Delivery | None:
+    """A call of one attempt, for an adapter that does not see its caller's retries. See `ModelCall.attempt`."""
+    __tracebackhide__ = True
+    call: ModelCall[Delivery | None] = ModelCall(session, io)
+    deliveries = []
+
+    async def send() -> Delivery | None:
+        __tracebackhide__ = True
+        try:
+            deliveries.append(delivery := await call.attempt(outgoing, upstream))
+        except NetworkError as network:
+            raise network.error from None
+        if delivery and delivery.status >= 400:
+            raise _ErrorStatus(f"HTTP {delivery.status}")
+        return delivery
+
+    try:
+        return await call.run(send)
+    except _ErrorStatus:
+        return deliveries[-1]
+
+
+class _Passes(Generic[T]):
+    """The work of a model call, as its gates see it: each pass is the adapter's, with all of its retries."""
+
+    def __init__(self) -> None:
+        self.call: StepCall | None = None
+        self.send: Callable[[], Awaitable[T]] | None = None
+        self.gate_ahead = True
+        self.injection: object = None
+        self.result: T | None = None
+
+    async def attempt(self) -> T:
+        __tracebackhide__ = True
+        self.gate_ahead = True
+        return await self.substitute(None)
+
+    async def substitute(self, value: object) -> T:
+        __tracebackhide__ = True
+        assert self.send
+        self.injection = value
+        result = await self.send()
+        if self.call and self.call.streaming:
+            self.result = result  # An SDK closes a stream that is dropped, even one that only lends its events.
+        return result
+
+
+class ModelCall(Generic[T]):
+    """One logical call, with all the HTTP attempts that are made for it."""
+
+    def __init__(self, session: Session, io: IO) -> None:
+        self._session, self._io = session, io
+        self._journal, self._playback = session.journal, session.playback
+        self._passes: _Passes[T] = _Passes()
+        self._relay: Relay | None = None
+        self._replacement: FrameSource | None = None
+        # What answered the latest attempt.
+        self.source: Source | None = None
+
+    @property
+    def step(self) -> StepCall | None:
+        """None until the first attempt, and for an endpoint that is not a model step."""
+        return self._passes.call
+
+    async def run(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Takes the call through its gates. `send` makes attempts, and is called again after a retry or an inject."""
+        __tracebackhide__ = True
+        passes = self._passes
+        passes.send = send
+        try:
+            return await self._session.gates.run(passes, self._io)
+        finally:
+            passes.result = None
+            if self._relay is None:
+                passes.send = None  # As a cycle, it would keep a copy of the history until the collector came.
+
+    async def attempt(self, outgoing: Outgoing, upstream: Upstream) -> Delivery | None:
+        """Answers one HTTP request. It raises NetworkError where the network would fail.
+
+        None comes only from a live harness, for a request that it does not follow. The adapter sends that untouched.
+        """
+        __tracebackhide__ = True
+        session, passes = self._session, self._passes
+        self._upstream, self.source = upstream, None
+        try:
+            self._attempt = attempt = self._read(outgoing)
+        except Exception as fault:
+            if not session.failures.forgives(fault):
+                raise
+            self.source = "live"
+            return None
+        if step := passes.call:
+            self._journal.begin_reply(step)
+            if passes.gate_ahead:
+                passes.gate_ahead = False
+                await self._pass_before_gate(step)
+            if isinstance(passes.injection, Reply):
+                return self._deliver(self._playback.render(passes.injection, attempt.request, step))
+            if session.gates.faults and (planned := session.gates.take_fault(step)):
+                assert isinstance(planned.raised, Fault)
+                return await self._fail(step, planned.raised)
+        found = self._playback.find(attempt)
+        if isinstance(found, Reply):
+            self._note("scripted")
+            return self._deliver(self._playback.render(found, attempt.request, step))
+        if step and session.gates.faults:
+            self._playback.note_answered(attempt.request)
+        if found is None:
+            return await self._go_live()
+        self._note("recorded")
+        return self._deliver(found)
+
+    def _read(self, outgoing: Outgoing) -> Attempt:
+        __tracebackhide__ = True
+        session, (method, url, headers, content) = self._session, outgoing
+        with session.lock:
+            session.failures.check_open()
+            session.scrubber.learn([*self._upstream.secrets(), *secrets.in_request(url, headers.items())])
+            request = session.reader.read(method, url, content, headers.get("content-type", ""))
+            if request.is_step and self.step is None:
+                self._passes.call = session.runs.start_step(request)
+            return Attempt(request, self.step.number if self.step else self._journal.stats["requests"] + 1, headers)
+
+    async def _pass_before_gate(self, step: StepCall) -> None:
+        __tracebackhide__ = True
+        try:
+            inject = await self._session.gates.before(step, self._io)
+        except AbortError:
+            if not self._session.failures.closed:
+                self._playback.check_drift(self._attempt)
+            raise
+        if inject:
+            self._passes.injection = inject.value
+            self._playback.check_drift(self._attempt)
+
+    def _note(self, source: Source) -> None:
+        __tracebackhide__ = True
+        self._journal.note_request(self._attempt.request, source, self.step)
+        self.source, self._journal.offline = source, source != "live"
+
+    async def _fail(self, step: StepCall, fault: Fault) -> Delivery:
+        __tracebackhide__ = True
+        request, response = self._attempt.request, None
+        dialect = dialect_of(request)
+        if fault.after is not None and request.streamed:
+            # The events before the fault are those of the reply that a later attempt will get.
+            found = self._playback.find(self._attempt, consume=False)
+            response = self._playback.render(found, request, step) if isinstance(found, Reply) else found
+            response = response or await self._fetch_ahead()
+        else:
+            self._playback.check_drift(self._attempt)
+        self._note("fault")
+        step.faults.append(repr(fault))
+        self._playback.note_fault(step)
+        if fault.status:
+            return self._deliver(fault.response(dialect))
+        if fault.kind == "timeout" or fault.kind == "connection_error":
+            raise NetworkError(self._upstream.failure(fault.kind))
+        if response is None or response.frames is None:
+            raise NetworkError(self._upstream.failure("cut"))
+        return self._deliver(fault.breaking(response, dialect))
+
+    # The network
+
+    def _live(self) -> LiveAttempt:
+        return LiveAttempt(self._session, self._attempt.request, self.step, self._upstream)
+
+    async def _fetch_ahead(self) -> Response:
+        __tracebackhide__ = True
+        await self._upstream.authenticate()
+        live = self._live()
+        await live.send()
+        await live.read_whole(set_aside=True)
+        self._journal.stats["live"] += 1
+        return live.response
+
+    async def _go_live(self) -> Delivery | None:
+        __tracebackhide__ = True
+        await self._upstream.authenticate()
+        self._note("live")
+        if self.step is None and not self._session.policy.saves:
+            return None
+        live = self._live()
+        headers = [(name, value) for name, value in await live.send() if name.lower() not in _ENCODING_HEADERS]
+        if live.is_stream:
+            return self._streamed(live.response.status, headers, live.stream())
+        content = await live.read_whole()
+        return self._whole(live.response, headers, content)
+
+    # Handing a response over
+
+    def _deliver(self, response: Response) -> Delivery:
+        headers = [*response.headers.items()]
+        if response.frames is None or response.status >= 300:
+            return self._whole(response, headers, response.content)
+        session, upstream, number = self._session, self._upstream, self._attempt.number
+        endings: dict[str | None, Callable[[], BaseException]] = {
+            "cut": lambda: upstream.failure("cut"),
+            "abandoned": lambda: session.failures.latch(session.playback.misses.past_abandoned_stream(number)),
+        }
+        source = FrameSource(response, dialect_of(self._attempt.request), endings.get(response.ended))
+        return self._streamed(response.status, headers, source)
+
+    def _whole(self, response: Response, headers: Headers, content: bytes) -> Delivery:
+        if self.step and 200 <= response.status < 300 and isinstance(response.json, dict):
+            self.take_reply(response.json, complete=True)
+        return Delivery(response.status, [*headers, ("content-length", str(len(content)))], content)
+
+    def _streamed(self, status: int, headers: Headers, source: FrameSource) -> Delivery:
+        if step := self.step:
+            step.streaming = True
+        if step is None or self._relay:
+            self._replacement = source
+            return Delivery(status, headers, stream=Relay(source))
+        self._relay = StepRelay(source, self._session, step, self._io, self)
+        return Delivery(status, headers, stream=self._relay)
+
+    # For the stream
+
+    def take_reply(self, body: JsonObject, complete: bool) -> None:
+        assert self.step
+        self._journal.take_reply(self.step, body, complete)
+        if complete:
+            self._playback.observe(self._attempt.request, body)
+
+    def stream_error(self, event: Frame) -> Exception:
+        return self._upstream.stream_error(event)
+
+    async def recover(self, error: Exception, committed: bool) -> FrameSource | None:
+        __tracebackhide__ = True
+        recovered = await self._session.gates.recover_stream(self._passes, self._io, error, committed)
+        return self._replacement if recovered else None

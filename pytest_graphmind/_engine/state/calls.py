@@ -1,0 +1,168 @@
+"""Runs, and the calls in them. They are data: the journal, the gates and the playback act on them."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from ..._base.diff import printable
+from ..._base.event_log import STEP, new_run_id
+from ..._base.json_values import Json, JsonObject, as_object
+from ..._wire.meaning import ToolRequest
+from ...errors import AbortError
+from .conversations import Conversations, Invocation
+from .records import CallRecord, Source, Status
+
+Point = Literal["before", "after", "error"]
+
+
+@dataclass(eq=False)
+class ToolUse:
+    """A tool call that the model has asked for, and where it did."""
+
+    request: ToolRequest
+    invocation: Invocation
+    step_id: int
+    reply_id: str
+
+
+class Run:
+    """The scope of an abort. Not thread-safe: its owner holds a lock."""
+
+    def __init__(self, name: str | None, outer: Run | None = None) -> None:
+        self.name = name
+        self.id = new_run_id()
+        self.outer = outer
+        self.agent: Call | None = None
+        self.finished = False
+        self.aborted = threading.Event()
+        self.abort_reason = ""
+        self.refusals = 0
+        self.on_abort: dict[Callable[[], None], None] = {}
+        self.conversations = Conversations()
+        self.awaited: list[ToolUse] = []
+        self.history_length = 0
+
+    def abort_error(self) -> AbortError:
+        title = "the implicit run" if self.name is None else f"run {self.name!r}"
+        return AbortError(f"{title} was aborted {self.abort_reason}")
+
+    def within(self, other: Run) -> bool:
+        return self is other or (self.outer is not None and self.outer.within(other))
+
+    def find_tool_use(self, name: str, arguments: Json, exact: bool) -> ToolUse | None:
+        """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
+        named, given = [use for use in self.awaited if use.request.name == name], as_object(arguments)
+        for use in named:
+            if use.request.input == given or [use.request.input] == list(given.values()):
+                return use
+        for use in named:
+            # The agent may add arguments of its own, such as a context.
+            if (asked := as_object(use.request.input)) and asked.items() <= given.items():
+                return use
+        return named[0] if named and not exact else None
+
+
+class Call:
+    """One logical call of a node."""
+
+    kind = ""
+    gated = True
+    # The work goes on after it has returned, as a stream does, and passes the after gate later.
+    streaming = False
+    # This call is a tool that the cassette stands in for, so replay never sees what it does inside.
+    served = False
+    status: Status | None = None
+    output: object = None
+    error: BaseException | None = None
+    injected = False
+    # What answered each attempt.
+    sources: tuple[Source, ...] = ()
+    executions = 0
+    held_at: Point | None = None
+    seconds_held = 0.0
+    # The journal gives these as the call starts.
+    id = number = number_of_kind = began = 0
+
+    def __init__(self, run: Run, name: str, instance_id: str, within: Call | None) -> None:
+        self.run, self.name, self.instance_id, self.within = run, name, instance_id, within
+        self.node = f"{self.kind}:{name}"
+
+    def __str__(self) -> str:
+        return printable(f"{self.node} call {self.number}" if self.gated else self.node)
+
+    def is_of(self, node: str) -> bool:
+        return node in (self.node, f"{self.kind}:*")
+
+    def event(self) -> JsonObject:
+        """A new payload, which so far only says what call it is about."""
+        return {"nodeId": self.node, "instanceId": self.instance_id, "callId": self.id}
+
+    def parentage(self) -> JsonObject:
+        """For `node.started`."""
+        parent = self.within if self.within and self.within.run is self.run else self.run.agent
+        return {"parentId": parent.node, "parentCallId": parent.id} if parent else {}
+
+    @property
+    def input(self) -> object:
+        return None
+
+    @property
+    def in_served_tool(self) -> bool:
+        return self.within is not None and (self.within.served or self.within.in_served_tool)
+
+    def exposed(self, output: object) -> object:
+        """An output in the form that a test may see."""
+        return output
+
+    def summary(self) -> JsonObject:
+        """What `node.finished` says beside the status."""
+        return {}
+
+    def record(self) -> CallRecord:
+        output, status = self.exposed(self.output), self.status
+        return CallRecord(
+            self.node, self.instance_id, self.input, output, self.error, status, self.injected, self.executions
+        )
+
+
+class AgentCall(Call):
+    kind = "agent"
+    gated = False
+
+    def parentage(self) -> JsonObject:
+        outer = self.run.outer
+        parent = self.within if self.within and self.within.run is outer else outer and outer.agent
+        return {"parentId": parent.node, "parentCallId": parent.id} if parent else {}
+
+
+class ToolCall(Call):
+    kind = "tool"
+    # The call of the model's that this one answers.
+    use: ToolUse | None = None
+    # The arguments by name, as they were given and as a snapshot, and the function whose defaults complete them.
+    given: dict[str, object]
+    arguments: Json
+    function: Callable[..., object]
+    shown_output: Json = None
+
+    def parentage(self) -> JsonObject:
+        if self.use is None:
+            return super().parentage()
+        return {"parentId": STEP, "parentCallId": self.use.step_id, "toolUseIndex": self.use.request.index}
+
+    @property
+    def input(self) -> dict[str, object]:
+        # A body that changes its arguments must not change what the test sees.
+        snapshot = as_object(self.arguments)
+        return {
+            name: copy.deepcopy(snapshot.get(name)) if type(value) in (dict, list) else value
+            for name, value in self.given.items()
+        }
+
+    def summary(self) -> JsonObject:
+        sources = [*self.sources]
+        return {"output": self.shown_output, "sources": sources} if self.status == "ok" else {"sources": sources}

@@ -1,0 +1,199 @@
+"""What really happened in a harness: its events, calls and requests."""
+
+from __future__ import annotations
+
+import threading
+import time
+import traceback
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from ..._base.event_log import EventLog
+from ..._base.io import unboxed
+from ..._base.json_values import JsonObject
+from ..._base.jsonable import error_text
+from ..._wire.dialects import dialect_of
+from ..._wire.meaning import ToolRequest, Usage
+from ..._wire.request import Request
+from ...errors import AbortError, InvariantError
+from .calls import Call, ToolCall, ToolUse
+from .failures import Failures, Runaway, observer
+from .jobs import Job
+from .lanes import Lanes
+from .policy import Policy
+from .records import SentRequest, Source, Status
+from .steps import ServerToolCall, StepCall
+
+_LISTED_CALLS = 8
+
+
+class Journal:
+    def __init__(self, lock: threading.RLock, policy: Policy, failures: Failures) -> None:
+        self._lock, self.failures = lock, failures
+        self._lanes = Lanes()
+        self.log = EventLog(lock, policy.memory)
+        self.requests: deque[SentRequest] = deque(maxlen=policy.memory)
+        self.calls: deque[Call] = deque(maxlen=policy.memory)
+        self.jobs: list[Job] = []
+        # A Counter is slower to add to, and every call does.
+        self.stats: dict[str, int] = defaultdict(int)
+        # How many gated calls each node and each kind of node has had.
+        self.call_numbers: dict[str, int] = defaultdict(int)
+        self.usage = dict.fromkeys(Usage._fields, 0)
+        # All calls that have tried to start. The limit ends an agent that never stops calling.
+        self.call_count = 0
+        self.call_limit: int | None = None
+        self.offline = not policy.only_watches
+        # Only a debugger has a use for the stack of an error.
+        self.keeps_stacks = False
+
+    # Any call
+
+    def start(self, call: Call, details: JsonObject) -> None:
+        __tracebackhide__ = True
+        with self._lock:
+            self.call_count = call.id = self.call_count + 1
+            self.failures.check_alive(call.run)
+            if self.call_limit is not None and call.id > self.call_limit:
+                raise Runaway(f"the agent made more than {self.call_limit} calls without stopping")
+            if call.gated:
+                numbers = self.call_numbers
+                call.number = numbers[call.node] = numbers[call.node] + 1
+                call.number_of_kind = numbers[call.kind] = numbers[call.kind] + 1
+            call.began = time.perf_counter_ns()
+            self.calls.append(call)
+            payload = {**call.event(), "kind": call.kind, "name": call.name, **call.parentage(), **details}
+            self._lanes.enter(call.id, payload)
+            self.log.emit(call.run.id, "node.started", payload)
+
+    @observer
+    def report_error(self, call: Call, error: BaseException, is_planted: bool = False) -> None:
+        call.error = error
+        payload = {**call.event(), "error": self.describe(error), **({"fault": True} if is_planted else {})}
+        self.log.emit(call.run.id, "node.error", payload)
+
+    def describe(self, error: BaseException) -> JsonObject:
+        info: JsonObject = {"name": type(error).__name__, "message": error_text(error)}
+        if self.keeps_stacks:
+            info["stack"] = "".join(traceback.format_tb(error.__traceback__, limit=-20))
+        return info
+
+    @observer
+    def finish(self, call: Call, status: Status) -> None:
+        with self._lock:
+            if call.status:
+                return
+            if isinstance(call, StepCall):
+                self._end_step(call)
+            call.status = status
+            duration = (time.perf_counter_ns() - call.began) // 1000 / 1000
+            payload = {**call.event(), "status": status, "durationMs": duration, **call.summary()}
+            if call.seconds_held:
+                payload["heldMs"] = round(call.seconds_held * 1000, 3)
+            if call.injected:
+                payload["injected"] = True
+            if call.error and status == "ok":
+                payload["recoveredFromError"], call.error = True, None
+            self.log.emit(call.run.id, "node.finished", payload)
+
+    def end_with(self, call: Call, error: BaseException, keep_output: bool = False) -> None:
+        """Finishes a call that is raising."""
+        if call.status:
+            return
+        error = unboxed(error)
+        aborted = isinstance(error, AbortError) or not isinstance(error, Exception)
+        if error is not call.error and not aborted:
+            self.report_error(call, error)
+        call.error, call.output = error, call.output if keep_output else None
+        self.finish(call, "aborted" if aborted else "error")
+
+    def note_request(self, request: Request, source: Source, call: Call | None = None) -> SentRequest:
+        __tracebackhide__ = True
+        with self._lock:
+            self.failures.check_alive(call.run if call else None)
+            self.stats["requests"] += 1
+            self.stats[source] += 1
+            self.requests.append(sent := SentRequest(self.stats["requests"], request, source))
+            if call:
+                call.sources += (source,)
+                call.executions += source != "fault"
+        return sent
+
+    def note_effect(self, call: ToolCall, source: Source) -> None:
+        """The tool's body is about to run, or the cassette or a fault to stand in for it."""
+        __tracebackhide__ = True
+        with self._lock:
+            self.failures.check_alive(call.run)
+            call.sources += (source,)
+            call.executions += source == "live"
+            self.stats[f"tools {source}"] += 1
+
+    # A model step
+
+    def begin_reply(self, step: StepCall) -> None:
+        """Whatever an earlier attempt announced no longer stands."""
+        step.output, step.reply, step.complete, step.streaming = None, None, False, False
+        if step.announced:
+            with self._lock:
+                step.announced.clear()
+                step.run.awaited = [use for use in step.run.awaited if use.step_id != step.id]
+
+    @observer
+    def flush_tokens(self, step: StepCall) -> None:
+        with self._lock:
+            batch, step.tokens = step.tokens, []
+            joined = [(channel, "".join(map(itemgetter(1), run))) for channel, run in groupby(batch, itemgetter(0))]
+            deltas = [{"t": channel, "v": text} for channel, text in joined if text]
+            if deltas and not step.status:
+                self.log.emit(step.run.id, "node.token", {**step.event(), "deltas": deltas})
+
+    @observer
+    def announce(self, step: StepCall, request: ToolRequest, reply_id: str) -> None:
+        """Lets the tool that the model asks for find its id, which may be before the stream ends."""
+        with self._lock:
+            if request.index not in step.announced:
+                step.announced.add(request.index)
+                step.run.awaited.append(ToolUse(request, step.invocation, step.id, reply_id))
+
+    @observer
+    def take_reply(self, step: StepCall, body: JsonObject, complete: bool) -> None:
+        with self._lock:
+            if step.tokens:
+                self.flush_tokens(step)
+            step.output, step.complete = body, complete
+            step.reply = reply = dialect_of(step.request).reply(body)
+            step.run.conversations.note_reply(reply.id, step.invocation)
+            for name, count in reply.usage.counts().items():
+                self.usage[name] += count
+                step.usage[name] = step.usage.get(name, 0) + count
+            for request in reply.requests if complete else ():
+                self.announce(step, request, reply.id)
+
+    @observer
+    def _end_step(self, step: StepCall) -> None:
+        if step.tokens:
+            self.flush_tokens(step)
+        if step.reply and step.output is not None and not step.run.aborted.is_set():
+            for use in step.reply.server_tools:
+                self.start(call := ServerToolCall(step, use), {"input": use.request.input})
+                self.finish(call, "error" if use.failed else "ok")
+
+    # Telling
+
+    def history(self) -> Iterator[str]:
+        """What the run did, one line for each of the latest calls."""
+        calls = [call for call in list(self.calls) if call.kind != "agent"]
+        if len(calls) > _LISTED_CALLS:
+            yield f"({len(calls) - _LISTED_CALLS} earlier calls)"
+        for call in calls[-_LISTED_CALLS:]:
+            yield f"{call}: {f'held at {call.held_at}' if call.held_at else call.status or 'running'}"
+        if not calls:
+            yield "no model or tool call was made; are the client and the tools wrapped?"
+
+    def explain(self, problem: str) -> InvariantError:
+        """An error that also says what did happen."""
+        lines = [problem, "What did happen:", *(f"  {line}" for line in self.history())]
+        lines += [f"  the job {job.name} raised {self.failures.one_line(job.error)}" for job in self.jobs if job.error]
+        return InvariantError("\n".join(lines))

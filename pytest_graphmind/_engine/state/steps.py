@@ -1,0 +1,127 @@
+"""A model step, the server tools in its reply, and how both read in events."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from typing import cast
+
+from ..._base.event_log import STEP
+from ..._base.json_values import Json, JsonObject, private_copy
+from ..._cassettes.match import digest
+from ..._wire.dialects import dialect_of
+from ..._wire.meaning import Channel, ModelReply, ServerToolUse, Usage
+from ..._wire.request import Request
+from .calls import Call, Run
+from .conversations import Invocation
+
+_SERVER_MARKS = {"serverExecuted": True, "ungated": True}
+_EVENT_USAGE = dict(
+    zip(Usage._fields, ("inputTokens", "outputTokens", "cacheReadTokens", "cacheCreationTokens"), strict=True)
+)
+
+
+class StepCall(Call):
+    kind = "llm"
+    reply: ModelReply | None = None
+    complete = False
+
+    def __init__(self, run: Run, within: Call | None, request: Request, invocation: Invocation) -> None:
+        super().__init__(run, "step", f"{invocation.id}:s{invocation.steps - 1}", within)
+        self.request, self.invocation = request, invocation
+        # How each planted fault was written.
+        self.faults: list[str] = []
+        # Summed over its attempts.
+        self.usage: dict[str, int] = {}
+        # Streamed text that is in no event yet.
+        self.tokens: list[tuple[Channel, str]] = []
+        # The places in the reply of the tool calls that have arrived whole.
+        self.announced: set[int] = set()
+
+    @property
+    def input(self) -> Json:
+        return private_copy(self.request.portable_body)
+
+    def exposed(self, output: object) -> object:
+        return private_copy(output)
+
+    def roster(self, wrapped_tools: Container[str]) -> list[Json]:
+        """The nodes of `graph.hint`."""
+        agent = self.run.agent
+        nodes: list[Json] = [{"nodeId": agent.node, "kind": "agent", "name": agent.name}] if agent else []
+        nodes.append({"nodeId": STEP, "kind": "llm", "name": "step", **({"parentId": agent.node} if agent else {})})
+        for tool in dialect_of(self.request).tools(self.request):
+            marks = {"builtin": tool.is_builtin, "ungated": tool.runs_on_server or tool.name not in wrapped_tools}
+            node = {"nodeId": f"tool:{tool.name}", "kind": "tool", "name": tool.name, "parentId": STEP}
+            nodes.append({**node, **{name: True for name, is_so in marks.items() if is_so}})
+        return nodes
+
+    def summary(self) -> JsonObject:
+        summary: JsonObject = {"sources": [*self.sources], **({"faults": [*self.faults]} if self.faults else {})}
+        if self.usage:
+            summary["usage"] = shown_usage(self.usage)
+        if self.reply and self.output is not None:
+            summary["output"] = shown_reply(self.reply, self.complete)
+        return summary
+
+
+class ServerToolCall(Call):
+    """A tool that ran on the vendor's side. It is over by the time we hear of it, so it has no gates."""
+
+    kind = "tool"
+    gated = False
+
+    def __init__(self, step: StepCall, use: ServerToolUse) -> None:
+        super().__init__(step.run, use.request.name, use.request.id, None)
+        self._step_id, self._use, self.output = step.id, use, use.output
+
+    def parentage(self) -> JsonObject:
+        place = {"parentId": STEP, "parentCallId": self._step_id, "toolUseIndex": self._use.request.index}
+        return cast(JsonObject, place | _SERVER_MARKS)
+
+    @property
+    def input(self) -> Json:
+        return private_copy(self._use.request.input)
+
+    def exposed(self, output: object) -> object:
+        return private_copy(output)
+
+    def summary(self) -> JsonObject:
+        return {"output": self._use.output, **_SERVER_MARKS}
+
+
+_tool_hashes: dict[bytes, Json] = {}
+
+
+def shown_request(request: Request) -> JsonObject:
+    dialect = dialect_of(request)
+    shown: JsonObject = {"model": request.model, "stream": request.streamed, **dialect.settings(request)}
+    if tools := request.fields.get("tools"):
+        if (hashes := _tool_hashes.get(tools.text)) is None:
+            if len(_tool_hashes) > 16:
+                _tool_hashes.clear()
+            hashes = _tool_hashes[tools.text] = [
+                {"name": tool.name, "schemaHash": digest(tool.definition).hex()[:16]} for tool in dialect.tools(request)
+            ]
+        shown["tools"] = hashes
+    shown["messages"] = [part.value for part in request.messages or ()]
+    return shown
+
+
+def shown_usage(counts: Mapping[str, int]) -> JsonObject:
+    return {"inputTokens": 0, "outputTokens": 0, **{_EVENT_USAGE[name]: count for name, count in counts.items()}}
+
+
+def shown_reply(reply: ModelReply, complete: bool) -> JsonObject:
+    calls = [
+        {"id": call.id, "name": call.name, "input": call.input}
+        | ({} if call.input_text is None else {"inputText": call.input_text})
+        for call in reply.requests
+    ]
+    return {
+        "text": reply.text,
+        "model": reply.model,
+        "stopReason": reply.stop_reason,
+        "finishReason": reply.finish_reason,
+        "toolCalls": calls,
+        **({} if complete else {"incomplete": True}),
+    }

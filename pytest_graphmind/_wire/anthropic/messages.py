@@ -1,0 +1,116 @@
+"""Messages and their content blocks, in a history or as a reply."""
+
+from __future__ import annotations
+
+from ..._base.json_values import Json, JsonObject, as_object, objects_in
+from ..meaning import ModelReply, ServerToolUse, ToolReport, ToolRequest, Turn, Usage
+
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool-calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content-filter",
+}
+
+
+def blocks_of(message: object) -> list[JsonObject]:
+    """The content blocks of a message, whatever else a malformed one holds."""
+    return objects_in(message.get("content")) if isinstance(message, dict) else []
+
+
+def text_of(message: object) -> str:
+    if isinstance(content := as_object(message).get("content"), str):
+        return content
+    return "".join([str(block.get("text") or "") for block in objects_in(content) if block.get("type") == "text"])
+
+
+def tool_request(block: JsonObject, index: int) -> ToolRequest:
+    id, name = str(block.get("id")), str(block.get("name"))
+    return ToolRequest(id, name, block.get("input"), index, block.get("partial_json"))
+
+
+def _requests(blocks: list[JsonObject]) -> list[ToolRequest]:
+    return [tool_request(block, index) for index, block in enumerate(blocks) if block.get("type") == "tool_use"]
+
+
+def turn(message: Json) -> Turn:
+    blocks = blocks_of(message)
+    reports = [
+        ToolReport(str(id), text_of(block), block.get("content"), bool(block.get("is_error")), ("content", at), block)
+        for at, block in enumerate(blocks)
+        if (id := block.get("tool_use_id")) is not None and block.get("type") == "tool_result"
+    ]
+    return Turn(as_object(message).get("role") == "assistant", text_of(message), _requests(blocks), reports)
+
+
+def with_sorted_reports(message: Json) -> Json:
+    blocks, reports = blocks_of(message), turn(message).reports
+    # The API takes results only at the start of a message.
+    if len(reports) < 2 or blocks[: len(reports)] != [report.raw for report in reports]:
+        return message
+    ordered = [report.raw for report in sorted(reports, key=lambda report: report.id)]
+    return {**as_object(message), "content": ordered + blocks[len(reports) :]}
+
+
+def comparable_message(message: Json) -> Json:
+    if isinstance(message, dict) and isinstance(content := message.get("content"), list):
+        return {**message, "content": _without_sdk_defaults(content)}
+    return message
+
+
+def _without_sdk_defaults(value: Json) -> Json:
+    """SDK versions differ in the nulls and defaults that they echo. A tool's arguments are left alone."""
+    if isinstance(value, list):
+        return [_without_sdk_defaults(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item if type(item) is str or key == "input" else _without_sdk_defaults(item)
+        for key, item in value.items()
+        if item is not None and (key != "caller" or item != {"type": "direct"})
+    }
+
+
+def without_cache_marks(message: Json) -> Json:
+    if not isinstance(message, dict):
+        return message
+    content = message.get("content")
+    if isinstance(content, str):
+        content = [{"type": "text", "text": content}]  # Only a block can carry a mark.
+    elif isinstance(content, list):
+        content = [
+            {key: item for key, item in block.items() if key != "cache_control"} if isinstance(block, dict) else block
+            for block in content
+        ]
+    return {**message, "content": content}
+
+
+def reply(body: JsonObject) -> ModelReply:
+    blocks, stop = blocks_of(body), body.get("stop_reason")
+    requests = _requests(blocks)
+    reason = _FINISH_REASONS.get(str(stop), "other")
+    reason = "tool-calls" if requests and reason == "stop" else reason
+    served = [
+        _server_tool(block, index, blocks)
+        for index, block in enumerate(blocks)
+        if block.get("type") in ("server_tool_use", "mcp_tool_use")
+    ]
+    usage = _usage(as_object(body.get("usage")))
+    return ModelReply(
+        body, str(body.get("id")), body.get("model"), text_of(body), requests, served, stop, reason, usage
+    )
+
+
+def _server_tool(block: JsonObject, index: int, blocks: list[JsonObject]) -> ServerToolUse:
+    result = next((other for other in blocks if other.get("tool_use_id") == block.get("id")), {})
+    output = result.get("content")
+    failed = bool(result.get("is_error")) or str(as_object(output).get("type")).endswith("_error")
+    return ServerToolUse(tool_request(block, index), output, failed)
+
+
+def _usage(usage: JsonObject) -> Usage:
+    if usage.get("cache_creation_input_tokens") is None and isinstance(split := usage.get("cache_creation"), dict):
+        usage = {**usage, "cache_creation_input_tokens": sum(n for n in split.values() if type(n) is int)}
+    return Usage(*[count if type(count := usage.get(name)) is int and count >= 0 else None for name in Usage._fields])

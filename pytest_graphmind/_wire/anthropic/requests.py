@@ -1,0 +1,76 @@
+"""Addresses, headers and the top-level fields of a request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from ..._base.json_values import Json, JsonObject, as_object, objects_in
+from ..frames import AwsFraming
+from ..meaning import ToolOffer, Versions, Vocabulary
+from ..request import Request, Route
+
+VOCABULARY = Vocabulary(
+    structure=frozenset({"type", "role", "signature", "stop_reason"}),
+    arguments="input",
+    user_data=frozenset({"input_schema", "schema", "input_examples", "input", "messages", "system", "content"}),
+    repeated=("system", "tools"),
+    thread="thread",
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    url_variable="ANTHROPIC_BASE_URL",
+)
+_PLATFORM_PATH = re.compile(r"/publishers/anthropic/.*|/model/.*|/v1/(?!.*/v1/).*")
+_STEP = re.compile(
+    r"/v1/messages"
+    r"|/model/(?P<bedrock>.+)/invoke(?P<frames>-with-response-stream)?"
+    r"|/publishers/anthropic/models/(?!count-tokens)(?P<vertex>.+):(?:rawPredict|streamRawPredict)"
+)
+_SETTINGS = ("system", "max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "thinking", "tool_choice")
+_SERVER_TOOLS = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
+
+
+def endpoint(path: str) -> str | None:
+    known = _PLATFORM_PATH.search(path, max(0, path.find("/publishers/anthropic/")))
+    return known[0] if known else None
+
+
+def route(method: str, endpoint: str) -> Route:
+    if (step := _STEP.fullmatch(endpoint.partition("?")[0])) is None:
+        return Route("anthropic", "messages")
+    framing = AwsFraming if step["frames"] else None
+    return Route("anthropic", "messages", method == "POST", step["bedrock"] or step["vertex"], framing)
+
+
+def versions(headers: Mapping[str, str]) -> Versions:
+    betas = headers.get("anthropic-beta", "").replace(",", " ").split()
+    return Versions(headers.get("anthropic-version"), tuple(betas))
+
+
+def settings(request: Request) -> JsonObject:
+    return {name: request.fields[name].value for name in _SETTINGS if name in request.fields}
+
+
+def tools(request: Request) -> list[ToolOffer]:
+    offers = []
+    for tool in objects_in(request.get("tools")):
+        name = str(tool.get("name") or tool.get("mcp_server_name") or tool.get("type"))
+        kind = str(tool.get("type") or "custom")
+        offers.append(ToolOffer(name, tool, kind != "custom", kind.startswith(_SERVER_TOOLS)))
+    return offers
+
+
+def continued_reply(request: Request) -> str | None:
+    previous = as_object(request.get("thread")).get("previous_message_id")
+    return previous if isinstance(previous, str) else None
+
+
+def forced_format(request: Request) -> Json:
+    choice = as_object(request.get("tool_choice"))
+    forced = [choice, request.get("tools")] if choice.get("type") in ("any", "tool") else None
+    schema = as_object(request.get("output_config")).get("format") or request.get("output_format")
+    return [forced, schema] if forced or schema else None
+
+
+def counts_in_matching(field: str, value: Json) -> bool:
+    # Elsewhere the API version is a header, and it changes with the SDK.
+    return field != "anthropic_version" and not (field == "stream" and value is False)

@@ -1,0 +1,97 @@
+"""All that the rest of the package may know of a vendor's wire shape. A package that has these names is a dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+from .._base.json_values import Json, JsonObject
+from .frames import Frame, Framing
+from .meaning import Channel, EventKind, ModelReply, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
+from .request import Request, Route
+
+
+class StreamReader(Protocol):
+    """Joins the events of one stream into its reply."""
+
+    @property
+    def reply_id(self) -> str: ...
+
+    def feed(self, frame: Frame) -> tuple[Channel, str] | ToolRequest | None:
+        """Returns the text that the event adds, or the tool call that it completes."""
+
+    def body(self) -> JsonObject: ...
+
+
+class Dialect(Protocol):
+    @property
+    def VOCABULARY(self) -> Vocabulary: ...
+
+    # Addresses and headers
+
+    def endpoint(self, path: str) -> str | None:
+        """The path without a gateway's prefix, if it looks like one of this API."""
+
+    def route(self, method: str, endpoint: str) -> Route: ...
+
+    def versions(self, headers: Mapping[str, str]) -> Versions: ...
+
+    # Requests
+
+    def settings(self, request: Request) -> JsonObject:
+        """The fields that an event shows, beside the model, the tools and the messages."""
+
+    def tools(self, request: Request) -> list[ToolOffer]: ...
+
+    def continued_reply(self, request: Request) -> str | None:
+        """The id of the reply that a server-held history goes on from."""
+
+    def forced_format(self, request: Request) -> Json:
+        """What keeps the model from answering in plain text, if anything."""
+
+    def turn(self, message: Json) -> Turn: ...
+
+    def with_sorted_reports(self, message: Json) -> Json:
+        """The message with its tool results in the order of their ids."""
+
+    # Matching
+
+    def counts_in_matching(self, field: str, value: Json) -> bool: ...
+
+    def comparable_message(self, message: Json) -> Json:
+        """The message without what only depends on the SDK that sent it."""
+
+    def without_cache_marks(self, message: Json) -> Json: ...
+
+    # Replies
+
+    def reply(self, body: JsonObject) -> ModelReply: ...
+
+    def stream_reader(self) -> StreamReader: ...
+
+    def event_kind(self, frame: Frame) -> EventKind: ...
+
+    def piece(self, frame: Frame) -> Piece | None: ...
+
+    def with_text(self, frame: Frame, text: str) -> Frame:
+        """The frame with another text in place of its piece's."""
+
+    def packed(self, frames: list[Frame]) -> list[Json]:
+        """A stream as a cassette holds it."""
+
+    def unpacked(self, items: list[Json]) -> list[Frame]:
+        """Raises ValueError for what `packed` cannot have given."""
+
+    # Making replies up
+
+    def render(self, reply: Reply, model: str | None, number: int) -> JsonObject:
+        """The body of a reply. Its ids come from `number`, so that a recording that echoes them replays."""
+
+    def events_of(self, body: JsonObject) -> Iterator[Frame]: ...
+
+    def repeated(self, body: JsonObject, keep_ids: bool) -> Reply:
+        """A recorded reply, to give again. Without its ids it is only its text and its tool calls."""
+
+    def error_body(self, status: int, message: str | None) -> JsonObject: ...
+
+    def error_event(self, status: int, message: str | None, framing: type[Framing]) -> Frame: ...

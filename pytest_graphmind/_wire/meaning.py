@@ -1,0 +1,138 @@
+"""What a dialect reads out of a request or a reply, in words that belong to no vendor.
+
+These are for looking only. What is stored and matched is always the raw wire.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from .._base.json_values import Json, JsonObject
+
+Channel = Literal["text", "reasoning", "tool-args"]
+# A "delta" adds to a text, and an "end" or an "error" is the stream's last event.
+EventKind = Literal["delta", "ping", "other", "end", "error"]
+
+
+class ToolOffer(NamedTuple):
+    """A tool that a request offers to the model."""
+
+    name: str
+    definition: JsonObject
+    is_builtin: bool
+    runs_on_server: bool
+
+
+class ToolRequest(NamedTuple):
+    """A call of a tool that the model asks for."""
+
+    id: str
+    name: str
+    input: Json
+    index: int  # type: ignore[assignment]
+    # The arguments as they came, if they are not JSON.
+    input_text: Json = None
+
+
+class ServerToolUse(NamedTuple):
+    """A tool that ran on the vendor's side."""
+
+    request: ToolRequest
+    output: Json
+    failed: bool
+
+
+class ToolReport(NamedTuple):
+    """What an agent tells the model of a tool call."""
+
+    id: str
+    text: str
+    content: Json
+    is_error: bool
+    # Its path within the message, and what stands there.
+    place: tuple[str | int, ...]
+    raw: JsonObject
+
+
+class Turn(NamedTuple):
+    """One message of a history."""
+
+    by_model: bool
+    text: str
+    requests: list[ToolRequest]
+    reports: list[ToolReport]
+
+
+class Usage(NamedTuple):
+    """Tokens. A count that the reply does not give is None, and cached tokens are not part of `input_tokens`."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+    def counts(self) -> dict[str, int]:
+        return {name: count for name, count in zip(self._fields, self, strict=True) if count is not None}
+
+
+class ModelReply(NamedTuple):
+    """A reply, or as much of it as arrived."""
+
+    raw: JsonObject
+    id: str
+    model: Json
+    text: str
+    requests: list[ToolRequest]
+    server_tools: list[ServerToolUse]
+    # The vendor's own word, and the event protocol's.
+    stop_reason: Json
+    finish_reason: str
+    usage: Usage
+
+
+class Piece(NamedTuple):
+    """The text that one event of a stream adds. Pieces with one `block` and `channel` join up."""
+
+    block: str
+    channel: Channel
+    text: str
+
+
+class Versions(NamedTuple):
+    """What a request's headers say of the API that it means."""
+
+    api: str | None = None
+    betas: tuple[str, ...] = ()
+
+
+class Vocabulary(NamedTuple):
+    """The names that the scrubber and the file formats have to treat apart."""
+
+    # An SDK cannot read a message once the value of one of these has changed.
+    structure: frozenset[str]
+    # Below this field stand a tool's arguments, where keys are data and their order can matter.
+    arguments: str
+    # Below these, names are the user's own and say nothing about secrecy.
+    user_data: frozenset[str]
+    # Long fields that every turn of a conversation repeats.
+    repeated: tuple[str, ...]
+    # The field that names the reply which a server-held history continues from.
+    thread: str
+    # The variables from which the vendor's SDKs take their credentials, the usual one first, and their address.
+    key_variables: tuple[str, ...]
+    url_variable: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A scripted reply. Its repr is the source that builds it."""
+
+    blocks: tuple[JsonObject, ...]
+    stop_reason: str | None
+    source: str
+    # Only a recorded reply that is repeated has one.
+    id: str | None = None
+
+    def __repr__(self) -> str:
+        return self.source

@@ -1,0 +1,93 @@
+"""From the bytes of a request to its parts.
+
+An agent sends its whole history again on every turn. Only what is new in it is parsed and kept.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from functools import lru_cache
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+import msgspec
+
+from .dialects import endpoint_of, route_of
+from .request import CONTENT, Part, Request
+
+SECRET_PARAMETER = re.compile(r"(?i)(.*[-_])?(api_?key|key|token|secret|password|sig|signature|credential|code)")
+_MAX_REMEMBERED_BYTES = 16_000_000
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+@lru_cache(256)
+def split_url(url: str) -> tuple[str, str]:
+    """The host, and the endpoint without what varies by gateway, account or SDK version."""
+    parts = urlsplit(url)
+    query = sorted(
+        (name, value)
+        for name, value in parse_qsl(parts.query, keep_blank_values=True)
+        if name != "beta" and not SECRET_PARAMETER.fullmatch(name)
+    )
+    return parts.hostname or "", endpoint_of(unquote(parts.path)) + (f"?{urlencode(query)}" if query else "")
+
+
+@lru_cache(256)
+def _public_url(url: str) -> str:
+    parts, endpoint = urlsplit(url), split_url(url)[1]
+    beta = ("&" if "?" in endpoint else "?") + "beta=true" if "beta=true" in parts.query.split("&") else ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{endpoint}{beta}"
+
+
+class RequestReader:
+    """Not thread-safe: its owner holds a lock."""
+
+    def __init__(self) -> None:
+        self._parts: dict[bytes, Part] = {}
+        self._size = 0
+        self._last: tuple[list[msgspec.Raw], list[Part]] = [], []
+
+    def read(self, method: str, url: str, content: bytes, content_type: str = "") -> Request:
+        method, (host, endpoint) = method.upper(), split_url(url)
+        route = route_of(method, endpoint)
+        try:
+            texts, history = _split(content or b"{}", route.history_field)
+            fields = {name: self._part(text) for name, text in texts.items()}
+            messages = None if history is None else self._messages(history)
+        except ValueError:
+            # An upload matches by digest. Its multipart boundary is random.
+            boundary = content_type.partition("boundary=")[2].encode()
+            digest = hashlib.sha256(content.replace(boundary, b"") if boundary else content).hexdigest()
+            fields, messages = {CONTENT: Part(f"sha256:{digest}")}, None
+        return Request(method, host, endpoint, route, fields, messages, _public_url(url))
+
+    def _messages(self, texts: list[msgspec.Raw]) -> list[Part]:
+        earlier, parts = self._last
+        known = len(earlier) if texts[: len(earlier)] == earlier else 0
+        self._last = texts, parts[:known] + [self._part(text) for text in texts[known:]]
+        return self._last[1]
+
+    def _part(self, raw: msgspec.Raw) -> Part:
+        if (text := bytes(raw)) not in self._parts:
+            self._size += len(text) + 500
+            if self._size > _MAX_REMEMBERED_BYTES:
+                self._parts, self._size = {}, 0
+            self._parts[text] = Part(json.loads(text.decode()), text)
+        return self._parts[text]
+
+
+def _split(content: bytes, history_field: str) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw] | None]:
+    """The text of each field, and of each message."""
+    try:
+        texts = _split_object(content)
+        has_history = bytes(memoryview(texts.get(history_field, b""))[:1]) == b"["
+        return texts, _split_array(texts.pop(history_field)) if has_history else None
+    except msgspec.DecodeError:
+        # Python also writes what strict JSON forbids: NaN, and half of a surrogate pair.
+        if not isinstance(body := json.loads(content), dict):
+            raise
+    history = body.pop(history_field) if isinstance(body.get(history_field), list) else None
+    texts = {name: msgspec.Raw(json.dumps(value)) for name, value in body.items()}
+    return texts, history and [msgspec.Raw(json.dumps(value)) for value in history]
