@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -100,7 +101,7 @@ def test_a_disabled_harness_refuses_scripts_that_it_would_ignore(off):
 )
 def test_who_dials_where(monkeypatch, arguments, internal, expected):
     monkeypatch.setenv("GRAPHMIND_URL", "environment")
-    assert Options.parse(arguments, **internal).debugger_url == expected
+    assert replace(Options.parse(arguments), **internal).debugger_url == expected
 
 
 def test_the_default_address_and_that_replay_pays_nothing_for_the_link():

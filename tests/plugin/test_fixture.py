@@ -208,7 +208,7 @@ def test_ctrl_c_releases_a_hold(project):
             signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.raise_signal(signal.SIGINT)
     """)
-    result = project.runpytest_subprocess("-s", timeout=120)
+    result = project.runpytest_subprocess("-s", "-p", "no:rerunfailures", timeout=120)  # It has a thread of its own.
     assert result.ret == pytest.ExitCode.INTERRUPTED
     result.stdout.fnmatch_lines(["left: 1 AbortError"])
     assert "PAID" not in result.stdout.lines
