@@ -18,7 +18,7 @@ from .errors import UsageError
 __all__ = ["replies", "scripts"]
 
 T = TypeVar("T")
-_Tools = Mapping[str, Any] | Iterable[Any]
+_Tools = Mapping[str, object] | Iterable[object]
 _POINTS: list[Point] = ["before", "after", "error"]
 _MOST_EVENTS = 40
 _MOST_ORDERED = 4
@@ -86,12 +86,12 @@ def replies(tools: _Tools = (), *, max_tool_calls: int = 3) -> st.SearchStrategy
     return texts.map(reply) | st.builds(lambda said, asked: reply(*said, *asked), st.lists(texts, max_size=1), calls)
 
 
-def _by_name(tools: _Tools) -> dict[str, Any]:
+def _by_name(tools: _Tools) -> dict[str, object]:
     if isinstance(tools, Mapping):
         return {f"{name}": tool for name, tool in tools.items()}
     if isinstance(tools, str) or not isinstance(tools, Iterable):
         raise UsageError(f"tools= takes a list or a mapping of tools, not {tools!r}")
-    named: dict[str, Any] = {}
+    named: dict[str, object] = {}
     for tool in tools:
         if isinstance(tool, str):
             named[tool.removeprefix("tool:")] = None

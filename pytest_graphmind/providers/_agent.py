@@ -10,15 +10,17 @@ from typing import Any, Literal
 import pydantic
 
 from .._base.io import ASYNC, IO, SYNC, run_sync
+from .._base.json_values import JsonObject
 from ..errors import GraphMindWarning, UsageError
 from ._output import ANSWER_TOOL, Output
 from ._provider import Provider, complete, forced_tool_choice_for, stream
 from ._shape import check_thinking, forced_choice_refused
 from ._tools import Tool, result
-from ._types import AgentError, Json, ProviderError, ReplayPreparation, Request, Response, ToolCall
+from ._types import AgentError, ProviderError, ReplayPreparation, Request, Response, ToolCall
 from ._wrapper import as_provider, at_least
 
 _OnText = Callable[[str], object] | None
+_History = list[dict[str, Any]]
 
 # A reply that stopped for one of these reasons is not whole, and a tool call in it may lack part of its input.
 _CUT_OFF = {
@@ -37,9 +39,9 @@ class Agent:
         model: str | None = None,
         *,
         system: str | None = None,
-        tools: Mapping[str, Callable[..., Any]] | None = None,
+        tools: Mapping[str, Callable[..., object]] | None = None,
         thinking_budget: int | None = None,
-        output_schema: Mapping[str, Any] | type[pydantic.BaseModel] | None = None,
+        output_schema: Mapping[str, object] | type[pydantic.BaseModel] | None = None,
         strategy: Literal["instruct", "tool-forced"] = "instruct",
         temperature: float | None = None,
         max_tokens: int = 4096,
@@ -80,7 +82,7 @@ class Agent:
         )
         check_thinking(self._request, provider.thinking_mode(model), provider.name, self._model)
 
-    def run(self, text: str | None = None, *, history: list[Json] | None = None, on_text: _OnText = None) -> Any:
+    def run(self, text: str | None = None, *, history: _History | None = None, on_text: _OnText = None) -> Any:
         """The answer: its text, or with `output_schema` the parsed value.
 
         `history` is continued in place, and is plain JSON that can be sent again however the run ends. Without `text`,
@@ -91,11 +93,11 @@ class Agent:
             raise UsageError(f"the tool {waiting[0]!r} is async, so use `await agent.arun(...)`")
         return run_sync(self._run(SYNC, text, [] if history is None else history, on_text))
 
-    async def arun(self, text: str | None = None, *, history: list[Json] | None = None, on_text: _OnText = None) -> Any:
+    async def arun(self, text: str | None = None, *, history: _History | None = None, on_text: _OnText = None) -> Any:
         __tracebackhide__ = True
         return await self._run(ASYNC, text, [] if history is None else history, on_text)
 
-    async def _run(self, io: IO, text: str | None, history: list[Json], on_text: _OnText) -> Any:
+    async def _run(self, io: IO, text: str | None, history: _History, on_text: _OnText) -> object:
         __tracebackhide__ = True
         forced = self._request.forces_tool
         if forced and not forced_tool_choice_for(self._provider, self._request.model):
@@ -126,7 +128,7 @@ class Agent:
                 return answer
         raise AgentError(f"the model had not answered after max_steps={self._max_steps} replies", response=response)
 
-    async def _ask(self, io: IO, history: list[Json], on_text: _OnText) -> Response:
+    async def _ask(self, io: IO, history: _History, on_text: _OnText) -> Response:
         __tracebackhide__ = True
 
         def keep_retirement(prepared: ReplayPreparation) -> None:
@@ -148,7 +150,7 @@ class Agent:
             raise ProviderError(f"the last chunk from {self._provider.name} held no response")
         return response
 
-    async def _answer(self, io: IO, call: ToolCall) -> Json:
+    async def _answer(self, io: IO, call: ToolCall) -> JsonObject:
         __tracebackhide__ = True
         if call.name in self._tools:
             return await self._tools[call.name].run(io, call)

@@ -7,7 +7,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import asdict, replace
 from functools import cache
-from typing import Any, get_args
+from typing import Any, Protocol, cast, get_args
 
 from anyio.lowlevel import RunVar
 
@@ -19,7 +19,7 @@ from ..rules import find_model
 from ._provider import IN_THREAD, Provider, WrittenOnce, reading
 from ._replay import prepare, response_to
 from ._shape import body_of, check_thinking, forced_choice_refused, table_mode
-from ._types import Chunk, Json, ProviderError, ReplayPreparation, Request, Response, ThinkingMode
+from ._types import Chunk, ProviderError, ReplayPreparation, Request, Response, ThinkingMode
 
 ModeOverride = ThinkingMode | Callable[[str], ThinkingMode | None] | None
 
@@ -28,8 +28,17 @@ _SLOWEST_TOKENS_PER_SECOND = 128_000 / 3600  # The SDK's own estimate.
 _log = logging.getLogger("pytest_graphmind.providers")
 
 
+class Client(Protocol):
+    """What every client of the SDK has, whether sync, async or for a cloud."""
+
+    @property
+    def timeout(self) -> object: ...
+    @property
+    def post(self) -> Callable[..., object]: ...
+
+
 def anthropic(
-    client: Any = None,
+    client: Client | None = None,
     default_model: str | None = None,
     parallel_tool_calls: bool = True,
     thinking_mode: ModeOverride = None,
@@ -44,7 +53,7 @@ def anthropic(
     if client is not None and client_options:
         raise UsageError(f"anthropic() got a client, so it has no use for {', '.join(client_options)}")
 
-    def build(is_async: bool) -> Any:
+    def build(is_async: bool) -> Client:
         from anthropic import Anthropic, AsyncAnthropic
 
         if client is not None:
@@ -64,7 +73,7 @@ class SdkProvider(WrittenOnce):
     def __init__(
         self,
         name: str,
-        build_client: Callable[[bool], Any],
+        build_client: Callable[[bool], Client],
         default_model: str | None,
         parallel_tool_calls: bool,
         thinking_mode: ModeOverride,
@@ -75,7 +84,7 @@ class SdkProvider(WrittenOnce):
         self._build_client = build_client
         self._sync_client = cache(lambda: build_client(False))
         # An async client's connections belong to one event loop.
-        self._async_client: RunVar[Any] = RunVar(name, None)
+        self._async_client: RunVar[Client | None] = RunVar(name, None)
         self._told_of_unsent_budget: set[str] = set()
 
     def _model(self, model: str | None) -> str:
@@ -94,18 +103,18 @@ class SdkProvider(WrittenOnce):
         known = find_model(self._model(model))
         return known is None or known.forced_tool_choice
 
-    def _client(self, io: IO) -> tuple[Any, IO]:
+    def _client(self, io: IO) -> tuple[Client, IO]:
         """The client for this caller, and the way to wait for it."""
         if io.is_async and self._async_client.get() is None:
             self._async_client.set(self._build_client(True))
-        client = self._async_client.get() if io.is_async else self._sync_client()
+        client = (self._async_client.get() if io.is_async else None) or self._sync_client()
         if inspect.iscoroutinefunction(client.post) == io.is_async:
             return client, io
         if io.is_async:
             return client, IN_THREAD
         raise UsageError(f"{type(client).__name__} is an async client: use acomplete(), astream() or Agent.arun()")
 
-    def _prepare(self, request: Request) -> tuple[ReplayPreparation, Json]:
+    def _prepare(self, request: Request) -> tuple[ReplayPreparation, dict[str, object]]:
         __tracebackhide__ = True
         model = self._model(request.model)
         mode = self.thinking_mode(model)
@@ -153,13 +162,13 @@ class SdkProvider(WrittenOnce):
         yield Chunk(response=response)
 
 
-async def _post(io: IO, client: Any, body: Json, request: Request) -> Any:
+async def _post(io: IO, client: Client, body: dict[str, object], request: Request) -> Any:
     """Uses `post`, not `messages.create`, whose keywords and reply types differ from one SDK version to the next."""
     __tracebackhide__ = True
     from anthropic import DEFAULT_TIMEOUT, APIConnectionError, AsyncStream, Stream
 
-    options: Json = {} if request.max_retries is None else {"max_retries": request.max_retries}
-    longest = body["max_tokens"] / _SLOWEST_TOKENS_PER_SECOND
+    options: dict[str, object] = {} if request.max_retries is None else {"max_retries": request.max_retries}
+    longest = cast(int, body["max_tokens"]) / _SLOWEST_TOKENS_PER_SECOND
     if client.timeout == DEFAULT_TIMEOUT and longest > (DEFAULT_TIMEOUT.read or 0) and "stream" not in body:
         options["timeout"] = type(DEFAULT_TIMEOUT)(longest, connect=DEFAULT_TIMEOUT.connect)
     try:
@@ -179,7 +188,7 @@ async def _post(io: IO, client: Any, body: Json, request: Request) -> Any:
         raise
 
 
-def _response(prepared: ReplayPreparation, body: Json, message: object) -> Response:
+def _response(prepared: ReplayPreparation, body: dict[str, object], message: object) -> Response:
     if not isinstance(message, dict) or not isinstance(message.get("content"), list):
         raise ProviderError(f"the server's answer is not a message: {message!r:.200}", retryable=False)
-    return replace(response_to(prepared.request, body["model"], message), replay_omissions=prepared.omissions)
+    return replace(response_to(prepared.request, str(body["model"]), message), replay_omissions=prepared.omissions)

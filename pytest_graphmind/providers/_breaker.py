@@ -37,7 +37,6 @@ def with_circuit_breaker(
 
 @dataclass(eq=False, repr=False)
 class CircuitBreaker(Wrapper):
-    _provider: Provider
     _failure_threshold: int
     _cooldown: float
     _success_threshold: int
@@ -45,7 +44,7 @@ class CircuitBreaker(Wrapper):
     _clock: Callable[[], float]
 
     def __post_init__(self) -> None:
-        super().__init__(self._provider)
+        super().__post_init__()
         self._lock = threading.RLock()
         self._streak = 0  # Failures in a row while closed, successes while half-open.
         self._opened_by: Exception | None = None
@@ -81,7 +80,7 @@ class CircuitBreaker(Wrapper):
         __tracebackhide__ = True
         self._admit()
         try:
-            async with aclosing(call.attempt(self._provider)) as chunks:
+            async with aclosing(call.attempt(self._inner)) as chunks:
                 async for chunk in chunks:
                     if chunk.response:
                         self._record(None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from ._provider import Provider
 from ._types import Chunk, ThinkingMode
@@ -23,19 +24,17 @@ def with_fallback(
     return _Fallback(primary, as_provider(fallback), should_fallback or (lambda error: True), on_fallback)
 
 
+@dataclass(eq=False, repr=False)
 class _Fallback(Wrapper):
-    def __init__(
-        self,
-        primary: Provider,
-        fallback: Provider,
-        should_fallback: Callable[[Exception], bool],
-        on_fallback: Callable[[Exception], object] | None,
-    ) -> None:
-        super().__init__(primary)
-        self._fallback, self._should_fallback, self._on_fallback = fallback, should_fallback, on_fallback
-        self.name = f"{primary.name}|{fallback.name}"
-        self.carries_forced_tool_choice &= fallback.carries_forced_tool_choice
-        if fallback.default_model != self.default_model:
+    _fallback: Provider
+    _should_fallback: Callable[[Exception], bool]
+    _on_fallback: Callable[[Exception], object] | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.name = f"{self._inner.name}|{self._fallback.name}"
+        self.carries_forced_tool_choice &= self._fallback.carries_forced_tool_choice
+        if self._fallback.default_model != self.default_model:
             self.default_model = None
 
     def thinking_mode(self, model: str | None = None) -> ThinkingMode:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import quote
 
+from .._base.json_values import JsonObject
 from .._engine.state.scope import active_harness
 from ..errors import UsageError
 from ._anthropic import ModeOverride, SdkProvider
 from ._foreign import foreign_client
 from ._provider import Provider
-from ._types import Json
 
 _Key = str | Mapping[str, str] | Callable[[str], str | None] | None
 
@@ -30,14 +30,13 @@ def invoke_model_gateway(
     if not isinstance(base_url, str) or not base_url.startswith(("http://", "https://")):
         raise UsageError("the gateway's base_url must start with http:// or https://")
 
-    def route(body: Json) -> tuple[str, Json, dict[str, str]]:
-        asked = body.pop("model")
+    def route(body: JsonObject) -> tuple[str, JsonObject, dict[str, str]]:
+        asked = str(body.pop("model"))
         action = "invoke-with-response-stream" if body.pop("stream", False) else "invoke"
         url = f"{base_url.rstrip('/')}/model/{quote(asked, safe='')}/{action}"
         return url, {**body, "anthropic_version": "bedrock-2023-05-31"}, {api_key_header: _key_for(asked, api_key)}
 
-    limit: Json = {"timeout": timeout} if timeout else {}
-    build = partial(foreign_client, route=route, base_url=base_url, max_retries=0, **limit)
+    build = partial(foreign_client, route=route, base_url=base_url, max_retries=0, timeout=timeout)
     return SdkProvider("invoke-model-gateway", build, model, parallel_tool_calls, thinking_mode)
 
 

@@ -17,13 +17,11 @@ from ._provider import WrittenOnce
 from ._replay import response_to
 from ._types import Chunk, Request, Response
 
+_Respond = Callable[[Request], object] | None
+
 
 def mock(
-    reply: object = None,
-    *,
-    replies: Iterable[object] | None = None,
-    respond: Callable[[Request], object] | None = None,
-    chunk_delay: float = 0.0,
+    reply: object = None, *, replies: Iterable[object] | None = None, respond: _Respond = None, chunk_delay: float = 0.0
 ) -> MockProvider:
     """Answers with the next of `replies`, else `reply`, else `respond(request)`, else the last user text.
 
@@ -38,13 +36,7 @@ class MockProvider(WrittenOnce):
     name = default_model = "mock"
     carries_forced_tool_choice = True
 
-    def __init__(
-        self,
-        reply: object,
-        replies: Iterable[object] | None,
-        respond: Callable[[Request], object] | None,
-        chunk_delay: float,
-    ) -> None:
+    def __init__(self, reply: object, replies: Iterable[object] | None, respond: _Respond, chunk_delay: float) -> None:
         self._reply, self._respond, self._chunk_delay = reply, respond or _last_user_text, chunk_delay
         self._replies = None if replies is None else list(replies)
         self._lock = threading.Lock()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import anyio.to_thread
 
@@ -14,7 +14,7 @@ from .._base.io import ASYNC, IO, SYNC, run_sync
 from ..errors import UsageError
 from ._types import Chunk, Request, Response, ThinkingMode
 
-_END: Any = object()
+T = TypeVar("T")
 
 
 class Provider(ABC):
@@ -76,7 +76,7 @@ class WrittenOnce(Provider):
         __tracebackhide__ = True
         chunks = self._stream(SYNC, _checked(request))
         try:
-            while (chunk := run_sync(_next(chunks))) is not _END:
+            while (chunk := run_sync(_next(chunks))) is not None:
                 yield chunk
         finally:
             run_sync(chunks.aclose())
@@ -91,14 +91,14 @@ def _checked(request: object) -> Request:
     return request
 
 
-async def _next(items: AsyncIterator[Any]) -> Any:
-    return await anext(items, _END)
+async def _next(chunks: AsyncIterator[Chunk]) -> Chunk | None:
+    return await anext(chunks, None)
 
 
 class _InThread(IO):
     """For an async caller of blocking code."""
 
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def call(self, function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
         return await anyio.to_thread.run_sync(partial(function, *args, **kwargs))
 
 
@@ -106,12 +106,12 @@ IN_THREAD = _InThread()
 
 
 @asynccontextmanager
-async def reading(io: IO, source: Any) -> AsyncIterator[AsyncIterator[Any]]:
+async def reading(io: IO, source: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[AsyncIterator[T]]:
     """Iterates a sync or async stream, and closes it however the block ends."""
 
-    async def items() -> AsyncGenerator[Any, None]:
-        step = partial(anext, aiter(source)) if io.is_async else partial(next, iter(source))
-        while (item := await io.call(step, _END)) is not _END:
+    async def items() -> AsyncGenerator[T, None]:
+        step = partial(anext, aiter(source)) if isinstance(source, AsyncIterable) else partial(next, iter(source))
+        while (item := await io.call(step, end := object())) is not end:
             yield item
 
     try:
@@ -132,6 +132,5 @@ async def complete(io: IO, provider: Provider, request: Request) -> Response:
     return response
 
 
-def stream(io: IO, provider: Provider, request: Request) -> Any:
-    """A context manager that gives the provider's chunks."""
+def stream(io: IO, provider: Provider, request: Request) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
     return reading(io, provider.astream(request) if io.is_async else provider.stream(request))

@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
+from .._base.json_values import JsonObject
 from ..errors import UnsafeThinkingReplayError, UsageError
 from ..rules import _request as wire
 from ..rules._binding import Prefix, digest, essence, signature, thinking_with_prefixes
 from ..rules._models import find_model
-from ._types import Json, ReplayPreparation, Request, Response, ThinkingOmission, ThinkingReplayReason
+from ._types import ReplayPreparation, Request, Response, ThinkingOmission, ThinkingReplayReason
 
 _VERSION = 1
 _PREFIX_KEYS = {field.name for field in fields(Prefix)}
@@ -27,11 +28,11 @@ _CAUSES = {
 }
 
 
-def _view(request: Request, *more: Json) -> wire.Request:
+def _view(request: Request, *more: wire.Data) -> wire.Request:
     return wire.Request({"system": request.system, "tools": request.tools, "messages": [*request.messages, *more]})
 
 
-def _fingerprint(reply_id: str | None, turn: wire.Turn) -> str:
+def _fingerprint(reply_id: object, turn: wire.Turn) -> str:
     return digest([reply_id, *map(essence, turn.blocks)])
 
 
@@ -40,7 +41,7 @@ def _is_bound(model: object) -> bool:
     return known is not None and known.prefix_check is not None
 
 
-def _position(earlier: Sequence[wire.Block]) -> Json:
+def _position(earlier: Sequence[wire.Block]) -> JsonObject:
     return {"earlier": len(earlier), "previous": digest(signature(earlier[-1])) if earlier else None}
 
 
@@ -49,16 +50,14 @@ def response_to(request: Request, model: str, message: Mapping[str, Any]) -> Res
     # The API writes empty text blocks, yet refuses to read them.
     content = [block for block in message["content"] if (block["type"], block.get("text")) != ("text", "")]
     reply_id, stop_reason = message.get("id"), message.get("stop_reason")
-    evidence: Json = {"version": _VERSION, "id": reply_id, "stop_reason": stop_reason}
+    evidence: JsonObject = {"version": _VERSION, "id": reply_id, "stop_reason": stop_reason}
     if any(block["type"] in wire.THINKING for block in content):
         view = _view(request, {"role": "assistant", "content": content})
         evidence |= {"model": model, "fingerprint": _fingerprint(reply_id, view.messages[-1])}
-        earlier: list[wire.Block] = []
-        for block, prefix in thinking_with_prefixes(view):
-            if block.message == len(request.messages):
-                evidence |= {"prefix": asdict(prefix), **_position(earlier)}
-                break
-            earlier.append(block)
+        found = list(thinking_with_prefixes(view))
+        earlier = [block for block, _ in found if block.message < len(request.messages)]
+        if own := found[len(earlier) :]:
+            evidence |= {"prefix": asdict(own[0][1]), **_position(earlier)}
     return Response(
         content=content,
         stop_reason=stop_reason,
@@ -69,12 +68,10 @@ def response_to(request: Request, model: str, message: Mapping[str, Any]) -> Res
     )
 
 
-def _evidence(message: Mapping[str, Any], index: int) -> Mapping[str, Any]:
-    evidence: Mapping[str, Any] | None = message.get("replay")
-    match evidence:
-        case None:
-            return {}
-        case {"version": 1} if "prefix" not in evidence:
+def _evidence(message: wire.Data, index: int) -> wire.Data:
+    evidence = wire.as_object(message.get("replay"))
+    match message.get("replay"):
+        case None | {"version": 1} if "prefix" not in evidence:
             return evidence
         case {"version": 1, "prefix": dict(prefix), "earlier": int(), "previous": _} if set(prefix) == _PREFIX_KEYS:
             return evidence
@@ -146,13 +143,13 @@ class _Pass:
             return "content-changed" if thinking and evidence else None
         if evidence["fingerprint"] != _fingerprint(evidence.get("id"), turn):
             return "content-changed"
-        prefix, original = self.prefixes.get(turn.message), evidence.get("prefix")
+        prefix, original = self.prefixes.get(turn.message), wire.as_object(evidence.get("prefix"))
         if not (prefix and original and self.bound and _is_bound(evidence.get("model"))):
             return None
-        if prefix.changed_since(Prefix(**original)):
+        if prefix.changed_since(Prefix(**{part: str(value) for part, value in original.items()})):
             return "prefix-changed"
-        now = _position(self.kept)
-        if self.kept and (now["previous"] != evidence["previous"] or now["earlier"] > evidence["earlier"]):
+        grew = isinstance(earlier := evidence["earlier"], int) and len(self.kept) > earlier
+        if self.kept and (grew or _position(self.kept)["previous"] != evidence["previous"]):
             return "sequence-changed"
         return None
 
@@ -167,7 +164,8 @@ class _Pass:
         if thinking := turn.of_type(*wire.THINKING):
             message["content"] = [block.data for block in turn.blocks if block.type not in wire.THINKING]
         self.messages[index] = message
-        source = (self.provider, self.model, evidence.get("id"), evidence.get("fingerprint"))
+        reply_id, fingerprint = (wire.as_text(evidence.get(key)) or None for key in ("id", "fingerprint"))
+        source = (self.provider, self.model, reply_id, fingerprint)
         self.omissions += [ThinkingOmission(index, block.index or 0, reason, *source) for block in thinking]
 
 

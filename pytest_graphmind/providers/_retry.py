@@ -44,7 +44,6 @@ def with_retry(
 
 @dataclass(eq=False, repr=False)
 class _Retry(Wrapper):
-    provider: Provider
     max_attempts: int
     initial_delay: float
     backoff_factor: float
@@ -54,16 +53,13 @@ class _Retry(Wrapper):
     on_recovered: Callable[[int], object] | None
     sleep: Callable[[float], object] | None
 
-    def __post_init__(self) -> None:
-        super().__init__(self.provider)
-
     async def _run(self, call: Call) -> AsyncGenerator[Chunk, None]:
         __tracebackhide__ = True
         call.forbid_sdk_retries()
         attempt, scheduled = 1, self.initial_delay
         while True:
             try:
-                async with aclosing(call.attempt(self.provider)) as chunks:
+                async with aclosing(call.attempt(self._inner)) as chunks:
                     async for chunk in chunks:
                         if chunk.response and attempt > 1 and self.on_recovered:
                             call.delivered = True  # An error from the hook is no reason to ask again.

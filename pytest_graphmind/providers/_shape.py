@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from ..errors import UnsupportedThinkingError, UnsupportedToolChoiceError
 from ..rules._models import guess_model
 from ..rules._parameters import MIN_BUDGET
-from ._types import Json, Request, ThinkingMode
+from ._types import Request, ThinkingMode
 
 _ROOM_TO_ANSWER = 1024
 
@@ -50,11 +49,12 @@ def forced_choice_refused(provider: str, model: str | None) -> UnsupportedToolCh
     return UnsupportedToolChoiceError(message, provider=provider, model=model)
 
 
-def body_of(request: Request, model: str, mode: ThinkingMode, parallel_tool_calls: bool) -> Json:
-    body: Json = {"model": model, "max_tokens": request.max_tokens}
+def body_of(request: Request, model: str, mode: ThinkingMode, parallel_tool_calls: bool) -> dict[str, object]:
+    body: dict[str, object] = {"model": model, "max_tokens": request.max_tokens}
     if request.system:
         body["system"] = request.system
-    body["messages"] = [_on_the_wire(message) for message in request.messages if not _says_nothing(message)]
+    said = (message for message in request.messages if not _says_nothing(message))
+    body["messages"] = [{key: value for key, value in message.items() if key != "replay"} for message in said]
     if request.stop_sequences:
         body["stop_sequences"] = list(request.stop_sequences)
     if request.tools:
@@ -78,10 +78,6 @@ def body_of(request: Request, model: str, mode: ThinkingMode, parallel_tool_call
     return body
 
 
-def _says_nothing(message: Mapping[str, Any]) -> bool:
+def _says_nothing(message: Mapping[str, object]) -> bool:
     """An empty reply, or one that was all thinking, stays in a history but cannot be sent."""
     return message.get("role") == "assistant" and not message.get("content")
-
-
-def _on_the_wire(message: Mapping[str, Any]) -> Json:
-    return {key: value for key, value in message.items() if key != "replay"}

@@ -11,18 +11,19 @@ import pydantic_core
 from pydantic.json_schema import GenerateJsonSchema
 
 from .._base.io import IO, unboxed
+from .._base.json_values import JsonObject
 from ..errors import UsageError
 from ._provider import IN_THREAD
-from ._types import Json, ToolCall
+from ._types import ToolCall
 from ._wrapper import is_vendor_failure
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
+    def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
-def schema_of(model: type[pydantic.BaseModel]) -> Json:
+def schema_of(model: type[pydantic.BaseModel]) -> JsonObject:
     schema = model.model_json_schema(schema_generator=_WithoutTitles)
     if "$ref" in schema:  # A recursive model; the API wants an object at the root.
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
@@ -34,13 +35,13 @@ def problems(error: pydantic.ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, each['loc'])) or '$'}: {each['msg']}" for each in error.errors())
 
 
-def result(call: ToolCall, content: str, *, is_error: bool = False) -> Json:
-    block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": content}
+def result(call: ToolCall, content: str, *, is_error: bool = False) -> JsonObject:
+    block: JsonObject = {"type": "tool_result", "tool_use_id": call.id, "content": content}
     return {**block, "is_error": True} if is_error else block
 
 
 class Tool:
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., object]) -> None:
         self._function = function = getattr(function, "func", function) if hasattr(function, "to_dict") else function
         self.is_async = inspect.iscoroutinefunction(function)
         try:
@@ -49,13 +50,13 @@ class Tool:
         except (TypeError, ValueError, NameError, pydantic.PydanticUserError) as error:
             raise UsageError(f"the tool {name!r} cannot be described to a model: {error}") from None
         description = inspect.getdoc(getattr(function, "func", function))
-        self.definition = {
+        self.definition: dict[str, object] = {
             "name": name,
             **({"description": description} if description else {}),
             "input_schema": schema,
         }
 
-    async def run(self, io: IO, call: ToolCall) -> Json:
+    async def run(self, io: IO, call: ToolCall) -> JsonObject:
         """The model hears of a tool's failure, so that it can try something else."""
         __tracebackhide__ = True
         try:
@@ -77,8 +78,8 @@ class Tool:
         return result(call, value if isinstance(value, str) else pydantic_core.to_json(value, fallback=str).decode())
 
 
-def _arguments_model(function: Callable[..., Any]) -> type[pydantic.BaseModel]:
-    fields: Json = {}
+def _arguments_model(function: Callable[..., object]) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
     config = pydantic.ConfigDict(extra="forbid")
     for index, parameter in enumerate(inspect.signature(function, eval_str=True).parameters.values()):
         if parameter.kind is parameter.VAR_KEYWORD:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from .._base.json_values import JsonObject
 from ..errors import GraphMindError, UsageError
 
-Json = dict[str, Any]
 ThinkingMode = Literal["adaptive", "budget", "none"]
 ThinkingReplayReason = Literal[
     "missing-signature", "thinking-retired", "content-changed", "prefix-changed", "sequence-changed"
@@ -45,9 +45,9 @@ class Request:
     """An assistant message may carry `replay`, the evidence about its thinking, which is never sent."""
     _: KW_ONLY
     model: str | None = None
-    system: str | Sequence[Mapping[str, Any]] | None = None
+    system: str | Sequence[Mapping[str, object]] | None = None
     tools: Sequence[Mapping[str, Any]] = ()
-    tool_choice: Mapping[str, Any] | None = None
+    tool_choice: Mapping[str, object] | None = None
     max_tokens: int = 4096
     temperature: float | None = None
     stop_sequences: Sequence[str] = ()
@@ -92,17 +92,17 @@ class ReplayPreparation:
 class ToolCall:
     id: str
     name: str
-    input: Json
+    input: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Response:
-    content: list[Json]
+    content: list[dict[str, Any]]
     stop_reason: str | None = "end_turn"
-    usage: Json = field(default_factory=dict)
+    usage: dict[str, Any] = field(default_factory=dict)
     id: str | None = None
     model: str | None = None
-    replay: Json | None = field(default=None, repr=False)
+    replay: JsonObject | None = field(default=None, repr=False)
     replay_omissions: tuple[ThinkingOmission, ...] = ()
 
     @property
@@ -118,7 +118,7 @@ class Response:
         return [ToolCall(b["id"], b["name"], b["input"]) for b in self.content if b["type"] == "tool_use"]
 
     @property
-    def message(self) -> Json:
+    def message(self) -> dict[str, Any]:
         """The reply as it belongs in a history: plain JSON, with its evidence."""
         return {"role": "assistant", "content": self.content, **({"replay": self.replay} if self.replay else {})}
 

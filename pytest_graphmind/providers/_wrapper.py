@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .._base.io import IO
 from ..errors import GraphMindError, GraphMindWarning, UsageError
@@ -64,11 +64,14 @@ class Call:
         return Chunk(response=replace(response, replay_omissions=self._omissions) if self._omissions else response)
 
 
+@dataclass(eq=False, repr=False)
 class Wrapper(WrittenOnce):
     """Declares whatever the provider inside it declares."""
 
-    def __init__(self, inner: Provider) -> None:
-        self._inner = as_provider(inner)
+    _inner: Provider
+
+    def __post_init__(self) -> None:
+        inner = as_provider(self._inner)
         self.name, self.default_model = inner.name, inner.default_model
         self.carries_forced_tool_choice = inner.carries_forced_tool_choice
 

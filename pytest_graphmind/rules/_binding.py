@@ -10,7 +10,6 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ._request import THINKING, Block, Request, blocks_of
 
@@ -43,7 +42,7 @@ class Prefix:
         return next((name for part, name in parts.items() if getattr(self, part) != getattr(original, part)), None)
 
 
-def essence(block: Block) -> Any:
+def essence(block: Block) -> object:
     """The part of a block that the model reads."""
     if block.type == "text":
         return block.text()

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ._catalog import Violation, violation
-from ._request import THINKING, Block, Json, Request, as_object, blocks_of, shown
+from ._request import THINKING, Block, Data, Request, as_object, blocks_of, shown
 
 _MAX_MARKS = 4
 
 
-def _ttl(holder: Json) -> object:
+def _ttl(holder: Data) -> object:
     """The mark's lifetime, or None if there is no mark."""
     mark = as_object(holder.get("cache_control"))
     return (mark.get("ttl") or "5m") if mark else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ._binding import Prefix, digest, signature, thinking_with_prefixes
 from ._catalog import Violation, violation
-from ._request import THINKING, Block, Json, Request, Turn, as_list, as_object, blocks_of
+from ._request import THINKING, Block, Data, Request, Turn, as_list, as_object, blocks_of
 
 _EDGE = "<edge>"
 _OTHER = "<other>"
@@ -62,7 +62,7 @@ class Evidence:
         self._calls_after_thinking: dict[str, bool] = {}
         self._said: set[tuple[Prefix, str]] = set()
 
-    def observe(self, body: Json, message: Json) -> None:
+    def observe(self, body: Data, message: Data) -> None:
         content = blocks_of(message.get("content"), "")
         # After a server-side fallback, the first model's thinking is meant to be dropped.
         fell_back = any(block.type == "fallback" for block in content)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import (
     GraphMindWarning,
@@ -49,7 +49,7 @@ class Guard:
         self._evidence = Evidence()
         self._warned: set[tuple[str, str]] = set()
 
-    def observe(self, body: dict[str, Any], message: dict[str, Any]) -> None:
+    def observe(self, body: object, message: object) -> None:
         """Notes the thinking in one complete reply, and the request that it answered."""
         self._evidence.observe(as_object(body), as_object(message))
 
@@ -77,13 +77,12 @@ def _refusal(refused: Sequence[Violation], model: str | None) -> RequestRefused:
     lines.append(f"If the API does accept it, switch the rule off with skip_rules={names}, or all with rules='off'.")
     text = "\n".join(lines)
 
-    fields: dict[str, Any] = {"violations": refused, "model": model}
     for each in refused:
         if each.rule in _THINKING_REASONS:
-            return UnsupportedThinkingError(text, reason=_THINKING_REASONS[each.rule], **fields)
+            return UnsupportedThinkingError(text, reason=_THINKING_REASONS[each.rule], violations=refused, model=model)
         if each.rule == "forced-tool-unsupported":
-            return UnsupportedToolChoiceError(text, **fields)
+            return UnsupportedToolChoiceError(text, violations=refused, model=model)
         if each.rule in _REPLAY_REASONS:
-            index = int(re.findall(r"\d+", each.path)[0])
-            return UnsafeThinkingReplayError(text, reason=_REPLAY_REASONS[each.rule], message_index=index, **fields)
-    return RequestRefused(text, **fields)
+            reason, index = _REPLAY_REASONS[each.rule], int(re.findall(r"\d+", each.path)[0])
+            return UnsafeThinkingReplayError(text, reason=reason, message_index=index, violations=refused, model=model)
+    return RequestRefused(text, violations=refused, model=model)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ._catalog import Violation, violation
-from ._request import SERVER_CALLS, THINKING, Block, Request, as_list, shown
+from ._request import SERVER_CALLS, THINKING, Block, Request, as_list, as_object, shown
 
 
 def shape(request: Request) -> Iterator[Violation]:
@@ -66,7 +66,7 @@ def emptiness(request: Request) -> Iterator[Violation]:
             continue
         if turn.blocks:
             yield from _blank_text(turn.blocks, turn.role, prefill=last and turn.role == "assistant")
-        elif request.body["messages"][turn.message].get("content") not in ("", [], ()):
+        elif as_object(as_list(request.body["messages"])[turn.message]).get("content") not in ("", [], ()):
             continue
         elif turn.role == "user":
             yield violation("user-content-empty", f"{turn.path}.content", "a user turn needs content")

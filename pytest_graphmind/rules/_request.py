@@ -9,11 +9,10 @@ import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from ._models import Model, find_model
 
-Json = Mapping[str, Any]
+Data = Mapping[str, object]  # A caller's body may hold any mapping, and tuples.
 
 THINKING = ("thinking", "redacted_thinking")
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -24,11 +23,11 @@ shown = _REPR.repr
 """A user's value, short and escaped, for a message."""
 
 
-def as_object(value: object) -> Json:
+def as_object(value: object) -> Data:
     return value if isinstance(value, Mapping) else {}
 
 
-def as_list(value: object) -> list[Any]:
+def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
@@ -40,7 +39,7 @@ def as_text(value: object) -> str:
 class Block:
     """A content block or tool, and where it is."""
 
-    data: Json
+    data: Data
     type: str
     parent: str
     index: int | None
@@ -96,7 +95,7 @@ def _merged(turns: Iterable[Turn]) -> list[Turn]:
 
 class Request:
     def __init__(
-        self, body: Json, api_version: str | None = None, betas: Iterable[str] | None = (), *, saw_headers: bool = False
+        self, body: Data, api_version: str | None = None, betas: Iterable[str] | None = (), *, saw_headers: bool = False
     ) -> None:
         self.body = body
         self.model_id = as_text(body.get("model"))
@@ -109,8 +108,7 @@ class Request:
         # Bedrock and Vertex carry the version and the betas in the body.
         date = re.search(r"\d{4}-\d\d-\d\d", as_text(body.get("anthropic_version")) or as_text(api_version))
         self.api_version = date[0] if date else ""
-        named = [betas] if isinstance(betas, str) else [*(betas or ())]
-        named += as_list(body.get("anthropic_beta"))
+        named = [*([betas] if isinstance(betas, str) else betas or ()), *as_list(body.get("anthropic_beta"))]
         self.betas = {beta.strip() for header in named for beta in as_text(header).split(",")} - {""}
         # Recordings often lack the header, so an empty list from a caller does not show that none was sent.
         self.knows_betas = saw_headers or bool(self.betas)
