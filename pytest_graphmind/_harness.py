@@ -260,9 +260,9 @@ class GraphMind:
     @property
     def stats(self) -> Counts:
         journal = self._session.journal
-        stats, calls = journal.stats, journal.call_numbers
+        stats, tools, calls = journal.stats, journal.tool_sources, journal.call_numbers
         counts = {name: stats[name] for name in ("requests", "live", "recorded", "scripted", "fault")}
-        counts |= {"tools_run": stats["tools live"], "tools_served": stats["tools recorded"], "pauses": stats["pauses"]}
+        counts |= {"tools_run": tools["live"], "tools_served": tools["recorded"], "pauses": stats["pauses"]}
         counts |= {"model_calls": calls["llm"], "tool_calls": calls["tool"]}
         return Counts({**counts, "held": len(self._session.gates.machine.paused), "events": journal.log.seq})
 

@@ -116,7 +116,7 @@ class Branches:
     def _mentions(self, items: Iterable[ToolRequest | ToolReport]) -> bool:
         return any(item.id in self._tool_ids for item in items)
 
-    def _step_changed(self, conversation: tuple[bytes, ...], at: int) -> bool:
+    def _step_changed(self, conversation: tuple[str, ...], at: int) -> bool:
         return any(
             self._state.matcher.conversation(request) == conversation[:at]
             for requests in self._steps.values()

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import json
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from .._base.json_values import Json, JsonObject, whole_numbers
 from .._wire.dialect import Dialect
@@ -16,8 +15,6 @@ from ..errors import UsageError
 from .scrub import Scrubber
 
 _Paths = tuple[tuple[str, ...], ...]
-K = TypeVar("K")
-V = TypeVar("V")
 # It is told from an empty mapping of the user's by its identity.
 _IGNORED: JsonObject = {}
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
@@ -26,23 +23,12 @@ _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_cir
 class Key(NamedTuple):
     method: str
     endpoint: str
-    fields: frozenset[tuple[str, bytes]]
-    messages: tuple[bytes, ...] | None
+    fields: frozenset[tuple[str, str]]
+    messages: tuple[str, ...] | None
 
 
 def digest(value: Json) -> bytes:
     return hashlib.sha256(_sorted_json(value).encode()).digest()
-
-
-class _Memo(dict[K, V]):
-    """Looks up a whole history without a turn of Python for each message that it knows."""
-
-    def __init__(self, work_out: Callable[[K], V]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, key: K) -> V:
-        value = self[key] = self._work_out(key)
-        return value
 
 
 class Matcher:
@@ -58,17 +44,15 @@ class Matcher:
 
     def key(self, request: Request) -> Key:
         forms = self._of(request)
-        fields = frozenset(filter(None, map(forms.field_digests.__getitem__, request.fields.items())))
-        messages = forms.digests(request, forms.message_digests)
-        return Key(request.method, self._endpoint(request), fields, messages)
+        fields = [(name, text) for name, part in request.fields.items() if (text := forms.field_text(name, part))]
+        return Key(request.method, self._endpoint(request), frozenset(fields), forms.history(request))
 
-    def conversation(self, request: Request) -> tuple[bytes, ...]:
+    def conversation(self, request: Request) -> tuple[str, ...]:
         """The messages without their cache marks, which agents move along from turn to turn."""
-        forms = self._of(request)
-        return forms.digests(request, forms.unmarked_digests) or ()
+        return self._of(request).history(request, unmarked=True) or ()
 
     def comparable(self, request: Request) -> JsonObject:
-        """What `key` digests, to show a difference with."""
+        """What `key` compares, to show a difference with."""
         forms = self._of(request)
         fields = {name: forms.field(name, part) for name, part in request.fields.items()}
         shown: JsonObject = {"(endpoint)": f"{request.method} {self._endpoint(request)}"}
@@ -88,7 +72,7 @@ class Matcher:
 
 
 class _Forms:
-    """The parts of one dialect's requests as they are compared, and their digests."""
+    """The parts of one dialect's requests as they are compared, as values and as texts."""
 
     def __init__(self, dialect: Dialect, history_field: str, scrubber: Scrubber, ignore: _Paths) -> None:
         self._dialect, self._scrubber, self._ignore = dialect, scrubber, ignore
@@ -96,10 +80,8 @@ class _Forms:
         self.ignores_history = () in self._in_history
         self._by_position = any(path[:1] not in ((), ("*",)) for path in self._in_history)
         # A request and its recording mostly have the very same text, which is then worked out once.
-        self._by_text: dict[tuple[str | int, bytes], bytes] = {}
-        self.field_digests = _Memo(self._field_digest)
-        self.message_digests = _Memo(self._message_digest)
-        self.unmarked_digests = _Memo(self._unmarked_digest)
+        self._texts: dict[tuple[str | int, bytes, bool], str] = {}
+        self._last: dict[bool, tuple[list[Part], tuple[str, ...]]] = {}
 
     def field(self, name: str, part: Part) -> Json:
         if not self._dialect.counts_in_matching(name, part.value):
@@ -111,31 +93,34 @@ class _Forms:
         message = _without(message, _below(self._in_history, str(index))) if self._in_history else message
         return None if message is _IGNORED else message
 
-    def digests(self, request: Request, known: _Memo[tuple[int, Part], bytes]) -> tuple[bytes, ...] | None:
-        if request.messages is None or self.ignores_history:
+    def field_text(self, name: str, part: Part) -> str:
+        """Empty for a field that does not count."""
+        if (text := self._texts.get((name, part.text, False))) is None:
+            value = self.field(name, part)
+            text = self._texts[name, part.text, False] = "" if value is _IGNORED else _canonical(value)
+        return text
+
+    def history(self, request: Request, unmarked: bool = False) -> tuple[str, ...] | None:
+        if (messages := request.messages) is None or self.ignores_history:
             return None
-        places = itertools.count() if self._by_position else itertools.repeat(0)
-        return tuple(map(known.__getitem__, zip(places, request.messages, strict=False)))
-
-    def _digest(self, place: str | int, part: Part, form: Callable[[], Json]) -> bytes:
-        if (found := self._by_text.get((place, part.text))) is None:
-            value = form()
-            found = self._by_text[place, part.text] = b"" if value is _IGNORED else _digest_of_numbers(value)
-        return found
-
-    def _field_digest(self, item: tuple[str, Part]) -> tuple[str, bytes] | None:
-        found = self._digest(*item, lambda: self.field(*item))
-        return (item[0], found) if found else None
-
-    def _message_digest(self, item: tuple[int, Part]) -> bytes:
-        return self._digest(*item, lambda: self.message(*item))
-
-    def _unmarked_digest(self, item: tuple[int, Part]) -> bytes:
-        return _digest_of_numbers(self._dialect.without_cache_marks(self.message(*item)))
+        earlier, texts = self._last.get(unmarked, ([], ()))
+        added = []
+        if messages[: len(earlier)] != earlier:
+            texts = ()
+        for index, part in enumerate(messages[len(texts) :], len(texts)):
+            if (text := self._texts.get(key := (index * self._by_position, part.text, unmarked))) is None:
+                message = self.message(index, part)
+                text = self._texts[key] = _canonical(
+                    self._dialect.without_cache_marks(message) if unmarked else message
+                )
+            added.append(text)
+        self._last[unmarked] = messages, texts + tuple(added)
+        return self._last[unmarked][1]
 
 
-def _digest_of_numbers(value: Json) -> bytes:
-    return digest(whole_numbers(value))
+def _canonical(value: Json) -> str:
+    text = _sorted_json(value)
+    return _sorted_json(whole_numbers(value)) if ".0" in text or "e+" in text else text
 
 
 def _parse_path(path: str) -> tuple[str, ...]:

@@ -91,11 +91,11 @@ def as_response(
 ) -> httpx.Response:
     headers = [(name.encode(), value.encode()) for name, value in delivery.headers]
     origin = {"request": live.request, "extensions": live.extensions} if live else {"request": request}
-    if delivery.stream:
-        kind, body = _streaming_types(library, io.is_async)
-        response = kind(delivery.status, headers=headers, stream=body(delivery.stream), **origin)
-    else:
-        response = library.Response(delivery.status, headers=headers, content=delivery.content, **origin)
+    kind, body = _types_of(library, io.is_async)
+    stream = body(delivery.stream) if delivery.stream else library.ByteStream(delivery.content)
+    response = kind(delivery.status, headers=headers, stream=stream, **origin)
+    if not delivery.stream:
+        response.read()
     response.elapsed = _NO_TIME
     if live:
         with contextlib.suppress(RuntimeError):  # It is still open, or came from a mock transport.
@@ -104,8 +104,8 @@ def as_response(
 
 
 @cache
-def _streaming_types(library: ModuleType, is_async: bool) -> tuple[type, type]:
-    """The class of a streamed response, and that of its body. Each library insists on its own base classes."""
+def _types_of(library: ModuleType, is_async: bool) -> tuple[type, type]:
+    """The class of a response, and that of a stream. Each library insists on its own base classes."""
 
     class Body:
         def __init__(self, relay: Relay) -> None:
@@ -137,8 +137,8 @@ def _streaming_types(library: ModuleType, is_async: bool) -> tuple[type, type]:
         async def aclose(self) -> None:
             await self._relay.close()
 
-    class Streamed(library.Response):  # type: ignore[name-defined,misc]
-        """Its events need no decoding or cutting, on which httpx would spend more than all the rest of a replay."""
+    class Response(library.Response):  # type: ignore[name-defined,misc]
+        """Its bytes need no decoding or cutting, on which httpx would spend more than all the rest of a replay."""
 
         is_stream_consumed: bool
 
@@ -162,4 +162,4 @@ def _streaming_types(library: ModuleType, is_async: bool) -> tuple[type, type]:
             finally:
                 await self.aclose()
 
-    return Streamed, AsyncBody if is_async else SyncBody
+    return Response, AsyncBody if is_async else SyncBody

@@ -21,14 +21,15 @@ from ..state.scope import SCOPE, Scope
 
 
 class ToolWork:
+    _served: ToolResult | None = None
+    # What a served result is filed under.
+    _key: Json = None
+    _fault: PlannedFault | None = None
+    # What a plain function returned, if it turned out to be an async tool, as a lambda around one does.
+    _pending: Awaitable[object] | None = None
+
     def __init__(self, session: Session, call: ToolCall, io: IO, body: Callable[[], object]) -> None:
         self._session, self.call, self._io, self._body = session, call, io, body
-        self._served: ToolResult | None = None
-        # What a served result is filed under.
-        self._key: Json = None
-        self._fault: PlannedFault | None = None
-        # What a plain function returned, if it turned out to be an async tool, as a lambda around one does.
-        self._pending: Awaitable[object] | None = None
         for order in session.gates.orders:
             session.playback.branches.reordered |= order.enrol(call)
 

@@ -39,6 +39,7 @@ class Journal:
         self.jobs: list[Job] = []
         # A Counter is slower to add to, and every call does.
         self.stats: dict[str, int] = defaultdict(int)
+        self.tool_sources: dict[Source, int] = defaultdict(int)
         # How many gated calls each node and each kind of node has had.
         self.call_numbers: dict[str, int] = defaultdict(int)
         self.usage = dict.fromkeys(Usage._fields, 0)
@@ -64,7 +65,9 @@ class Journal:
                 call.number_of_kind = numbers[call.kind] = numbers[call.kind] + 1
             call.began = time.perf_counter_ns()
             self.calls.append(call)
-            payload = {**call.event(), "kind": call.kind, "name": call.name, **call.parentage(), **details}
+            payload = call.event()
+            payload["kind"], payload["name"] = call.kind, call.name
+            payload |= call.parentage() | details
             self._lanes.enter(call.id, payload)
             self.log.emit(call.run.id, "node.started", payload)
 
@@ -89,7 +92,9 @@ class Journal:
                 self._end_step(call)
             call.status = status
             duration = (time.perf_counter_ns() - call.began) // 1000 / 1000
-            payload = {**call.event(), "status": status, "durationMs": duration, **call.summary()}
+            payload = call.event()
+            payload["status"], payload["durationMs"] = status, duration
+            payload |= call.summary()
             if call.seconds_held:
                 payload["heldMs"] = round(call.seconds_held * 1000, 3)
             if call.injected:
@@ -128,7 +133,7 @@ class Journal:
             self.failures.check_alive(call.run)
             call.sources += (source,)
             call.executions += source == "live"
-            self.stats[f"tools {source}"] += 1
+            self.tool_sources[source] += 1
 
     # A model step
 

@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
+import sniffio
+
 from ..._base.json_values import JsonObject
 from ..._base.stacks import pool_job
 
@@ -60,7 +62,7 @@ def _owner(thread: threading.Thread) -> object:
     """The task, else the thread pool's job, else the thread."""
     if asyncio._get_running_loop() and (task := asyncio.current_task()):
         return task
-    if trio := sys.modules.get("trio"):
-        with contextlib.suppress(RuntimeError, AttributeError):
-            return trio.lowlevel.current_task()
+    if sniffio.thread_local.name == "trio":
+        with contextlib.suppress(RuntimeError):  # This is one of trio's own callbacks.
+            return sys.modules["trio"].lowlevel.current_task()
     return (thread is not threading.main_thread() and pool_job()) or thread
