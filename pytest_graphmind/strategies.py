@@ -12,9 +12,12 @@ from ._engine.state.calls import Point
 from ._explore.mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, FaultPlan, Order, Step
 from ._intercept.tools import is_sdk_tool, name_of
 from ._wire.anthropic.replies import reply, tool_use
+from ._wire.dialects import DEFAULT
 from ._wire.faults import cut_stream, stream_error
 from ._wire.meaning import Reply
 from .errors import UsageError
+
+_SCHEMA = DEFAULT.VOCABULARY.schema
 
 __all__ = ["replies", "scripts"]
 
@@ -100,7 +103,7 @@ def _by_name(tools: _Tools) -> dict[str, object]:
             named[name_of(tool)] = tool
         elif not isinstance(tool.get("name"), str) and "type" not in tool:
             raise UsageError(f"the definition of a tool has a name, but this has none: {tool!r}")
-        elif "input_schema" in tool or "type" not in tool:  # The API runs any other itself.
+        elif _SCHEMA in tool or "type" not in tool:  # The API runs any other itself.
             named[tool["name"]] = tool
     return named
 
@@ -112,8 +115,8 @@ def _schema(name: str, tool: Any) -> dict[str, Any]:
         from .providers._tools import Tool
 
         tool = Tool(name, tool).definition
-    schema = tool.get("input_schema", tool) if isinstance(tool, Mapping) else None
-    if not isinstance(schema, Mapping) or ("name" in tool and "input_schema" not in tool):
+    schema = tool.get(_SCHEMA, tool) if isinstance(tool, Mapping) else None
+    if not isinstance(schema, Mapping) or ("name" in tool and _SCHEMA not in tool):
         raise UsageError(f"replies() needs the schema of {name!r}; pass its definition or its typed function")
     # Left open, most of what is drawn would be made-up argument names, which is not how models go wrong.
     closed = {"additionalProperties": False} if "properties" in schema else {}

@@ -5,17 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "(absent)"})()
+ABSENT: object = type("Absent", (), {"__repr__": lambda self: "(absent)"})()
 
 Path = tuple[str | int, ...]
 
 
 class Difference(NamedTuple):
     path: Path
-    old: Any
-    new: Any
+    old: object
+    new: object
 
     @property
     def where(self) -> str:
@@ -39,7 +39,7 @@ class Difference(NamedTuple):
         return lead + printable(clip(old[start:], width)), lead + printable(clip(new[start:], width))
 
 
-def differences(old: Any, new: Any, path: Path = ()) -> Iterator[Difference]:
+def differences(old: object, new: object, path: Path = ()) -> Iterator[Difference]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key))
@@ -50,7 +50,7 @@ def differences(old: Any, new: Any, path: Path = ()) -> Iterator[Difference]:
         yield Difference(path, old, new)
 
 
-def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """The length of the start that two sequences share."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))
@@ -60,8 +60,12 @@ def dotted(path: Path) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
 
 
-def show(value: Any, width: int = 100) -> str:
+def show(value: object, width: int = 100) -> str:
     return printable(clip(_text(value), width))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def clip(text: str, width: int) -> str:
@@ -73,7 +77,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return repr(value) if value is ABSENT else json.dumps(value, ensure_ascii=False, default=repr)
 
 

@@ -8,7 +8,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
+
+from .json_values import JsonObject
 
 STEP = "llm:step"
 
@@ -18,23 +20,27 @@ def new_run_id() -> str:
     return f"run_{os.urandom(6).hex()}"
 
 
+class Envelope(TypedDict):
+    """An event as a file or a socket carries it."""
+
+    gm: int
+    seq: int
+    ts: int
+    runId: str
+    type: str
+    payload: JsonObject
+
+
 class RawEvent(NamedTuple):
     seq: int
     ts: int
     run_id: str
     type: str
-    payload: dict[str, Any]
+    payload: JsonObject
 
-    def to_wire(self) -> dict[str, Any]:
-        """The envelope. Its payload is shared, so nobody may change it."""
-        return {
-            "gm": 1,
-            "seq": self.seq,
-            "ts": self.ts,
-            "runId": self.run_id,
-            "type": self.type,
-            "payload": self.payload,
-        }
+    def to_wire(self) -> Envelope:
+        """Its payload is shared, so nobody may change it."""
+        return Envelope(gm=1, seq=self.seq, ts=self.ts, runId=self.run_id, type=self.type, payload=self.payload)
 
 
 # A named tuple's own constructor takes three times as long.
@@ -49,7 +55,7 @@ class EventLog:
         # Called under the lock, in order of `seq`, so they must not block.
         self.sinks: list[Callable[[RawEvent], None]] = []
 
-    def emit(self, run_id: str, type: str, payload: dict[str, Any]) -> None:
+    def emit(self, run_id: str, type: str, payload: JsonObject) -> None:
         with self._lock:
             self.seq += 1
             event = _new_event((self.seq, time.time_ns() // 1_000_000, run_id, type, payload))

@@ -5,23 +5,23 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from pydantic import ValidationError
 
 from .._base.diff import dotted, shared_length
-from .._base.event_log import RawEvent
+from .._base.event_log import Envelope, RawEvent
+from .._base.json_values import Json, JsonObject, as_list, objects_in
 from .._wire.dialects import DEFAULT
 from ..events import _PAYLOADS, Event, Payload
 from . import files
 from .scrub import Scrubber
 
-Envelope = dict[str, Any]
-
 # The protocol's own words, which a `scrub` pattern must not touch.
 _VOCABULARY = {"kind", "status", "point", "reason", "action", "by", "cause", "sources", "pauseId", "sdk"}
+_REPEATED = DEFAULT.VOCABULARY.repeated
 _CASSETTE_START = re.compile(r'\s*(\{\s*"(format|calls|version|interactions)"|(interactions|requests|version):)')
 
 
@@ -29,46 +29,74 @@ def stored_form(events: Iterable[RawEvent], scrubber: Scrubber) -> list[Envelope
     """Envelopes that are safe to write anywhere.
 
     A step's input holds only the messages added since the previous step of its invocation, with
-    `messagesBefore` counting the rest. It leaves out a `system` or `tools` that has not changed.
+    `messagesBefore` counting the rest. It leaves out a system prompt or tools that have not changed.
     """
-    envelopes = []
-    previous: dict[str, dict[str, Any]] = {}
-    deltas: dict[tuple[Any, str], list[dict[str, str]]] = defaultdict(list)
+    shortened = []
+    previous: dict[str, JsonObject] = {}
     for event in events:
-        payload = event.payload
-        if event.type == "node.token":
-            payload = {**payload, "deltas": [dict(delta) for delta in payload["deltas"]]}
-            for delta in payload["deltas"]:
-                deltas[payload.get("callId"), delta["t"]].append(delta)
-        else:
-            if event.type == "node.started" and payload["kind"] == "llm" and isinstance(payload.get("input"), dict):
-                invocation = payload["instanceId"].rpartition(":")[0]
-                earlier, previous[invocation] = previous.get(invocation, {}), payload["input"]
-                payload = {**payload, "input": _added(payload["input"], earlier)}
-            payload = _scrubbed(payload, scrubber, event.type in _PAYLOADS)
-        kind = event.type if event.type in _PAYLOADS else scrubber.text(event.type)
-        envelopes.append({**event.to_wire(), "type": kind, "payload": payload})
-    for (_, channel), parts in deltas.items():
-        pieces = scrubber.pieces([delta["v"] for delta in parts], is_json=channel == "tool-args")
-        for delta, piece in zip(parts, pieces, strict=True):
-            delta["v"] = piece
-    return envelopes
+        if step := _step_input(event):
+            invocation, whole = step
+            event = event._replace(payload={**event.payload, "input": _news(whole, previous.get(invocation, {}))})
+            previous[invocation] = whole
+        shortened.append(event)
+    return [event.to_wire() for event in scrubbed(shortened, scrubber)]
 
 
-def _added(current: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    messages, before = current.get("messages", []), earlier.get("messages", [])
+def with_whole_inputs(envelopes: Iterable[Envelope]) -> Iterator[RawEvent]:
+    """Puts back what `stored_form` leaves out."""
+    previous: dict[str, JsonObject] = {}
+    for envelope in envelopes:
+        event = RawEvent(envelope["seq"], envelope["ts"], envelope["runId"], envelope["type"], envelope["payload"])
+        match _step_input(event):
+            case invocation, {"messagesBefore": int(known), "messages": list(added), **rest}:
+                earlier = previous.get(invocation, {})
+                whole = {name: value for name, value in earlier.items() if name in _REPEATED} | rest
+                previous[invocation] = {**whole, "messages": as_list(earlier.get("messages"))[:known] + added}
+                event = event._replace(payload={**event.payload, "input": previous[invocation]})
+        yield event
+
+
+def _step_input(event: RawEvent) -> tuple[str, JsonObject] | None:
+    """The invocation and the input, if the event starts a step."""
+    match event.type, event.payload:
+        case "node.started", {"kind": "llm", "instanceId": str(step), "input": dict(given)}:
+            return f"{event.run_id} {step.rpartition(':')[0]}", given
+    return None
+
+
+def _news(current: JsonObject, earlier: JsonObject) -> JsonObject:
+    messages, before = as_list(current.get("messages")), as_list(earlier.get("messages"))
     known = shared_length(messages, before)
     while known < min(len(messages), len(before)) and (
         DEFAULT.without_cache_marks(messages[known]) == DEFAULT.without_cache_marks(before[known])
     ):
         known += 1
-    kept = {
-        name: value for name, value in current.items() if name not in ("system", "tools") or earlier.get(name) != value
-    }
+    kept = {name: value for name, value in current.items() if name not in _REPEATED or earlier.get(name) != value}
     return {**kept, "messages": messages[known:], "messagesBefore": known}
 
 
-def _scrubbed(payload: dict[str, Any], scrubber: Scrubber, is_standard: bool) -> dict[str, Any]:
+def scrubbed(events: Iterable[RawEvent], scrubber: Scrubber) -> list[RawEvent]:
+    """Copies of the events. The tokens of one call are scrubbed as one text."""
+    result = []
+    deltas: dict[tuple[str, Json], list[JsonObject]] = defaultdict(list)
+    for event in events:
+        if event.type == "node.token":
+            copies = [dict(delta) for delta in objects_in(event.payload["deltas"])]
+            payload: JsonObject = {**event.payload, "deltas": copies}
+            for delta in copies:
+                deltas[str(payload.get("callId")), delta["t"]].append(delta)
+        else:
+            payload = _scrubbed(event.payload, scrubber, event.type in _PAYLOADS)
+        kind = event.type if event.type in _PAYLOADS else scrubber.text(event.type)
+        result.append(event._replace(type=kind, payload=payload))
+    for (_, channel), parts in deltas.items():
+        pieces = scrubber.pieces([str(delta["v"]) for delta in parts], is_json=channel == "tool-args")
+        for delta, piece in zip(parts, pieces, strict=True):
+            delta["v"] = piece
+    return result
+
+
+def _scrubbed(payload: JsonObject, scrubber: Scrubber, is_standard: bool) -> JsonObject:
     if not is_standard:
         return scrubber.mapping(payload, lambda value: scrubber.value(value, user_data=True))
     result = {}
@@ -123,4 +151,4 @@ def _envelope(line: str, number: int) -> Envelope:
         first = error.errors()[0]
         place = dotted(first["loc"]) or "payload"
         raise files.Unreadable(f"line {number} is not an event: {place}: {first['msg']}") from None
-    return envelope
+    return cast(Envelope, envelope)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from .._base.diff import ABSENT, Difference, clip, differences, printable, shared_length, show
+from .._base.diff import ABSENT, Difference, clip, count, differences, printable, shared_length, show
 from .._base.json_values import Json
 from .._wire.dialects import dialect_of
 from .._wire.request import Request
@@ -109,11 +109,11 @@ class Misses:
         file = state.main
         key = state.matcher.key(request)
         if times := state.times_played(key):
-            headline = f"call {call} repeats a request that was recorded only {_count(times, 'time')}"
+            headline = f"call {call} repeats a request that was recorded only {count(times, 'time')}"
         elif state.knows(key):
             headline = f"call {call} has no recorded reply: a script, fault or abort dealt with it while recording"
         else:
-            headline = f"call {call} comes after the recording's end ({_count(len(file.recording.exchanges), 'call')})"
+            headline = f"call {call} comes after the recording's end ({count(len(file.recording.exchanges), 'call')})"
         lines = [headline, f"  request: {self._summary(request)}", *self._file(file)]
         lines += ["If the extra call is intended, record it (this calls the API):", self.command()]
         return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
@@ -128,7 +128,7 @@ class Misses:
         own = self._state.own
         call = own.recording.exchanges.index(exchanges[0]) + 1
         lines = [
-            f"the run never made {len(exchanges)} of its {_count(len(own.recording.exchanges), 'recorded call')}",
+            f"the run never made {len(exchanges)} of its {count(len(own.recording.exchanges), 'recorded call')}",
             f"  the first is call {call}: {self._summary(exchanges[0].request)}",
             *self._file(own),
             "If the agent is meant to stop sooner, drop them from the recording:",
@@ -175,7 +175,7 @@ class Misses:
             return where
         last = self._state.scrubber.value(request.messages[-1].value)
         ending = show(dialect_of(request).turn(last).text or last, 80)
-        return f"{where}, {_count(len(request.messages), 'message')}, ending in {ending}"
+        return f"{where}, {count(len(request.messages), 'message')}, ending in {ending}"
 
 
 def with_sides(error: ReplayError, recorded: Json, now: Json) -> ReplayError:
@@ -191,10 +191,6 @@ def sides_of(error: BaseException) -> tuple[Json, Json] | None:
 def _sides(difference: Difference) -> list[str]:
     old, new = difference.sides()
     return [f"  recorded: {old}", f"  now:      {new}"]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _similar_files(path: Path) -> list[str]:

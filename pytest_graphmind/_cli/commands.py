@@ -5,24 +5,23 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from .._base.diff import printable
-from .._cassettes import files
+from .._base.diff import count, printable
+from .._cassettes import event_file, files, store
+from .._cassettes.scrub import Scrubber
+from .._views.export import losses, render
+from .._views.transcript.diff import changes
+from .._views.transcript.show import lines
+from .._views.transcript.transcript import read
 from ..errors import CassetteError, GraphMindError, UsageError
-from .terminal import count, tell, write
+from .terminal import tell, write
 
 
 def show(arguments: Namespace) -> int:
-    from .show import lines
-    from .transcript import read
-
     write(lines(read(arguments.file)))
     return 0
 
 
 def diff(arguments: Namespace) -> int:
-    from .diff import changes
-    from .transcript import read
-
     for path in (arguments.old, arguments.new):
         if path.name.endswith(".http.yaml"):
             raise CassetteError(f"{files.shown(path)} holds the tools' requests, and diff only compares the model's")
@@ -33,9 +32,6 @@ def diff(arguments: Namespace) -> int:
 
 
 def import_(arguments: Namespace) -> int:
-    from .._cassettes import store
-    from .._cassettes.scrub import Scrubber
-
     source, output = arguments.file, arguments.output
     _check_output(output, [source], ".json", ".json.gz")
     recording = store.load(source)
@@ -50,10 +46,6 @@ def import_(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    from .._cassettes import store
-    from .._cassettes.scrub import Scrubber
-    from .export import losses, render
-
     source, output = arguments.file, arguments.output
     _check_output(output, [source], ".yaml", ".yml", ".json")
     recording = store.scrubbed(store.load(source), Scrubber())
@@ -65,17 +57,15 @@ def export(arguments: Namespace) -> int:
 
 
 def script(arguments: Namespace) -> int:
-    from .._cassettes import event_file
-    from .script import lines
+    from .._views import script
 
     envelopes = event_file.load(arguments.file)
     with files.reading(arguments.file):
-        write(lines(envelopes))
+        write(script.lines(envelopes))
     return 0
 
 
 def push(arguments: Namespace) -> int:
-    from .._cassettes import event_file
     from .._debugger import push
 
     envelopes = event_file.load(arguments.file)

@@ -1,4 +1,4 @@
-"""The arguments of each command. A command imports what it needs only when it runs, which keeps `--help` quick."""
+"""The arguments of each command. The commands are imported only after parsing, which keeps `--help` quick."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from pathlib import Path
 
 from .._base.diff import printable
 from ..errors import GraphMindError
-from . import commands
 from .terminal import tell
 
 _BAD_INPUT = 2
@@ -26,12 +25,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     # What follows `--` belongs to the program that `serve` runs, options and all.
     end = words.index("--") if words[:1] == ["serve"] and "--" in words else len(words)
     arguments = _parser().parse_args(words[:end], argparse.Namespace(program=words[end + 1 :]))
+    from . import commands
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Git and Python read it as that, whatever the locale.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
-            status: int = arguments.run(arguments)
+            status: int = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except GraphMindError as error:
         tell(printable(str(error)))
@@ -66,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog="example:" + "".join(f"\n  pytest-graphmind {name} {example}" for example in examples),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        command.set_defaults(run=getattr(commands, "import_" if name == "import" else name))
+        command.set_defaults(command="import_" if name == "import" else name)
         return command
 
     command = add(

@@ -11,13 +11,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from .._base.diff import count
 from .._cassettes import files
 from .._engine.session import Session
 from .._intercept.server import HOST, Server
 from .._options import Options
 from .._wire.dialects import DEFAULT, KEY_VARIABLES
 from ..errors import CassetteError, UsageError
-from .terminal import count, tell
+from .terminal import tell
 
 # The TypeScript SDK will not start without a key, and the user's real one has no business here.
 _DUMMY_KEY = "pytest-graphmind-replay"

@@ -12,7 +12,3 @@ def write(lines: Iterable[str]) -> None:
 
 def tell(message: str) -> None:
     print(f"pytest-graphmind: {message}", file=sys.stderr, flush=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,7 +6,6 @@ import math
 import sys
 import threading
 import time
-from typing import Any
 
 from .._base.event_log import STEP
 from .._base.io import IO
@@ -113,11 +112,11 @@ class Controls:
 
 
 def _main_thread_is_interrupted() -> bool:
-    handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
     return isinstance(handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt)  # A tuple in 3.11.
 
 
-def _as_reply(value: Any) -> Any:
+def _as_reply(value: object) -> object:
     """A person is likely to edit the output that the debugger showed them, so that shape is a reply too."""
     if not isinstance(value, dict) or "type" in value or not value.keys() & {"text", "toolCalls"}:
         return value

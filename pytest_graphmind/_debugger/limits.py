@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from itertools import islice
-from typing import Any
 
 from .._base.event_log import RawEvent
+from .._base.json_values import Json, JsonObject
 from .._base.jsonable import jsonable
 
 MAX_PAYLOAD = 512 * 1024
@@ -23,7 +23,7 @@ def encode(event: RawEvent) -> bytes:
     return frame
 
 
-def _dump(value: Any) -> bytes:
+def _dump(value: object) -> bytes:
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except ValueError:
@@ -32,10 +32,10 @@ def _dump(value: Any) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _shrunk(payload: dict[str, Any], whole: bytes) -> dict[str, Any]:
+def _shrunk(payload: JsonObject, whole: bytes) -> JsonObject:
     """Cuts the largest fields first, and keeps their types."""
     preview = whole[:_CHARACTERS].decode(errors="ignore")
-    marks = {"__graphmindTruncated": True, "bytes": len(whole), "preview": preview}
+    marks: JsonObject = {"__graphmindTruncated": True, "bytes": len(whole), "preview": preview}
     kept = dict(payload)
     largest = sorted(payload, key=lambda name: len(_dump(payload[name])), reverse=True)[:8]
     for items, depth in _CUTS:
@@ -47,7 +47,7 @@ def _shrunk(payload: dict[str, Any], whole: bytes) -> dict[str, Any]:
     return marks  # Only a custom event has so many fields.
 
 
-def _cut(value: Any, items: int | None, depth: int) -> Any:
+def _cut(value: Json, items: int | None, depth: int) -> Json:
     if isinstance(value, str):
         return value[:_CHARACTERS]
     count = items if depth else 0

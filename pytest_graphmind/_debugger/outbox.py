@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from .._base.event_log import RawEvent
+from .._base.json_values import Json, JsonObject
 from .._base.switches import Hidden
 from .._engine.session import Session
 from .controls import Controls
@@ -22,7 +23,7 @@ class Outbox:
         # While nobody is attached, the session's own log is the buffer, and the link costs a call nothing.
         self._events = deque(session.journal.log.snapshot(), session.journal.calls.maxlen)
         self._censor = Censor(session.scrubber, hidden)
-        self._announced: set[str] = set()
+        self._announced: set[Json] = set()
         # The highest `seq` that any connection has taken.
         self.sent = sent
 
@@ -73,6 +74,11 @@ class Outbox:
                 self._controls.release(visit, "unseen")
         whole = {event.run_id for event in events if event.type == "run.started"}
         last = first.seq - 1
-        gap = {"droppedCount": last - self.sent, "fromSeq": self.sent + 1, "toSeq": last, "reason": "buffer-overflow"}
+        gap: JsonObject = {
+            "droppedCount": last - self.sent,
+            "fromSeq": self.sent + 1,
+            "toSeq": last,
+            "reason": "buffer-overflow",
+        }
         damaged = [run for run in dict.fromkeys(event.run_id for event in events) if run not in whole]
         return [RawEvent(last, first.ts, run, "graph.hint", {"nodes": [], "gap": gap}) for run in damaged]

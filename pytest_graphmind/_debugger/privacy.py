@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._base.event_log import RawEvent
+from .._base.json_values import Json, JsonObject, as_object, objects_in
 from .._base.switches import Hidden
-from .._cassettes.event_file import stored_form
+from .._cassettes.event_file import scrubbed
 from .._cassettes.scrub import Scrubber
 
 HIDDEN = "__REDACTED__"
@@ -26,7 +25,7 @@ class Censor:
     def __init__(self, scrubber: Scrubber, hidden: Hidden) -> None:
         self._scrubber, self._hidden = scrubber, hidden
         self._streams: dict[tuple[str, int], _Stream] = {}
-        self._paused_nodes: dict[str, str] = {}
+        self._paused_nodes: dict[Json, str] = {}
 
     def admit(self, event: RawEvent) -> list[RawEvent]:
         """The events that can be sent now."""
@@ -42,7 +41,7 @@ class Censor:
             # Tokens whose beginning was lost could start in the middle of a secret.
             return [] if event.type == "node.token" else self._cleaned([event])
         stream.waiting.append(event)
-        if event.type == "node.token" and self._is_open_ended(stream, payload["deltas"]):
+        if event.type == "node.token" and self._is_open_ended(stream, objects_in(payload["deltas"])):
             return []
         ready, stream.waiting, stream.texts = stream.waiting, [], {}
         return self._cleaned(ready)
@@ -50,26 +49,22 @@ class Censor:
     def note_loss(self) -> None:
         self._streams.clear()
 
-    def _is_open_ended(self, stream: _Stream, deltas: list[dict[str, str]]) -> bool:
+    def _is_open_ended(self, stream: _Stream, deltas: list[JsonObject]) -> bool:
         for delta in deltas:
-            stream.texts.setdefault(delta["t"], []).append(delta["v"])
+            stream.texts.setdefault(str(delta["t"]), []).append(str(delta["v"]))
         return any(self._scrubber.may_continue("".join(pieces)) for pieces in stream.texts.values())
 
     def _cleaned(self, events: list[RawEvent]) -> list[RawEvent]:
-        cleaned = []
-        for event, envelope in zip(events, stored_form(events, self._scrubber), strict=True):
-            payload, error = envelope["payload"], event.payload.get("error")
-            # Undo what only suits a file.
-            if event.type == "node.started" and payload["kind"] == "llm" and isinstance(payload.get("input"), dict):
-                payload["input"].pop("messagesBefore", None)
-            if isinstance(error, dict) and isinstance(error.get("stack"), str):
-                payload["error"]["stack"] = self._scrubber.text(error["stack"])
+        cleaned = scrubbed(events, self._scrubber)
+        for event, safe in zip(events, cleaned, strict=True):
+            # A file has no stacks, but a debugger shows them.
+            if isinstance(stack := as_object(event.payload.get("error")).get("stack"), str):
+                as_object(safe.payload.get("error"))["stack"] = self._scrubber.text(stack)
             if any(self._hidden):
-                self._hide(event, payload)
-            cleaned.append(event._replace(payload=payload))
+                self._hide(event, safe.payload)
         return cleaned
 
-    def _hide(self, event: RawEvent, payload: dict[str, Any]) -> None:
+    def _hide(self, event: RawEvent, payload: JsonObject) -> None:
         hidden, node = self._hidden, event.payload.get("nodeId")
         if event.type == "exec.paused":
             self._paused_nodes[payload["pauseId"]] = str(node)
@@ -81,7 +76,9 @@ class Censor:
         outputs = hidden.outputs or (of_tool and hidden.tool_results)
         if event.type == "node.token":
             arguments = hidden.inputs or hidden.tool_args
-            deltas = [delta for delta in payload["deltas"] if outputs or (arguments and delta["t"] == "tool-args")]
+            deltas = [
+                delta for delta in objects_in(payload["deltas"]) if outputs or (arguments and delta["t"] == "tool-args")
+            ]
             for delta in deltas:
                 delta["v"] = ""
             if deltas:

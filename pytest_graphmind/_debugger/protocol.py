@@ -8,7 +8,7 @@ import importlib.metadata
 import logging
 import time
 from collections.abc import AsyncIterator
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import ValidationError
 from websockets.asyncio.client import ClientConnection, connect
@@ -17,6 +17,7 @@ from websockets.uri import parse_uri
 
 from .._base.diff import clip, dotted, printable
 from .._base.event_log import RawEvent
+from .._base.json_values import Json, JsonObject
 from .._cassettes.secrets import redact_url
 from .._engine.gates.machine import Action
 from .._engine.state.calls import Point
@@ -45,7 +46,7 @@ class Malformed(Exception):
 class Frame(Payload):
     gm: Literal[1]
     type: str
-    payload: dict[str, Any]
+    payload: dict[str, object]
 
 
 class Matcher(Payload):
@@ -70,10 +71,10 @@ class Ack(Mode):
 class Resume(Payload):
     pause_id: str
     action: Action
-    output: Any = None
+    output: object = None
 
 
-def read(model: type[P], data: str | dict[str, Any]) -> P:
+def read(model: type[P], data: str | dict[str, object]) -> P:
     try:
         return model.model_validate_json(data) if isinstance(data, str) else model.model_validate(data)
     except ValidationError as error:
@@ -93,7 +94,7 @@ def check_address(url: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def attach(url: str, **about: Any) -> AsyncIterator[tuple[ClientConnection, Ack]]:
+async def attach(url: str, **about: Json) -> AsyncIterator[tuple[ClientConnection, Ack]]:
     """Dials and shakes hands. `about` goes into the hello."""
     async with asyncio.timeout(HANDSHAKE_SECONDS):
         socket = await connect(
@@ -114,10 +115,10 @@ async def attach(url: str, **about: Any) -> AsyncIterator[tuple[ClientConnection
         socket.transport.abort()
 
 
-async def _shake_hands(socket: ClientConnection, about: dict[str, Any]) -> Ack:
-    versions = {"protocol": 1, "client": importlib.metadata.version("pytest-graphmind")}
+async def _shake_hands(socket: ClientConnection, about: JsonObject) -> Ack:
+    versions: JsonObject = {"protocol": 1, "client": importlib.metadata.version("pytest-graphmind")}
     given = {name: value for name, value in about.items() if value is not None}
-    hello = {"versions": versions, "capabilities": CAPABILITIES, "sdk": sdk_info(), **given}
+    hello: JsonObject = {"versions": versions, "capabilities": CAPABILITIES, "sdk": sdk_info(), **given}
     await send(socket, RawEvent(0, time.time_ns() // 1_000_000, "*", "hello", hello))
     while True:
         if isinstance(text := await socket.recv(), str) and (frame := read(Frame, text)).type == "hello.ack":

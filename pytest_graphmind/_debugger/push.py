@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from .._base import switches
-from .._base.event_log import RawEvent, new_run_id
+from .._base.diff import count
+from .._base.event_log import Envelope, RawEvent, new_run_id
+from .._cassettes.event_file import with_whole_inputs
 from .._cassettes.scrub import Scrubber
 from ..errors import GraphMindError
 from . import protocol
 from .privacy import Censor
 
 
-def push(envelopes: list[dict[str, Any]], url: str | None) -> str:
+def push(envelopes: list[Envelope], url: str | None) -> str:
     """Sends stored events under fresh run ids, and returns a line that says so."""
     url = switches.address(url)
     protocol.check_address(url)
@@ -27,36 +29,16 @@ def push(envelopes: list[dict[str, Any]], url: str | None) -> str:
     asyncio.run(_send(events, url))
     runs = list(dict.fromkeys(event.run_id for event in events))
     named = runs[0] if len(runs) == 1 else f"{len(runs)} runs"
-    return f"sent {len(events)} event{'s' * (len(events) > 1)} to {protocol.shown(url)} as {named}"
+    return f"sent {count(len(events), 'event')} to {protocol.shown(url)} as {named}"
 
 
-def _as_new_runs(envelopes: list[dict[str, Any]]) -> Iterator[RawEvent]:
+def _as_new_runs(envelopes: list[Envelope]) -> Iterator[RawEvent]:
     """The debugger refuses a run id that it has seen, and shows a step's input without looking at earlier ones."""
-    fresh: dict[str, str] = {}
-    inputs: dict[tuple[str, str], dict[str, Any]] = {}
-    for envelope in envelopes:
-        old, kind, payload = envelope["runId"], envelope["type"], envelope["payload"]
-        if old == "*" or kind == "exec.resume":
-            continue
-        if old not in fresh:
-            fresh[old] = new_run_id()
-        if payload.get("instanceId") == old:
-            payload = {**payload, "instanceId": fresh[old]}
-        if kind == "node.started" and payload["kind"] == "llm":
-            invocation = old, payload["instanceId"].rpartition(":")[0]
-            if whole := _whole_input(payload.get("input"), inputs.get(invocation, {})):
-                inputs[invocation], payload = whole, {**payload, "input": whole}
-        yield RawEvent(envelope["seq"], envelope["ts"], fresh[old], kind, payload)
-
-
-def _whole_input(stored: Any, earlier: dict[str, Any]) -> dict[str, Any] | None:
-    """Puts back what a file leaves out because the previous step had it."""
-    match stored:
-        case {"messagesBefore": int(known), "messages": list(added)}:
-            whole = {name: value for name, value in earlier.items() if name in ("system", "tools")} | stored
-            del whole["messagesBefore"]
-            return {**whole, "messages": earlier.get("messages", [])[:known] + added}
-    return None
+    fresh: dict[str, str] = defaultdict(new_run_id)
+    for event in with_whole_inputs(envelopes):
+        if event.run_id != "*" and event.type != "exec.resume":
+            renamed = {"instanceId": fresh[event.run_id]} if event.payload.get("instanceId") == event.run_id else {}
+            yield event._replace(run_id=fresh[event.run_id], payload={**event.payload, **renamed})
 
 
 async def _send(events: list[RawEvent], url: str) -> None:

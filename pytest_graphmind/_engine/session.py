@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
+from .._base.event_log import Envelope
 from .._base.json_values import as_object
 from .._base.jsonable import jsonable
 from .._cassettes import event_file, files, store
-from .._cassettes.event_file import Envelope
 from .._cassettes.match import Matcher
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.terminal import TerminalReporter
 
+from .._base.diff import count
 from ..errors import CassetteError
 from .lifecycle import SESSION, uses_graphmind
 
@@ -96,7 +98,7 @@ class Report:
         shown.sort(key=lambda test: (test["name"].partition("::")[0], test["line"]))
         notes = []
         if others := len(self._tests) - len(shown):
-            notes.append(f"Not listed: {others:,} other test{'s' * (others != 1)} without a graphmind run.")
+            notes.append(f"Not listed: {count(others, 'other test')} without a graphmind run.")
         if session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail:
             notes.append("pytest stopped before the end.")
         try:
@@ -106,7 +108,7 @@ class Report:
             self._summary = str(error)
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         if self._summary:
             terminalreporter.write_line(f"graphmind: {self._summary}")
 

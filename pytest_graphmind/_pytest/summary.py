@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from .._base.diff import count
 from .unused import Census
 
 _LISTED = 20
@@ -51,9 +52,9 @@ class Summary:
         counts, files = self._counts, self._files
         if not counts and not self._config.getoption("graphmind_prune"):
             return
-        parts = [f"{_count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
+        parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {name}" for name in ("scripted", "live") if counts[name]]
-        terminalreporter.write_line(f"graphmind: {', '.join(parts)}, {_count(len(files['written']), 'file')} written")
+        terminalreporter.write_line(f"graphmind: {', '.join(parts)}, {count(len(files['written']), 'file')} written")
         headings = {
             "written": None,
             "removed": "graphmind: removed, because their tests no longer need a recording of their own:",
@@ -71,7 +72,3 @@ class Summary:
                 terminalreporter.write_line(f"  and {len(files[name]) - len(shown)} more")
         if self._not_pruned:
             terminalreporter.write_line(f"graphmind: nothing was pruned, because {self._not_pruned}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -9,6 +9,7 @@ from .._base.json_values import Json, JsonObject
 from .frames import Frame, Framing
 from .meaning import Channel, EventKind, ModelReply, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
 from .request import Request, Route
+from .wording import Wording
 
 
 class StreamReader(Protocol):
@@ -95,3 +96,14 @@ class Dialect(Protocol):
     def error_body(self, status: int, message: str | None) -> JsonObject: ...
 
     def error_event(self, status: int, message: str | None, framing: type[Framing]) -> Frame: ...
+
+    # Showing and exporting
+
+    def wording(self, tool_names: Mapping[str, str]) -> Wording:
+        """`tool_names` has the names to show for ids of tool calls whose replies it will not be given."""
+
+    def reply_of_event(self, value: Json) -> Reply:
+        """An injected reply as a test writes it. Its event leaves out the ids and signatures that are made up."""
+
+    def as_sent(self, path: str) -> tuple[str, dict[str, str]]:
+        """The path as the SDK escapes it, and the headers that every request has."""

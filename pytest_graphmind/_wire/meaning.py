@@ -122,6 +122,14 @@ class Vocabulary(NamedTuple):
     # The variables from which the vendor's SDKs take their credentials, the usual one first, and their address.
     key_variables: tuple[str, ...]
     url_variable: str
+    # The field of the system prompt, and that of a tool's definition which describes its arguments.
+    instructions: str
+    schema: str
+    # Why a reply stops when nothing is amiss.
+    usual_stops: tuple[str, ...]
+    # Regular expressions: the id of a tool call, and the fields of a server tool's result that vary by themselves.
+    tool_call_id: str
+    server_noise: str
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def test_help_has_an_example_that_parses(cli, name):
     examples = re.findall(r"(?m)^  pytest-graphmind (.*)", ran.out.partition("\nexample:")[2])
     assert examples
     for example in examples:
-        assert _parser().parse_args(shlex.split(example.partition(" -- ")[0])).run.__name__.strip("_") == name
+        assert _parser().parse_args(shlex.split(example.partition(" -- ")[0])).command.strip("_") == name
     assert re.search(rf"(?m)^ +{name} ", cli("--help").out)
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from pytest_graphmind import AbortError, CassetteError, GraphMind, GraphMindError, GraphMindWarning, UsageError
 from pytest_graphmind._cassettes import event_file
-from pytest_graphmind._cli import script
 from pytest_graphmind._debugger.push import push
+from pytest_graphmind._views import script
 
 from ..agents import record_shop, run_shop
 from ..conftest import KEY, ask, connect

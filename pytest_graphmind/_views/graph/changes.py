@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator
-from typing import Any
 
 from ..._base.diff import ABSENT, Difference, clip, differences, printable, shared_length
+from ..._base.json_values import Json
 from . import outline
-from .outline import Entry, label, worded
+from .outline import GraphEntry, label, worded
 
 _CALLS = ("tool", "server tool", "asks for", "node")
 # Best first: the decision that was made explains the result that follows from it, and wording matters least.
@@ -27,7 +27,7 @@ _VERBS = {
 _Change = tuple[int, str]
 
 
-def changes(old: list[Entry], new: list[Entry]) -> list[str]:
+def changes(old: list[GraphEntry], new: list[GraphEntry]) -> list[str]:
     # The one run that holds everything goes without saying.
     alone = len(old) == len(new) == 1 and old[0].kind == new[0].kind == "run"
     found = _compare(old[0], new[0], "", "", alone=True) if alone else _compare_children(old, new, "", "")
@@ -52,7 +52,7 @@ def explain(stored: str, received: str) -> list[str]:
     return summarise(stored, received) + diff
 
 
-def _compare_children(old: list[Entry], new: list[Entry], caller: str, place: str) -> Iterator[_Change]:
+def _compare_children(old: list[GraphEntry], new: list[GraphEntry], caller: str, place: str) -> Iterator[_Change]:
     """`caller` names their parent, and `place` says where that is."""
     pairs = _pair(old, new)
     within = _within(caller, place)
@@ -72,7 +72,7 @@ def _compare_children(old: list[Entry], new: list[Entry], caller: str, place: st
             break
 
 
-def _pair(old: list[Entry], new: list[Entry]) -> dict[int, int]:
+def _pair(old: list[GraphEntry], new: list[GraphEntry]) -> dict[int, int]:
     """For each new entry that has one, its old counterpart: the same entry if possible, else the most similar."""
     before, after = ([tuple(entry.lines(numbered=False)) for entry in side] for side in (old, new))
     blocks = difflib.SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
@@ -93,18 +93,18 @@ def _pair(old: list[Entry], new: list[Entry]) -> dict[int, int]:
     return pairs
 
 
-def _identity(entry: Entry) -> tuple[str, str]:
+def _identity(entry: GraphEntry) -> tuple[str, str]:
     return "tool" if entry.kind in _CALLS else entry.kind, "" if entry.kind == "step" else entry.name
 
 
-def _traits(entry: Entry) -> set[str]:
+def _traits(entry: GraphEntry) -> set[str]:
     below = [child for child in entry.walk() if child.kind != "step"]
     arguments = (f"{name}={value}" for child in below for name, value in (child.arguments or {}).items())
     ends = ["ends"] if entry.kind == "step" and not below else []
     return {*(child.name for child in below), *arguments, *ends, *map(str, entry.facts)}
 
 
-def _title(entry: Entry) -> str:
+def _title(entry: GraphEntry) -> str:
     return label(entry.name) if entry.kind in _CALLS else f"{entry.kind} {label(entry.name)}"
 
 
@@ -112,7 +112,7 @@ def _within(caller: str, place: str) -> str:
     return f" in {caller}{place}" if caller else ""
 
 
-def _gone(entry: Entry, within: str) -> Iterator[_Change]:
+def _gone(entry: GraphEntry, within: str) -> Iterator[_Change]:
     if entry.kind in _CALLS:
         verb = "asked for" if entry.kind == "asks for" else "called"
         yield _RANKS["call"], f"{_title(entry)} is no longer {verb}{within}"
@@ -122,7 +122,7 @@ def _gone(entry: Entry, within: str) -> Iterator[_Change]:
     yield _RANKS["call"], f"the former {_title(entry)}{within} is gone"
 
 
-def _added(entry: Entry, caller: str, place: str, also: bool = False) -> Iterator[_Change]:
+def _added(entry: GraphEntry, caller: str, place: str, also: bool = False) -> Iterator[_Change]:
     within = _within(caller, place)
     if entry.kind in _CALLS:
         verb = "also " * also + ("asks for" if entry.kind == "asks for" else "calls")
@@ -133,7 +133,7 @@ def _added(entry: Entry, caller: str, place: str, also: bool = False) -> Iterato
     yield _RANKS["call"], f"{_title(entry)}{within} is new"
 
 
-def _compare(old: Entry, new: Entry, caller: str, place: str, alone: bool = False) -> Iterator[_Change]:
+def _compare(old: GraphEntry, new: GraphEntry, caller: str, place: str, alone: bool = False) -> Iterator[_Change]:
     title, within = _title(new), _within(caller, place)
     if old.kind != new.kind:
         if new.kind == "asks for":
@@ -157,7 +157,7 @@ def _compare(old: Entry, new: Entry, caller: str, place: str, alone: bool = Fals
     yield from _compare_children(old.children, new.children, "" if alone else title, within)
 
 
-def _fact(subject: str, fact: str, before: list[Any], after: list[Any]) -> str:
+def _fact(subject: str, fact: str, before: list[Json], after: list[Json]) -> str:
     was, now = (clip(", then ".join(worded(fact, value) for value in side), 120) or "none" for side in (before, after))
     if fact == "effects":
         # The line is left out for a plain call.
@@ -174,15 +174,15 @@ def _fact(subject: str, fact: str, before: list[Any], after: list[Any]) -> str:
     return f"{subject} now {verb} {now}, was {was}"
 
 
-def _fields(old: Any, new: Any) -> str:
+def _fields(old: Json, new: Json) -> str:
     found = list(differences(old, new))
     more = len(found) - _LISTED_FIELDS
     return "; ".join([*map(_field, found[:_LISTED_FIELDS]), *[f"and {more} more"] * (more > 0)])
 
 
 def _field(difference: Difference) -> str:
-    texts = isinstance(difference.old, str) and isinstance(difference.new, str)
-    was, now = _excerpts(difference.old, difference.new) if texts else difference.sides(80)
+    _, old, new = difference
+    was, now = _excerpts(old, new) if isinstance(old, str) and isinstance(new, str) else difference.sides(80)
     if difference.new is ABSENT:
         return f"no {difference.where}, was {was}"
     name = f"{difference.where}=" if difference.path else ""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from syrupy.assertion import SnapshotAssertion
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+from syrupy.types import PropertyFilter, PropertyMatcher, PropertyPath
 
+from ..._base.json_values import Json, as_object
 from ..._base.jsonable import jsonable
 from ...errors import UsageError
 from . import changes, outline
@@ -20,11 +21,18 @@ class GraphExtension(SingleFileSnapshotExtension):
     file_extension = "graph"
     _write_mode = WriteMode.TEXT
 
-    def serialize(self, data: Any, *, exclude: Any = None, include: Any = None, matcher: Any = None) -> str:
+    def serialize(
+        self,
+        data: object,
+        *,
+        exclude: PropertyFilter | None = None,
+        include: PropertyFilter | None = None,
+        matcher: PropertyMatcher | None = None,
+    ) -> str:
         if not isinstance(data, Graph):
             raise UsageError(f"graph_snapshot stores a graph, such as graphmind.graph, not a {type(data).__name__}")
 
-        def rewrite(value: Any, path: tuple[Any, ...] = ()) -> Any:
+        def rewrite(value: object, path: PropertyPath = ()) -> Json:
             value = matcher(data=value, path=path) if matcher else value
             if not isinstance(value, dict | list):
                 return jsonable(value)
@@ -33,15 +41,15 @@ class GraphExtension(SingleFileSnapshotExtension):
                 for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
                 if not (exclude and exclude(prop=key, path=path)) and (not include or include(prop=key, path=path))
             }
-            return kept if isinstance(value, dict) else list(kept.values())
+            return as_object(kept) if isinstance(value, dict) else list(kept.values())
 
         return f"{rewritten(data, rewrite)}\n"
 
-    def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
-        return outline.tidy(serialized_data) == outline.tidy(snapshot_data)
+    def matches(self, *, serialized_data: object, snapshot_data: object) -> bool:
+        return outline.tidy(str(serialized_data)) == outline.tidy(str(snapshot_data))
 
-    def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
-        yield from changes.explain(snapshot_data or outline.HEADER, serialized_data)
+    def diff_lines(self, serialized_data: object, snapshot_data: object) -> Iterator[str]:
+        yield from changes.explain(str(snapshot_data or outline.HEADER), str(serialized_data))
 
 
 def explain_inequality(left: object, right: object) -> list[str] | None:

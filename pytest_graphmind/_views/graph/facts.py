@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ... import errors
-from .nodes import Node, listed, mapping, reported_result, stages
-from .outline import Entry, clipped
+from ..._base.json_values import Json, as_list, as_object
+from ..._wire.dialects import DEFAULT
+from .nodes import Node, Raised, reported_result, stages
+from .outline import GraphEntry, clipped
 
 HIDDEN = "<hidden>"
 _KINDS = {"agent": "run", "llm": "step", "tool": "tool", "asked": "asks for"}
-_ID = re.compile(r"(?:(?:srv|mcp)?toolu|run)_[A-Za-z0-9_]+")
+_WORDS = DEFAULT.VOCABULARY
+_ID = re.compile(rf"{_WORDS.tool_call_id}|run_[A-Za-z0-9_]+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_SERVER_NOISE = re.compile(r"encrypted_\w+|file_id|page_age|retrieved_at|tool_use_id")
-_USUAL_STOPS = (None, "end_turn", "tool_use")
+_SERVER_NOISE = re.compile(_WORDS.server_noise)
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class View:
     results: bool | frozenset[str] = frozenset()
     text: bool = False
     # Rewrites a tool's arguments or its result, for syrupy's filters and matchers.
-    rewrite: Callable[[Any], Any] = lambda value: value
+    rewrite: Callable[[Json], Json] = lambda value: value
 
 
 class Describer:
@@ -35,10 +36,10 @@ class Describer:
         self._root, self._view = root, view
         self._ids = {node.instance_id for node in root.walk()}
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[GraphEntry]:
         return self._children(self._root)
 
-    def _children(self, parent: Node) -> list[Entry]:
+    def _children(self, parent: Node) -> list[GraphEntry]:
         # A served tool has calls inside it only while recording.
         if parent.started.get("served"):
             return []
@@ -53,59 +54,59 @@ class Describer:
             step.opens_conversation &= number > 1
         return entries
 
-    def _entry(self, node: Node) -> Entry:
+    def _entry(self, node: Node) -> GraphEntry:
         kind = "server tool" if node.started.get("serverExecuted") else _KINDS.get(node.kind, "node")
-        entry = Entry(kind, node.name, None, list(self._facts(node)), self._children(node), node.opens_conversation)
+        entry = GraphEntry(
+            kind, node.name, None, list(self._facts(node)), self._children(node), node.opens_conversation
+        )
         if kind not in ("run", "step") and self._view.arguments is not True:
             given = node.started.get("input")
             named = given if isinstance(given, dict) else {} if given is None else {"input": given}
-            arguments = mapping(self._view.rewrite(self._steady(named, self._view.arguments)))
+            arguments = as_object(self._view.rewrite(self._steady(named, self._view.arguments or ())))
             entry.arguments = {name: clipped(value) for name, value in arguments.items()}
         return entry
 
-    def _facts(self, node: Node) -> Iterator[tuple[str, Any]]:
+    def _facts(self, node: Node) -> Iterator[tuple[str, Json]]:
         view, finished, status = self._view, node.finished, node.finished.get("status")
-        for fault in listed(finished.get("faults")):
+        for fault in as_list(finished.get("faults")):
             yield "fault", fault
         yield from self._incidents(node)
         if node.kind == "llm":
             if node.reply.get("text") and not view.text:
                 yield "says", clipped(self._steady(node.reply["text"]))
-            if node.reply.get("stopReason") not in _USUAL_STOPS:
+            if node.reply.get("stopReason") not in (None, *_WORDS.usual_stops):
                 yield "stops", node.reply["stopReason"]
             if node.reply.get("incomplete") and status == "ok":
                 yield "status", "not read to its end"
         elif node.kind != "agent":
-            sources = listed(finished.get("sources"))
+            sources = as_list(finished.get("sources"))
             effects = sum(source != "fault" for source in sources)
             if effects > 1 or effects < len(sources):
                 yield "effects", effects
             if view.results is not True and "output" in finished:
                 output = _without_noise(finished["output"]) if finished.get("serverExecuted") else finished["output"]
-                yield "returns", clipped(view.rewrite(self._steady(output, view.results)))
+                yield "returns", clipped(view.rewrite(self._steady(output, view.results or ())))
             if view.results is not True and node.reported:
-                told = clipped(view.rewrite(self._steady(reported_result(node.reported), view.results)))
-                yield "reports error" if node.reported.get("is_error") else "reports", told
+                told = clipped(view.rewrite(self._steady(reported_result(node.reported), view.results or ())))
+                yield "reports error" if node.reported.is_error else "reports", told
         if status == "aborted" or (status == "error" and not node.incidents):
             yield "status", status
         elif status is None and node.kind not in ("agent", "asked"):
-            waits = [began["payload"]["point"] for began, ended in node.pauses() if not ended]
+            waits = [wait.point for wait in node.waits if not wait.ended]
             yield "status", f"held at {waits[-1]}" if waits else "running"
 
-    def _incidents(self, node: Node) -> Iterator[tuple[str, Any]]:
-        points = {began["payload"]["pauseId"]: began["payload"]["point"] for began, _ in node.pauses()}
-        for event in node.incidents:
-            payload = event["payload"]
-            if event["type"] == "node.error":
-                name, message = payload["error"]["name"], _ADDRESS.sub("", payload["error"]["message"])
+    def _incidents(self, node: Node) -> Iterator[tuple[str, Json]]:
+        for item in node.incidents:
+            if isinstance(item, Raised):
+                name, message = item.name, _ADDRESS.sub("", item.message)
                 # Our own messages name files, and the SDK's hold request ids.
                 in_full = node.kind == "tool" and message and self._view.results is not True
                 text = f"{name}: {self._steady(message)}" if in_full and name not in errors.__all__ else name
-                yield "raises as planted" if payload.get("fault") else "raises", clipped(text)
-            elif event["type"] == "exec.resumed" and payload["action"] != "continue" and not payload.get("cause"):
-                yield "decision", f"{payload['action']} at {points.get(payload['pauseId'])}"
+                yield "raises as planted" if item.planted else "raises", clipped(text)
+            elif item.action != "continue":
+                yield "decision", f"{item.action} at {item.point}"
 
-    def _steady(self, value: Any, hidden: Any = ()) -> Any:
+    def _steady(self, value: Json, hidden: Container[str] = ()) -> Json:
         """Without the hidden fields, and without the ids of this recording, which an agent may hand to a tool."""
         if isinstance(value, str):
             return _ID.sub(lambda found: "<id>" if found[0] in self._ids else found[0], value)
@@ -116,7 +117,7 @@ class Describer:
         return value
 
 
-def _without_noise(value: Any) -> Any:
+def _without_noise(value: Json) -> Json:
     if isinstance(value, list):
         return [_without_noise(item) for item in value]
     if not isinstance(value, dict):

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ..._base.json_values import Json
 from ..._cassettes import event_file, store
 from ...errors import UsageError
 from . import changes, mermaid, outline
@@ -42,11 +43,9 @@ class Graph:
         For `arguments` and `results`, a list of field names hides only those, at any depth.
         """
         view = self._view
-        return self._with(
-            arguments=_widened(view.arguments, arguments, "arguments"),
-            results=_widened(view.results, results, "results"),
-            text=view.text or bool(text),
-        )
+        arguments_hidden = _widened(view.arguments, arguments, "arguments")
+        results_hidden = _widened(view.results, results, "results")
+        return Graph(self._root, View(arguments_hidden, results_hidden, view.text or bool(text), view.rewrite))
 
     def shape(self) -> Graph:
         """Only what was called, in which order, with which decisions and kinds of error."""
@@ -60,11 +59,8 @@ class Graph:
         """The source of a Mermaid flowchart."""
         return mermaid.draw(self._entries)
 
-    def _with(self, **view: Any) -> Graph:
-        return Graph(self._root, replace(self._view, **view))
-
     @cached_property
-    def _entries(self) -> list[outline.Entry]:
+    def _entries(self) -> list[outline.GraphEntry]:
         return Describer(self._root, self._view).entries()
 
     def __repr__(self) -> str:
@@ -78,8 +74,8 @@ class Graph:
         return hash(repr(self))
 
 
-def rewritten(graph: Graph, rewrite: Callable[[Any], Any]) -> Graph:
-    return graph._with(rewrite=rewrite)  # noqa: SLF001 (not a method, because Graph's are public)
+def rewritten(graph: Graph, rewrite: Callable[[Json], Json]) -> Graph:
+    return Graph(graph._root, replace(graph._view, rewrite=rewrite))  # noqa: SLF001 (not a method, because Graph's are public)
 
 
 def graph_of(session: Session) -> Graph:

@@ -6,7 +6,7 @@ import itertools
 import re
 
 from ..._base.diff import clip
-from .outline import Entry, label, worded
+from .outline import GraphEntry, label, worded
 
 _SHAPES = {"step": '(["{}"])', "server tool": '[["{}"]]'}
 _STYLES = {"failed": "stroke:#d1242f,stroke-width:2px", "decided": "stroke:#bf8700,stroke-width:2px"}
@@ -18,7 +18,7 @@ _PAIRS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=n)|(?<=:)(?=fa-)")
 _WIDTH = 60
 
 
-def draw(entries: list[Entry]) -> str:
+def draw(entries: list[GraphEntry]) -> str:
     chart = _Chart()
     chart.sequence(entries, [], "  ")
     styles = [f"  classDef {name} {style}" for name, style in _STYLES.items() if name in chart.styles]
@@ -32,7 +32,7 @@ class _Chart:
         self.styles: set[str] = set()
         self._numbers = itertools.count(1)
 
-    def sequence(self, entries: list[Entry], tails: list[str], indent: str) -> list[str]:
+    def sequence(self, entries: list[GraphEntry], tails: list[str], indent: str) -> list[str]:
         """Draws the entries after `tails`, and returns their own ends."""
         for _, stage in itertools.groupby(entries, lambda entry: entry.stage):
             ends: dict[int, list[str]] = {}
@@ -41,7 +41,7 @@ class _Chart:
             tails = [name for names in ends.values() for name in names]
         return tails
 
-    def _draw(self, entry: Entry, tails: list[str], indent: str) -> list[str]:
+    def _draw(self, entry: GraphEntry, tails: list[str], indent: str) -> list[str]:
         name = f"n{next(self._numbers)}"
         title = f"{entry.kind} {label(entry.name)}" if entry.kind in ("run", "step") else entry.call
         lines = [title, *(f"{fact}: {worded(fact, value)}" for fact, value in entry.facts)]
@@ -64,7 +64,7 @@ def _escaped(text: str) -> str:
     return _MARKUP.sub(lambda found: f"#{ord(found[0])};", _PAIRS.sub("\u200b", text))
 
 
-def _style(entry: Entry) -> str:
+def _style(entry: GraphEntry) -> str:
     facts = {name.partition(" ")[0] for name, _ in entry.facts}
     if "decision" in facts:
         return "decided"

@@ -5,16 +5,36 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, cast
 
+from ..._base.event_log import Envelope, RawEvent
+from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from ..._cassettes import files
-from ..._cassettes.event_file import Envelope
-from ..._wire.anthropic.messages import blocks_of, text_of
+from ..._wire.dialects import DEFAULT
+from ..._wire.meaning import ToolReport
 
 # Every reader recurses, so a tree from a file must not be deeper than this.
 _MAX_DEPTH = 50
 
 Chain = list["Node"]
+
+
+class Raised(NamedTuple):
+    event: Envelope
+    name: str
+    message: str
+    planted: bool
+
+
+@dataclass
+class Wait:
+    """A pause at a gate, and what was decided there."""
+
+    event: Envelope
+    point: str
+    by: Json
+    ended: Envelope | None = None
+    action: str = "continue"
 
 
 @dataclass(eq=False)
@@ -24,22 +44,39 @@ class Node:
     kind: str
     name: str
     start: Envelope
-    started: dict[str, Any]
+    started: JsonObject
     depth: int = 0
     end: Envelope | None = None
-    # Its errors, pauses and resumes, in order.
-    incidents: list[Envelope] = field(default_factory=list)
+    incidents: list[Raised | Wait] = field(default_factory=list)
     children: list[Node] = field(default_factory=list)
-    # Of a tool that was only asked for: the `tool_result` block that the agent sent back.
-    reported: dict[str, Any] | None = None
+    # Of a tool that was only asked for: what the agent sent back.
+    reported: ToolReport | None = None
+    # Of the root: the pauses and resumes whose beginnings are not among the events.
+    strays: list[Envelope] = field(default_factory=list)
 
     @property
-    def finished(self) -> dict[str, Any]:
+    def finished(self) -> JsonObject:
         return self.end["payload"] if self.end else {}
 
     @property
-    def reply(self) -> dict[str, Any]:
-        return mapping(self.finished.get("output")) if self.kind == "llm" else {}
+    def reply(self) -> JsonObject:
+        return as_object(self.finished.get("output")) if self.kind == "llm" else {}
+
+    @property
+    def request(self) -> JsonObject:
+        return as_object(self.started.get("input")) if self.kind == "llm" else {}
+
+    @property
+    def tool_calls(self) -> list[JsonObject]:
+        return objects_in(self.reply.get("toolCalls"))
+
+    @property
+    def waits(self) -> list[Wait]:
+        return [item for item in self.incidents if isinstance(item, Wait)]
+
+    @property
+    def node_id(self) -> str:
+        return str(self.started.get("nodeId"))
 
     @property
     def instance_id(self) -> str:
@@ -47,44 +84,28 @@ class Node:
 
     @property
     def opens_conversation(self) -> bool:
-        request = mapping(self.started.get("input"))
-        alone = not request.get("messagesBefore") and len(listed(request.get("messages"))) == 1
-        return self.kind == "llm" and self.instance_id.endswith(":s0") and alone
+        alone = not self.request.get("messagesBefore") and len(as_list(self.request.get("messages"))) == 1
+        return alone and self.instance_id.endswith(":s0")
 
     def walk(self) -> Iterator[Node]:
         for child in self.children:
             yield child
             yield from child.walk()
 
-    def pauses(self) -> list[tuple[Envelope, Envelope | None]]:
-        """Each pause, with the event that ended it."""
-        ends = {event["payload"]["pauseId"]: event for event in self.incidents if event["type"] == "exec.resumed"}
-        began = [event for event in self.incidents if event["type"] == "exec.paused"]
-        return [(event, ends.get(event["payload"]["pauseId"])) for event in began]
 
-
-def mapping(value: Any) -> dict[str, Any]:
-    """Events may come from a file, and the protocol leaves most fields open."""
-    return value if isinstance(value, dict) else {}
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def reported_result(block: dict[str, Any]) -> Any:
-    """What a `tool_result` block says. Agents mostly write JSON there."""
-    text = text_of(block)
+def reported_result(report: ToolReport) -> Json:
+    """Agents mostly write JSON there."""
     try:
-        return files.parse_json(text)
+        return cast(Json, files.parse_json(report.text))
     except files.Unreadable:
-        return text or block.get("content")
+        return report.text or report.content
 
 
 def gather(envelopes: Iterable[Envelope]) -> Node:
     """The root, whose children are the runs and the calls made outside any."""
-    root = Node("root", "", {}, {})
-    known: dict[tuple[str, ...], Node] = {}
+    root = Node("root", "", RawEvent(0, 0, "", "", {}).to_wire(), {})
+    known: dict[tuple[Json, ...], Node] = {}
+    waits: dict[tuple[str, Json], Wait] = {}
     for event in envelopes:
         kind, payload, run = event["type"], event["payload"], event["runId"]
         if kind == "node.started":
@@ -92,41 +113,41 @@ def gather(envelopes: Iterable[Envelope]) -> Node:
             parent = known.get(("call", str(payload.get("parentCallId"))))
             parent = parent or known.get((run, str(payload.get("parentId"))), root)
             parent = parent if parent.depth < _MAX_DEPTH else root
-            node = Node(payload["kind"], payload["name"], event, payload, parent.depth + 1)
+            node = Node(str(payload["kind"]), str(payload["name"]), event, payload, parent.depth + 1)
             parent.children.append(node)
             known[_identity(event)] = known[run, payload["nodeId"]] = node
-        elif kind in ("node.finished", "node.error", "exec.paused"):
-            found = known.get(_identity(event))
-            if found and kind == "node.finished":
+        elif kind == "exec.resumed" and (wait := waits.pop((run, payload["pauseId"]), None)):
+            # With a cause, nobody decided: the pause ended because its run, its caller or its time did.
+            wait.ended, wait.action = event, "continue" if payload.get("cause") else str(payload["action"])
+        elif kind in ("node.finished", "node.error", "exec.paused") and (found := known.get(_identity(event))):
+            if kind == "node.finished":
                 found.end = event
-            elif found:
-                found.incidents.append(event)
-                known["pause", run, str(payload.get("pauseId"))] = found
-        elif kind == "exec.resumed" and (found := known.get(("pause", run, payload["pauseId"]))):
-            found.incidents.append(event)
+            elif kind == "node.error":
+                name, message = (str(as_object(payload["error"])[part]) for part in ("name", "message"))
+                found.incidents.append(Raised(event, name, message, bool(payload.get("fault"))))
+            else:
+                wait = waits[run, payload["pauseId"]] = Wait(event, str(payload["point"]), payload.get("by"))
+                found.incidents.append(wait)
+        elif kind in ("exec.paused", "exec.resumed"):
+            root.strays.append(event)
     steps = [node for node in root.walk() if node.kind == "llm"]
-    results = {
-        str(block.get("tool_use_id")): block
-        for step in steps
-        for message in listed(mapping(step.started.get("input")).get("messages"))
-        for block in blocks_of(message)
-        if block.get("type") == "tool_result"
-    }
+    messages = (message for step in steps for message in as_list(step.request.get("messages")))
+    results = {report.id: report for message in messages for report in DEFAULT.turn(message).reports}
     for step in steps:
         _settle_tools(step, results)
     return root
 
 
-def _identity(event: Envelope) -> tuple[str, ...]:
+def _identity(event: Envelope) -> tuple[Json, ...]:
     payload = event["payload"]
     if payload.get("callId") is not None:
         return "call", str(payload["callId"])
     return event["runId"], payload["nodeId"], *filter(None, [payload.get("instanceId")])
 
 
-def _settle_tools(step: Node, results: dict[str, dict[str, Any]]) -> None:
+def _settle_tools(step: Node, results: dict[str, ToolReport]) -> None:
     """Puts a step's tools in the model's order, and adds those that it asked for but that nobody saw run."""
-    asked = {str(call.get("id")): call for call in map(mapping, listed(step.reply.get("toolCalls")))}
+    asked = {str(call.get("id")): call for call in step.tool_calls}
     seen = {child.instance_id for child in step.children}
     for use_id, call in asked.items():
         if use_id not in seen:
@@ -176,7 +197,7 @@ def _precedes(node: Node, fork: Node) -> bool:
     if (after := _number(fork, "forkedAfter", -1)) >= 0:
         return _number(node, "callId") <= after
     # A plain thread is told nothing of where it was started.
-    return node.end is not None and int(node.end["seq"]) < int(fork.start["seq"])
+    return node.end is not None and node.end["seq"] < fork.start["seq"]
 
 
 def _number(node: Node, name: str, default: int = 0) -> int:

@@ -7,7 +7,8 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+
+from ..._base.json_values import Json, JsonObject
 
 HEADER = "# graphmind graph 1"
 NEW_CONVERSATION = "(new conversation)"
@@ -23,14 +24,14 @@ _decode = json.JSONDecoder().raw_decode
 
 
 @dataclass
-class Entry:
+class GraphEntry:
     """A run, a step or a tool. A step's name is its number among its siblings."""
 
     kind: str
     name: str = ""
-    arguments: dict[str, Any] | None = None
-    facts: list[tuple[str, Any]] = field(default_factory=list)
-    children: list[Entry] = field(default_factory=list)
+    arguments: JsonObject | None = None
+    facts: list[tuple[str, Json]] = field(default_factory=list)
+    children: list[GraphEntry] = field(default_factory=list)
     opens_conversation: bool = False
     # For drawing only, and not stored: chains of one stage ran side by side.
     stage: int = 0
@@ -51,17 +52,17 @@ class Entry:
         for child in self.children:
             yield from (f"  {line}" for line in child.lines(numbered))
 
-    def walk(self) -> Iterator[Entry]:
+    def walk(self) -> Iterator[GraphEntry]:
         yield self
         for child in self.children:
             yield from child.walk()
 
 
-def worded(fact: str, value: Any) -> str:
+def worded(fact: str, value: Json) -> str:
     return _visible(str(value)) if fact in _IN_WORDS else literal(value)
 
 
-def literal(value: Any) -> str:
+def literal(value: Json) -> str:
     return _visible(json.dumps(value, ensure_ascii=False, sort_keys=True))
 
 
@@ -73,12 +74,12 @@ def _visible(text: str) -> str:
     return _INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def clipped(value: Any) -> Any:
+def clipped(value: Json) -> Json:
     """A long value keeps its start, and a digest of the whole, so that a change anywhere in it still shows."""
     if isinstance(value, str):
         return value if len(value) <= _LONGEST_TEXT else _stub(value, value)
     if isinstance(value, dict):
-        short: Any = {key: clipped(item) for key, item in value.items()}
+        short: Json = {key: clipped(item) for key, item in value.items()}
     elif isinstance(value, list):
         short = [clipped(item) for item in value]
     else:
@@ -88,7 +89,7 @@ def clipped(value: Any) -> Any:
     return _stub(json.dumps(value, ensure_ascii=False, sort_keys=True), value)
 
 
-def _stub(text: str, value: Any) -> str:
+def _stub(text: str, value: Json) -> str:
     digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
     return f"{text[:_KEPT]}... <{len(text)} characters, sha256 {digest}>"
 
@@ -99,7 +100,7 @@ def unclipped(text: str) -> tuple[str, int]:
     return (stub[1], int(stub[2])) if stub else (text, len(text))
 
 
-def dumps(entries: list[Entry]) -> str:
+def dumps(entries: list[GraphEntry]) -> str:
     return "\n".join([HEADER, *(line for entry in entries for line in entry.lines())])
 
 
@@ -108,12 +109,12 @@ def tidy(text: str) -> str:
     return "\n".join(line.rstrip(" \t\r") for line in text.removeprefix("\ufeff").split("\n") if line.strip())
 
 
-def loads(text: str) -> list[Entry]:
+def loads(text: str) -> list[GraphEntry]:
     """Raises ValueError, with the line, if this is not the text of a graph."""
     header, *lines = tidy(text).split("\n")
     if header != HEADER:
         raise ValueError(f"its first line is not {HEADER!r}")
-    root = Entry("root")
+    root = GraphEntry("root")
     parents = [root]
     for number, line in enumerate(lines, 2):
         content = line.lstrip(" ")
@@ -131,9 +132,9 @@ def loads(text: str) -> list[Entry]:
     return root.children
 
 
-def _read_head(kind: str, text: str, at: int) -> Entry:
+def _read_head(kind: str, text: str, at: int) -> GraphEntry:
     name, at = _read_name(text, at)
-    entry = Entry(kind, name, opens_conversation=text[at:] == f" {NEW_CONVERSATION}")
+    entry = GraphEntry(kind, name, opens_conversation=text[at:] == f" {NEW_CONVERSATION}")
     if text.startswith("(", at):
         entry.arguments = {}
         at += 1

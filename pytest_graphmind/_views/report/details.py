@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
-from ..._base.diff import clip
-from ..._wire.anthropic.messages import blocks_of, text_of
-from ..graph.nodes import Node, listed, mapping, reported_result
+from ..._base.diff import clip, count
+from ..._base.json_values import Json, as_list, as_object
+from ..._wire.dialects import DEFAULT
+from ..._wire.wording import Wording
+from ..graph.nodes import Node, Raised, reported_result
 
 _LONGEST_SECTION, _LONGEST_SUMMARY = 20_000, 140
-_SHOWN_ELSEWHERE = ("model", "system", "messages", "messagesBefore")
+_INSTRUCTIONS = DEFAULT.VOCABULARY.instructions
+_SHOWN_ELSEWHERE = ("model", _INSTRUCTIONS, "messages", "messagesBefore")
 
-_Sections = Iterator[tuple[str, Any]]
+_Sections = Iterator[tuple[str, Json]]
 
 
-def sections(node: Node, tool_names: dict[str, str]) -> list[list[str]]:
-    """Titles and texts. `tool_names` goes from the id of a `tool_use` to its tool."""
-    found = _of_step(node, tool_names) if node.kind == "llm" else _of_tool(node)
+def sections(node: Node, wording: Wording) -> list[list[str]]:
+    """Titles and texts."""
+    found = _of_step(node, wording) if node.kind == "llm" else _of_tool(node)
     return [[title, shortened(pretty(value))] for title, value in found]
 
 
-def pretty(value: Any, sort: bool = False) -> str:
+def pretty(value: object, sort: bool = False) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2, sort_keys=sort)
 
 
@@ -32,22 +34,22 @@ def shortened(text: str) -> str:
     return text if more <= 0 else f"{text[:half]}\n… {more:,} characters left out …\n{text[-half:]}"
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     return clip(value if isinstance(value, str) else _inline(value), _LONGEST_SUMMARY)
 
 
-def error_of(payload: dict[str, Any]) -> str:
-    return f"{payload['error']['name']}: {payload['error']['message']}".removesuffix(": ")
+def error_of(raised: Raised) -> str:
+    return f"{raised.name}: {raised.message}".removesuffix(": ")
 
 
-def _inline(value: Any) -> str:
+def _inline(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
 def _errors(node: Node) -> _Sections:
-    for event in node.incidents:
-        if event["type"] == "node.error":
-            yield "Planted error" if event["payload"].get("fault") else "Error", error_of(event["payload"])
+    for item in node.incidents:
+        if isinstance(item, Raised):
+            yield "Planted error" if item.planted else "Error", error_of(item)
 
 
 def _output_title(node: Node) -> str:
@@ -61,46 +63,26 @@ def _of_tool(node: Node) -> _Sections:
     if "output" in node.finished:
         yield _output_title(node), node.finished["output"]
     if node.reported:
-        yield "Reported error" if node.reported.get("is_error") else "Reported result", reported_result(node.reported)
+        yield "Reported error" if node.reported.is_error else "Reported result", reported_result(node.reported)
 
 
-def _of_step(node: Node, tool_names: dict[str, str]) -> _Sections:
-    request = mapping(node.started.get("input"))
+def _of_step(node: Node, wording: Wording) -> _Sections:
+    request = node.request
     earlier = request.get("messagesBefore")
-    title = f"Input, after {brief(earlier)} earlier message{'s' * (earlier != 1)}" if earlier else "Input"
-    messages = "\n\n".join(_message(message, tool_names) for message in listed(request.get("messages")))
+    title = f"Input, after {count(earlier, 'earlier message')}" if earlier and isinstance(earlier, int) else "Input"
+    entries = (entry for message in as_list(request.get("messages")) for entry in wording.message(message))
+    messages = "\n\n".join(f"{label}:\n{text}" for label, text in entries)
     yield title, messages or node.started.get("input")
     yield from _errors(node)
     if node.reply:
-        calls = map(mapping, listed(node.reply.get("toolCalls")))
-        lines = [f"→ {call.get('name')} {call.get('inputText') or _inline(call.get('input'))}" for call in calls]
+        lines = [
+            f"→ {call.get('name')} {call.get('inputText') or _inline(call.get('input'))}" for call in node.tool_calls
+        ]
         yield _output_title(node), "\n".join(filter(None, [str(node.reply.get("text") or ""), *lines]))
-    if request.get("system"):
-        yield "System prompt", text_of({"content": request["system"]}) or request["system"]
+    if instructions := request.get(_INSTRUCTIONS):
+        yield "System prompt", wording.setting(_INSTRUCTIONS, instructions)[0].text
     settings = {name: value for name, value in request.items() if name not in _SHOWN_ELSEWHERE}
     if "tools" in settings:
-        settings["tools"] = [mapping(tool).get("name", tool) for tool in listed(settings["tools"])]
+        settings["tools"] = [as_object(tool).get("name", tool) for tool in as_list(settings["tools"])]
     if settings:
         yield "Settings", "\n".join(f"{name}: {_inline(value)}" for name, value in settings.items())
-
-
-def _message(message: Any, tool_names: dict[str, str]) -> str:
-    return f"{mapping(message).get('role')}:\n{_content(message, tool_names)}"
-
-
-def _content(holder: Any, tool_names: dict[str, str]) -> str:
-    return "\n".join(_block(block, tool_names) for block in blocks_of(holder)) or text_of(holder)
-
-
-def _block(block: dict[str, Any], tool_names: dict[str, str]) -> str:
-    match block:
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"type": "tool_use", "name": name, "input": arguments}:
-            return f"→ {name} {_inline(arguments)}"
-        case {"type": "tool_result", "tool_use_id": str(use_id)}:
-            failed = " (error)" if block.get("is_error") else ""
-            return f"← {tool_names.get(use_id, use_id)}{failed} {_content(block, tool_names)}"
-        case {"type": "thinking", "thinking": text}:
-            return f"(thinking) {text}"
-    return f"({block.get('type')}) {brief({name: value for name, value in block.items() if name != 'type'})}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ..._base.json_values import JsonObject
 from ..._cassettes.misses import sides_of
 from ..._cassettes.scrub import Scrubber
 from ..._wire.dialects import KEY_VARIABLES
@@ -22,12 +23,12 @@ _MAX_COMPARISONS = 3
 
 def describe(
     name: str, session: Session | None, failures: list[tuple[str, str]], snapshots: Iterable[tuple[object, object]]
-) -> dict[str, Any]:
+) -> JsonObject:
     """`failures` are places and messages. `snapshots` are the stored and received texts of those that differed."""
     scrubber = session.scrubber if session else Scrubber()
     # A harness learns a key from the requests that it sees, and a test can fail before it makes one.
     scrubber.learn(map(os.environ.get, KEY_VARIABLES))
-    described: dict[str, Any] = {
+    described: JsonObject = {
         "name": scrubber.text(name),
         "failures": [
             {"place": scrubber.text(place), "message": details.shortened(scrubber.text(_COLOUR.sub("", message)))}
@@ -44,7 +45,7 @@ def describe(
     return described
 
 
-def _misses(session: Session) -> Iterator[dict[str, Any]]:
+def _misses(session: Session) -> Iterator[JsonObject]:
     # An agent that catches a miss and tries again gives the same one many times.
     compared = {str(error).partition("\n")[0]: both for error in session.failures.errors if (both := sides_of(error))}
     for headline, both in list(compared.items())[:_MAX_COMPARISONS]:
@@ -53,7 +54,7 @@ def _misses(session: Session) -> Iterator[dict[str, Any]]:
         yield {"title": "Replay miss", "changes": [title], "names": ["Recorded", "Now"], "rows": sides.rows(old, new)}
 
 
-def _snapshots(snapshots: Iterable[tuple[object, object]], scrubber: Scrubber) -> Iterator[dict[str, Any]]:
+def _snapshots(snapshots: Iterable[tuple[object, object]], scrubber: Scrubber) -> Iterator[JsonObject]:
     for stored, received in snapshots:
         if isinstance(stored, str) and str(received).startswith(outline.HEADER):
             old, new = (scrubber.text(outline.tidy(str(side))) for side in (stored, received))

@@ -8,8 +8,8 @@ import json
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
 
+from ..._base.json_values import JsonObject
 from ..._cassettes import files
 from . import recordings, runs
 
@@ -17,9 +17,9 @@ _OUTCOMES = ("failed", "error", "xpassed", "passed", "xfailed", "skipped", "reco
 _UNTIMED = "This cassette has no events file beside it, so it shows only what passed between the agent and the model."
 
 
-def render(tests: list[dict[str, Any]], note: str = "") -> str:
+def render(tests: list[JsonObject], note: str = "") -> str:
     """Each test has a `name` and an `outcome`, and may have `run`, `failures`, `comparisons`, `seconds` and `note`."""
-    ordered = sorted(tests, key=lambda test: _OUTCOMES.index(test["outcome"]))
+    ordered = sorted(tests, key=lambda test: _OUTCOMES.index(str(test["outcome"])))
     # With no `<` in it, no text can end the script element. The script itself only ever sets text content.
     data = json.dumps({"tests": ordered, "note": note}, separators=(",", ":"))
     style, script = _asset("page.css"), "\n".join(map(_asset, ("run.js", "page.js")))
@@ -34,7 +34,7 @@ def render(tests: list[dict[str, Any]], note: str = "") -> str:
 
 def report_of_files(paths: list[Path]) -> str:
     """The page for events files and cassettes."""
-    tests = []
+    tests: list[JsonObject] = []
     for path in paths:
         envelopes, timed = recordings.events_of(path)
         run = {**runs.describe(envelopes), "timed": timed}

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any
 
 from ..._base.diff import shared_length
+from ..._base.json_values import JsonObject
 
 _CONTEXT_LINES, _MAX_ROWS = 4, 300
 _CONTEXT_CHARACTERS, _CHANGED_CHARACTERS = 300, 4000
@@ -17,7 +17,7 @@ _MAX_MATCHED = 500
 _WORD = re.compile(r"\w+|\W")
 
 # A side of a row is None, or pieces of text of which every second one is marked. A number is that many lines left out.
-Row = int | dict[str, Any]
+Row = int | JsonObject
 
 
 def rows(old: str, new: str) -> list[Row]:

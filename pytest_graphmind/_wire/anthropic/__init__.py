@@ -3,9 +3,10 @@
 from .errors import error_body, error_event
 from .events import event_kind, events_of, piece, stream_reader, with_text
 from .messages import comparable_message, reply, turn, with_sorted_reports, without_cache_marks
-from .replies import render, repeated
+from .replies import render, repeated, reply_of_event
 from .requests import (
     VOCABULARY,
+    as_sent,
     continued_reply,
     counts_in_matching,
     endpoint,
@@ -16,3 +17,4 @@ from .requests import (
     versions,
 )
 from .rows import packed, unpacked
+from .wording import wording

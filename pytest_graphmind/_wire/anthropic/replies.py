@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._base.json_values import JsonObject
+from ..._base.json_values import Json, JsonObject
 from ...errors import UsageError
 from ..meaning import Reply
 from .messages import blocks_of
@@ -67,6 +67,13 @@ def as_written(scripted: Reply) -> JsonObject:
     """For an event. It leaves out the ids and signatures that are yet to be made up."""
     blocks = [{key: item for key, item in block.items() if item is not None} for block in scripted.blocks]
     return {"content": blocks, "stop_reason": scripted.stop_reason}
+
+
+def reply_of_event(value: Json) -> Reply:
+    scripted = as_reply(value)
+    blanks = {"tool_use": {"id": None}, "thinking": {"signature": None}}
+    blocks = [{**block, **blanks.get(str(block["type"]), {}), **block} for block in scripted.blocks]
+    return reply(*blocks, stop_reason=scripted.stop_reason)
 
 
 def repeated(body: JsonObject, keep_ids: bool) -> Reply:

@@ -18,6 +18,11 @@ VOCABULARY = Vocabulary(
     thread="thread",
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     url_variable="ANTHROPIC_BASE_URL",
+    instructions="system",
+    schema="input_schema",
+    usual_stops=("end_turn", "tool_use"),
+    tool_call_id=r"(?:srv|mcp)?toolu_[A-Za-z0-9_]+",
+    server_noise=r"encrypted_\w+|file_id|page_age|retrieved_at|tool_use_id",
 )
 _PLATFORM_PATH = re.compile(r"/publishers/anthropic/.*|/model/.*|/v1/(?!.*/v1/).*")
 _STEP = re.compile(
@@ -74,3 +79,9 @@ def forced_format(request: Request) -> Json:
 def counts_in_matching(field: str, value: Json) -> bool:
     # Elsewhere the API version is a header, and it changes with the SDK.
     return field != "anthropic_version" and not (field == "stream" and value is False)
+
+
+def as_sent(path: str) -> tuple[str, dict[str, str]]:
+    # A Bedrock model may be an ARN, whose slashes the SDK escapes.
+    escaped = re.sub(r"(?<=^/model/).+(?=/[^/]+$)", lambda model: model[0].replace("/", "%2F"), path)
+    return escaped, {"anthropic-version": "2023-06-01"}

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from .._base.diff import printable
-from .terminal import count
-from .transcript import Call, Entry, Message, Transcript
+from ..._base.diff import count, printable
+from ..._wire.wording import Entry, Message
+from .transcript import Transcript, WordedCall
 
 
 @dataclass
 class _Place:
     """A point in a conversation, the latest call that passed it, and the messages that have followed it."""
 
-    call: Call | None = None
+    call: WordedCall | None = None
     following: dict[Message, _Place] = field(default_factory=dict)
 
 
 def lines(transcript: Transcript) -> Iterator[str]:
     start = _Place()
-    previous: Call | None = None
+    previous: WordedCall | None = None
     for call in transcript.calls:
         place, known, source = start, 0, None
         for message in [*call.messages, *([call.said] if call.said else [])]:
@@ -43,7 +43,7 @@ def lines(transcript: Transcript) -> Iterator[str]:
         yield from ("", "served from the cassette", *_indented(transcript.served))
 
 
-def _origin(call: Call, source: Call | None, known: int) -> str:
+def _origin(call: WordedCall, source: WordedCall | None, known: int) -> str:
     if source is None:
         return ""
     if known > len(source.messages):
@@ -53,7 +53,7 @@ def _origin(call: Call, source: Call | None, known: int) -> str:
     return f", after the first {count(known, 'message')} of call {source.number}"
 
 
-def _changed_settings(call: Call, previous: Call | None) -> Iterator[Entry]:
+def _changed_settings(call: WordedCall, previous: WordedCall | None) -> Iterator[Entry]:
     before = previous.settings if previous and previous.endpoint == call.endpoint else {}
     yield from (Entry(name, text) for name, text in call.settings.items() if before.get(name) != text)
     yield from (Entry(name, "(no longer sent)") for name in before if name not in call.settings)

@@ -8,9 +8,9 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import TypeVar
 
-from .._base.diff import clip, printable, shared_length
-from .terminal import count
-from .transcript import Call, Entry, Message, Transcript
+from ..._base.diff import clip, count, printable, shared_length
+from ..._wire.wording import Entry, Message
+from .transcript import Transcript, WordedCall
 
 T = TypeVar("T")
 _WIDTH = 160
@@ -33,12 +33,12 @@ def changes(old: Transcript, new: Transcript) -> list[str]:
     return lines + (["", "served from the cassette", *served] if served else [])
 
 
-def _paired(old: list[Call], new: list[Call]) -> list[tuple[Call | None, Call | None]]:
+def _paired(old: list[WordedCall], new: list[WordedCall]) -> list[tuple[WordedCall | None, WordedCall | None]]:
     """Equal requests pair up first, wherever they stand: a replay does not mind their order either."""
-    waiting: dict[Hashable, deque[Call]] = defaultdict(deque)
+    waiting: dict[Hashable, deque[WordedCall]] = defaultdict(deque)
     for call in old:
         waiting[_request(call)].append(call)
-    pairs: list[tuple[Call | None, Call | None]] = []
+    pairs: list[tuple[WordedCall | None, WordedCall | None]] = []
     new_rest = []
     for call in new:
         if equal := waiting.get(_request(call)):
@@ -50,7 +50,7 @@ def _paired(old: list[Call], new: list[Call]) -> list[tuple[Call | None, Call | 
     return sorted(pairs, key=lambda pair: next(call.number for call in reversed(pair) if call))
 
 
-def _request(call: Call) -> Hashable:
+def _request(call: WordedCall) -> Hashable:
     return call.endpoint, frozenset(call.settings.items()), tuple(call.messages)
 
 
@@ -85,7 +85,7 @@ class _Teller:
         self._replies: set[tuple[Message | None, Message | None]] = set()
         self._compared: dict[Hashable, tuple[list[Message], list[Message]]] = {}
 
-    def compare(self, old: Call, new: Call) -> list[str]:
+    def compare(self, old: WordedCall, new: WordedCall) -> list[str]:
         lines = []
         before, after = ({"request": call.endpoint, **call.settings} for call in (old, new))
         for name in {**before, **after}:
@@ -108,7 +108,7 @@ class _Teller:
         continues = old[: len(old_start)] == old_start and new[: len(new_start)] == new_start
         return (len(old_start), len(new_start)) if continues else (0, 0)
 
-    def whole(self, call: Call, sign: str) -> list[str]:
+    def whole(self, call: WordedCall, sign: str) -> list[str]:
         last = call.messages[-1] if call.messages else ()
         self._replies.update((None, message) if sign == "+" else (message, None) for message in (last, call.said))
         return [_line(sign, entry.label, entry.text) for entry in (*last, *call.said, *call.ending)]

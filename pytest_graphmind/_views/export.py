@@ -7,19 +7,17 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import yaml
 
+from .._base.diff import count
 from .._base.json_values import dump_json
 from .._cassettes import files
 from .._cassettes.recording import Exchange, Recording
-from .._wire.request import Request
+from .._wire.dialects import dialect_of
+from .._wire.request import CONTENT, Request
 from ..errors import CassetteError, UsageError
-from .terminal import count
-
-_BEDROCK_MODEL = re.compile(r"(?<=^/model/).+(?=/[^/]+$)")
 
 
 def render(recording: Recording, output: Path, base_url: str | None) -> str:
@@ -60,31 +58,28 @@ def _size(recording: Recording) -> int:
 
 
 def _is_upload(request: Request) -> bool:
-    return "(content)" in request.fields
+    return CONTENT in request.fields
 
 
-def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, Any]:
+def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, object]:
     request, response = exchange.request, exchange.response
     body = "" if _is_upload(request) or not request.body else dump_json(request.body).decode()
+    origin, path, query = re.split(r"^(\w+://[^/]*)?([^?]*)", request.url, maxsplit=1)[1:]
+    origin = base_url.rstrip("/") if base_url else origin or f"https://{request.host}"
+    path, usual = dialect_of(request).as_sent(quote(path, safe="/:@", errors="replace"))
     # With a JSON content type, vcrpy's body matcher compares values, not bytes.
-    headers = {"anthropic-version": ["2023-06-01"], **({"content-type": ["application/json"]} if body else {})}
+    headers = {name: [value] for name, value in usual.items()} | (
+        {"content-type": ["application/json"]} if body else {}
+    )
     try:
         content: str | bytes = response.content.decode()
     except UnicodeDecodeError:
         content = response.content
     return {
-        "request": {"body": body, "headers": headers, "method": request.method, "uri": _uri(request, base_url)},
+        "request": {"body": body, "headers": headers, "method": request.method, "uri": origin + path + query},
         "response": {
             "body": {"string": content},
             "headers": {name: [value] for name, value in response.headers.items()},
             "status": {"code": response.status, "message": http.client.responses.get(response.status, "")},
         },
     }
-
-
-def _uri(request: Request, base_url: str | None) -> str:
-    origin, path, query = re.split(r"^(\w+://[^/]*)?([^?]*)", request.url, maxsplit=1)[1:]
-    origin = base_url.rstrip("/") if base_url else origin or f"https://{request.host}"
-    # A Bedrock model may be an ARN, whose slashes the SDK escapes.
-    path = quote(path, safe="/:@", errors="replace")
-    return origin + _BEDROCK_MODEL.sub(lambda model: model[0].replace("/", "%2F"), path) + query

@@ -1,0 +1,1 @@
+"""A recording as text: what `show` prints and `diff` compares."""

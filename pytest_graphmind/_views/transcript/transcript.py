@@ -1,0 +1,79 @@
+"""A recording, call by call, as its dialect words it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._cassettes import store
+from ..._cassettes.scrub import Scrubber
+from ..._wire.dialects import DIALECTS, dialect_of, reply_in
+from ..._wire.request import Request
+from ..._wire.response import Response
+from ..._wire.wording import Entry, Message, Wording, as_json, fingerprint, words
+
+
+@dataclass(eq=False)
+class WordedCall:
+    number: int
+    endpoint: str
+    settings: dict[str, str]
+    messages: list[Message]
+    # What the model said, in the form in which an agent sends it back, and how the reply ended.
+    said: Message = ()
+    ending: Message = ()
+    tokens: str = ""
+
+
+class Transcript(NamedTuple):
+    calls: list[WordedCall]
+    served: Message
+
+
+def read(path: Path) -> Transcript:
+    recording = store.scrubbed(store.load(path), Scrubber())
+    wordings = {name: dialect.wording({}) for name, dialect in DIALECTS.items()}
+    pairs: list[tuple[Request, Response | None]] = [(item.request, item.response) for item in recording.exchanges]
+    pairs += [(request, None) for request in recording.unanswered]
+    calls = [_call(number, *pair, wordings[pair[0].route.dialect]) for number, pair in enumerate(pairs, 1)]
+    served = [Entry("tool", name) for name in sorted(recording.served_tools)]
+    # Parallel tools are recorded in the order in which they finished, which is chance.
+    for item in sorted(recording.tool_results, key=lambda item: (item.name, as_json(item.arguments))):
+        verb = "raised" if item.raised else "returned"
+        served.append(Entry(f"{item.name} {as_json(item.arguments)} {verb}", as_json(item.outcome)))
+    return Transcript(calls, tuple(served))
+
+
+def _call(number: int, request: Request, response: Response | None, wording: Wording) -> WordedCall:
+    asked = wording.request(number, request)
+    call = WordedCall(number, f"{request.method} {wording.plain(request.endpoint)}", *asked)
+    if response is None:
+        call.ending = (Entry("no reply", "a script, a fault or an abort dealt with this request"),)
+        return call
+    reply = reply_in(response, dialect_of(request)) if request.is_step else None
+    if not (reply and (worded := wording.reply(number, reply, response.frames or []))):
+        wording.learn_ids([response.json, response.frames])
+        call.ending = (Entry(f"HTTP {response.status}", _whole_body(response, wording)),)
+        return call
+    call.said, call.ending = worded
+    if reply.model not in (None, request.model):
+        call.ending = (call.ending[0], Entry("answered by", words(reply.model)), *call.ending[1:])
+    if response.ended:
+        call.ending += (Entry("stream", "the connection broke" if response.ended == "cut" else "closed early"),)
+    if counts := reply.usage.counts():
+        # Whether the cache was warm is chance, so its share is not told apart.
+        written = reply.usage.output_tokens or 0
+        call.tokens = f"{sum(counts.values()) - written:,} in, {written:,} out"
+    return call
+
+
+def _whole_body(response: Response, wording: Wording) -> str:
+    if response.frames is not None:
+        return "\n".join(words(wording.plain(frame)) for frame in response.frames)
+    if response.raw is None:
+        return as_json(wording.plain(response.json))
+    try:
+        return words(wording.plain(response.raw.decode()))
+    except UnicodeDecodeError:
+        return fingerprint(response.raw, len(response.raw))
