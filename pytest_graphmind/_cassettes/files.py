@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import gzip
 import hashlib
+import itertools
 import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from .._base.diff import printable
+from .._base.json_values import Json
 from ..errors import CassetteError
 
 MAX_BYTES = 256 * 1024 * 1024
@@ -76,17 +77,19 @@ def read_text(path: Path) -> str:
 
 def _read_bytes(path: Path) -> bytes:
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        # Measuring first keeps a bomb out of memory.
-        if (file.seek(MAX_BYTES + 1) if path.suffix == ".gz" else path.stat().st_size) > MAX_BYTES:
-            raise Unreadable(TOO_LARGE)
-        if path.suffix == ".gz":
-            file.seek(0)
-        chunks, size = [], 0
-        while chunk := file.read(_CHUNK):
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BYTES:  # A pipe cannot be measured first.
-                raise Unreadable(TOO_LARGE)
-        return b"".join(chunks)
+        # One large read would reserve all that it may get.
+        chunks = iter(lambda: file.read(_CHUNK), b"")
+        return read_at_most(MAX_BYTES, lambda limit: b"".join(itertools.islice(chunks, limit // _CHUNK + 1)))
+
+
+def read_at_most(room: int, read: Callable[[int], bytes]) -> bytes:
+    """`read` is told after how many bytes to stop."""
+    try:
+        if len(data := read(room + 1)) <= room:
+            return data
+    except MemoryError:
+        raise Unreadable("when unpacked, it is larger than 256 MB or than the memory that is left") from None
+    raise Unreadable(TOO_LARGE)
 
 
 def _refuse_pointer(text: str) -> None:
@@ -94,9 +97,9 @@ def _refuse_pointer(text: str) -> None:
         raise Unreadable("it is a Git LFS pointer, not the recording; run `git lfs pull`")
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str) -> Json:
     try:
-        value = json.loads(text)
+        value: Json = json.loads(text)
     except json.JSONDecodeError as error:
         cut_short = error.msg.startswith("Unterminated") or _LAST_TOKEN.fullmatch(text, error.pos)
         cause = "the JSON stops short, so the file looks truncated" if cut_short else "this is not valid JSON"
@@ -114,8 +117,8 @@ def with_escapes(json_text: str) -> str:
     return _INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text)
 
 
-def check_nesting(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
+def check_nesting(value: object) -> None:
+    level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_NESTING):
         level = [
             child

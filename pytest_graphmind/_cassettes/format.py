@@ -11,7 +11,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .._base.diff import dotted
-from .._wire.dialects import DEFAULT, route_of
+from .._base.json_values import Json, JsonObject
+from .._wire.dialect import Dialect
+from .._wire.dialects import dialect_of, route_of
+from .._wire.reader import without_secret_parameters
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from .files import Unreadable, check_nesting, with_escapes
@@ -94,7 +97,7 @@ def _ascii(text: str) -> str:
     return text if text.isascii() and text.isprintable() else _NOT_IN_HEADERS.sub("?", text)
 
 
-def decode(document: dict[str, Any]) -> Recording:
+def decode(document: JsonObject) -> Recording:
     version = document.get("version")
     if version != VERSION:
         advice = "; upgrade pytest-graphmind" if isinstance(version, int) and version > VERSION else ""
@@ -119,7 +122,7 @@ def decode(document: dict[str, Any]) -> Recording:
             if call.response is None:
                 recording.unanswered.append(request)
             else:
-                response = _decode_response(call.response)
+                response = _decode_response(call.response, dialect_of(request))
                 recording.exchanges.append(Exchange(request, response, call.in_teardown, call.optional))
         except KeyError as error:
             raise Unreadable(f"calls[{index}] refers to {error}, which no earlier call holds") from None
@@ -132,13 +135,13 @@ def decode(document: dict[str, Any]) -> Recording:
         outcome = result.raised if raised else result.returned
         if not _is_well_formed(outcome):
             raise Unreadable(f"tool_results[{index}] has a '$kind' that is not laid out as one")
-        _restore_key_order(outcome, result.key_order, user_data=True)
+        _restore_key_order(outcome, result.key_order)
         marks = result.in_teardown, result.optional
         recording.tool_results.append(ToolResult(result.tool, result.arguments, outcome, raised, *marks))
     return recording
 
 
-def _is_well_formed(value: Any) -> bool:
+def _is_well_formed(value: Json) -> bool:
     """Whether each typed value, as `values` encodes it, has its parts."""
     if isinstance(value, dict) and "$kind" in value:
         if not (isinstance(value["$kind"], str) and "value" in value and isinstance(value.get("fields", {}), dict)):
@@ -164,7 +167,7 @@ def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
     return Request(
         stored.method,
         call.host,
-        stored.endpoint,
+        without_secret_parameters(stored.endpoint),
         route_of(stored.method, stored.endpoint),
         fields,
         sent,
@@ -176,37 +179,37 @@ def _usual_url(host: str, request: Request | _Request) -> str:
     return f"https://{host}{request.endpoint}"
 
 
-def _decode_response(stored: _Response) -> Response:
+def _decode_response(stored: _Response, dialect: Dialect) -> Response:
     others = [stored.events, stored.text, stored.base64]
     if ("body" in stored.model_fields_set) + len(others) - others.count(None) != 1:
         raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
-    frames = None if stored.events is None else DEFAULT.unpacked(stored.events)
+    frames = None if stored.events is None else dialect.unpacked(stored.events)
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()
-    _restore_key_order(stored.events or stored.body, stored.key_order, user_data=False)
+    _restore_key_order(stored.events or stored.body, stored.key_order, dialect.VOCABULARY.arguments)
     headers = storable_headers(stored.headers.items())
     return Response(stored.status, headers, stored.body, frames, raw, stored.ended)
 
 
 def encode(recording: Recording) -> str:
     requests = _RequestWriter()
-    calls = []
+    calls: list[Json] = []
     entries: list[tuple[Request, Exchange | None]] = [(exchange.request, exchange) for exchange in recording.exchanges]
     entries += [(request, None) for request in recording.unanswered]
     for number, (request, exchange) in enumerate(entries, 1):
-        call = {"call": number, "host": request.host, "request": requests.write(request, number)}
-        call["response"] = exchange and _encode_response(exchange.response)
+        call: JsonObject = {"call": number, "host": request.host, "request": requests.write(request, number)}
+        call["response"] = _encode_response(exchange.response, dialect_of(request)) if exchange else None
         marks = _present(in_teardown=exchange.in_teardown, optional=exchange.optional) if exchange else {}
         calls.append(call | marks)
     if sum(len(request.messages or ()) for request, _ in entries) > _MAX_MESSAGES:
         raise Unreadable(_TOO_MANY)
     results = [
         {"tool": result.name, "arguments": result.arguments, "raised" if result.raised else "returned": result.outcome}
-        | _present(key_order=_key_order(result.outcome, user_data=True))
+        | _present(key_order=_key_order(result.outcome))
         | _present(in_teardown=result.in_teardown, optional=result.optional)
         for result in recording.tool_results
     ]
-    document = {"format": NAME, "version": VERSION, "calls": calls}
+    document: JsonObject = {"format": NAME, "version": VERSION, "calls": calls}
     document |= _present(served_tools=sorted(recording.served_tools), tool_results=results)
     check_nesting(document)
     return with_escapes(_layout(document, "", None)) + "\n"
@@ -226,17 +229,17 @@ class _RequestWriter:
             self._texts[part] = json.dumps(part.value, sort_keys=True)
         return self._texts[part]
 
-    def write(self, request: Request, number: int) -> dict[str, Any]:
+    def write(self, request: Request, number: int) -> JsonObject:
         body, same = {}, {}
         for name, part in request.fields.items():
             text = self._text(part)
             first = self._fields.setdefault((name, text), number)
-            if first != number and (name in ("system", "tools") or len(text) > _LINE_WIDTH):
+            if first != number and (name in dialect_of(request).VOCABULARY.repeated or len(text) > _LINE_WIDTH):
                 same[name] = first
             else:
                 body[name] = part.value
         url = "" if request.url == _usual_url(request.host, request) else request.url
-        stored = {"method": request.method, "endpoint": request.endpoint}
+        stored: JsonObject = {"method": request.method, "endpoint": request.endpoint}
         stored |= _present(url=url, body=body, same_as_call=same)
         return stored if request.messages is None else {**stored, "messages": self._spans(request.messages, number)}
 
@@ -258,10 +261,10 @@ class _RequestWriter:
         return spans
 
 
-def _encode_response(response: Response) -> dict[str, Any]:
-    stored: dict[str, Any] = {"status": response.status, "headers": storable_headers(response.headers.items())}
+def _encode_response(response: Response, dialect: Dialect) -> JsonObject:
+    stored: JsonObject = {"status": response.status, "headers": storable_headers(response.headers.items())}
     if response.frames is not None:
-        stored["events"] = DEFAULT.packed(response.frames)
+        stored["events"] = dialect.packed(response.frames)
     elif response.raw is None:
         stored["body"] = response.json
     else:
@@ -269,15 +272,15 @@ def _encode_response(response: Response) -> dict[str, Any]:
             stored["text"] = response.raw.decode()
         except UnicodeDecodeError:
             stored["base64"] = base64.b64encode(response.raw).decode()
-    order = _key_order(stored.get("events") or response.json, user_data=False)
+    order = _key_order(stored.get("events") or response.json, dialect.VOCABULARY.arguments)
     return stored | _present(ended=response.ended, key_order=order)
 
 
-def _present(**fields: Any) -> dict[str, Any]:
+def _present(**fields: Json) -> JsonObject:
     return {name: value for name, value in fields.items() if value}
 
 
-def _layout(value: Any, indent: str, key: str | None) -> str:
+def _layout(value: Json, indent: str, key: str | None) -> str:
     """Indented JSON in which a short value, or one stream event, takes one line."""
     if not isinstance(value, dict | list) or not value:
         return _compact(value)
@@ -296,29 +299,30 @@ def _layout(value: Any, indent: str, key: str | None) -> str:
 # So the order is written down, and a formatter that sorts the file's keys cannot change the replay.
 
 
-def _ordered_objects(value: Any, user_data: bool) -> Iterator[dict[str, Any]]:
+def _ordered_objects(value: Json, below: str | None) -> Iterator[JsonObject]:
+    """The objects below any field of that name, or all of them."""
     if isinstance(value, list):
         for item in value:
-            yield from _ordered_objects(item, user_data)
+            yield from _ordered_objects(item, below)
     elif isinstance(value, dict):
-        if user_data and len(value) > 1:
+        if below is None and len(value) > 1:
             yield value
         for key in sorted(value):
-            yield from _ordered_objects(value[key], user_data or key == "input")
+            yield from _ordered_objects(value[key], None if key == below else below)
 
 
-def _key_order(value: Any, user_data: bool) -> str:
+def _key_order(value: Json, below: str | None = None) -> str:
     orders = []
-    for mapping in _ordered_objects(value, user_data):
+    for mapping in _ordered_objects(value, below):
         ranks = {key: rank for rank, key in enumerate(sorted(mapping))}
         orders.append("" if list(mapping) == list(ranks) else ",".join(str(ranks[key]) for key in mapping))
     return ";".join(orders).rstrip(";")
 
 
-def _restore_key_order(value: Any, orders: str, user_data: bool) -> None:
+def _restore_key_order(value: Json, orders: str, below: str | None = None) -> None:
     if not orders:
         return
-    for mapping, order in zip(_ordered_objects(value, user_data), orders.split(";"), strict=False):
+    for mapping, order in zip(_ordered_objects(value, below), orders.split(";"), strict=False):
         keys = {str(rank): key for rank, key in enumerate(sorted(mapping))}
         ranks = order.split(",") if order else list(keys)
         if sorted(ranks) == sorted(keys):

@@ -5,22 +5,52 @@ vcrpy's own loader refuses the header names that its aiohttp support writes, and
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import yaml
+from yaml.composer import Composer
 
-from .files import MAX_BYTES, MAX_NESTING, TOO_DEEP, Unreadable
+from .._base.json_values import Json
+from .files import MAX_BYTES, TOO_DEEP, Unreadable, check_nesting
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _NODE_COST = 64  # About what the smallest value takes in memory.
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    pass
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    _Parser = yaml.SafeLoader
+else:
+
+    class _Parser(yaml.CSafeLoader, Composer):
+        # libyaml's own composer cannot be limited, and overflows the stack on a deep document.
+        get_single_node = Composer.get_single_node
 
 
-def _first_argument(loader: Any, node: Any) -> Any:
+class _Loader(_Parser):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        Composer.__init__(self)
+        self._size = self._expanded = 0
+        self._sizes: dict[str, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        """Counts what the aliases stand for, before anything expands them."""
+        event, start = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._sizes:
+                raise Unreadable(f"the YAML alias *{event.anchor} refers to itself or to nothing")
+            self._size += self._sizes[event.anchor]
+            self._expanded += self._sizes[event.anchor]
+            if self._expanded > MAX_BYTES:
+                raise Unreadable("its YAML aliases expand to more than 256 MB, which is the limit")
+        else:
+            self._size += len(getattr(event, "value", "")) + _NODE_COST
+        node = super().compose_node(parent, index)
+        self._sizes[event.anchor] = self._size - start
+        return node
+
+
+def _first_argument(loader: _Loader, node: yaml.MappingNode | yaml.SequenceNode) -> object:
     """What the object was made from, which stands in for the object."""
     if isinstance(node, yaml.MappingNode):
         fields = loader.construct_mapping(node, deep=True)
@@ -30,17 +60,17 @@ def _first_argument(loader: Any, node: Any) -> Any:
     return arguments[0] if arguments else b""
 
 
-def _bytearray(loader: Any, node: Any) -> Any:
+def _bytearray(loader: _Loader, node: yaml.SequenceNode) -> object:
     content = _first_argument(loader, node)
     return content.encode("latin-1") if isinstance(content, str) else content
 
 
-def _unsupported(loader: Any, node: Any) -> Any:
+def _unsupported(loader: _Loader, node: yaml.Node) -> object:
     tag = node.tag.replace("tag:yaml.org,2002:", "!!")
     raise Unreadable(f"line {node.start_mark.line + 1} has the unsupported YAML tag {tag}, which is never run")
 
 
-_CONSTRUCTORS: dict[str | None, Callable[[Any, Any], Any]] = {
+_CONSTRUCTORS = {
     None: _unsupported,
     # JSON has no dates, so one that lost its quotes is still text.
     "tag:yaml.org,2002:timestamp": _Loader.construct_scalar,
@@ -57,13 +87,14 @@ _CONSTRUCTORS: dict[str | None, Callable[[Any, Any], Any]] = {
     _PYTHON + "object/new:multidict._multidict.istr": _first_argument,
 }
 for _tag, _construct in _CONSTRUCTORS.items():
-    _Loader.add_constructor(_tag, _construct)
+    _Loader.add_constructor(_tag, _construct)  # type: ignore[arg-type, call-overload, unused-ignore]
 
 
-def parse_yaml(text: str) -> Any:
+def parse_yaml(text: str) -> Json:
     try:
-        _check_limits(text)
-        return yaml.load(text, _Loader)
+        document: Json = yaml.load(text, _Loader)
+        check_nesting(document)
+        return document
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
             raise Unreadable(TOO_DEEP) from None
@@ -75,34 +106,3 @@ def parse_yaml(text: str) -> Any:
         raise Unreadable(TOO_DEEP) from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise Unreadable(f"this is not valid YAML ({' '.join(str(error).split())})") from None
-
-
-def _check_limits(text: str) -> None:
-    """Measures the document from its events, before anything recurses into it or expands an alias."""
-    size = expanded = 0
-    anchors: dict[str | None, tuple[int, int]] = {}  # The size and height of each anchored node.
-    open_nodes: list[list[Any]] = []  # Anchor, size at its start, and height so far.
-    for event in yaml.parse(text, _Loader):
-        height = 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            anchors.pop(event.anchor, None)
-            open_nodes.append([event.anchor, size, 1])
-            size += _NODE_COST
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start, height = open_nodes.pop()
-            anchors[anchor] = size - start, height
-        elif isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = len(event.value) + _NODE_COST, 0
-            size += len(event.value) + _NODE_COST
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise Unreadable(f"the YAML alias *{event.anchor} refers to itself or to nothing")
-            grown, height = anchors[event.anchor]
-            size += grown
-            expanded += grown
-        if open_nodes:
-            open_nodes[-1][2] = max(open_nodes[-1][2], height + 1)
-        if len(open_nodes) + height > MAX_NESTING:
-            raise Unreadable(TOO_DEEP)
-        if expanded > MAX_BYTES:
-            raise Unreadable("its YAML aliases expand to more than 256 MB, which is the limit")

@@ -4,38 +4,44 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from .._base.json_values import Json
-from .._wire.dialects import DEFAULT
-from .._wire.reader import SECRET_PARAMETER
+from .._base.secret_names import Secrecy, secrecy
+from .._wire.dialects import DIALECTS
 
 REDACTED = "<redacted>"
+_VOCABULARIES = [dialect.VOCABULARY for dialect in DIALECTS.values()]
+_KEY_PREFIXES = [prefix for vocabulary in _VOCABULARIES for prefix in vocabulary.key_prefixes]
 # How the secrets begin that `without_known_shapes` finds.
-SHAPE_OPENINGS = ("sk-ant-", "arn:aws")
-
-_SECRET_HEADER = re.compile(r"key|token|secret|auth|cookie|password|organi[sz]ation|workspace|account|profile-id")
-_HARMLESS_HEADER = re.compile(r"ratelimit|token-count|idempotency|authenticate")
-_SECRET_FIELD = re.compile(r"(?i)(.*[-_])?(authorization|(api|private)[-_]?key|secret|password|cookie|[a-z]+_token)")
-_CREDENTIAL = re.compile(
-    r"(?i)(.*[-_])?(authorization|(api|private|secret)[-_]?key|secret|password|cookie|(access|auth|api|refresh)[-_]?token)"
-)
-# Below these, names are the user's own and say nothing about secrecy.
-_USER_DATA = DEFAULT.VOCABULARY.user_data | {"page_token"}
+SHAPE_OPENINGS = (*_KEY_PREFIXES, "arn:aws")
+# A mark that is quick to look for, the pattern, and its replacement.
+_SHAPES = [
+    *((prefix, re.compile(rf"{re.escape(prefix)}[\w-]{{8,}}"), REDACTED) for prefix in _KEY_PREFIXES),
+    *(
+        (domain, re.compile(rf"(?<![\w-])[\w-]+(?={re.escape(domain)})"), "resource")
+        for vocabulary in _VOCABULARIES
+        for domain in vocabulary.account_domains
+    ),
+    ("arn:aws", re.compile(r"(arn:aws[\w-]*:[\w-]+:[\w-]*:)\d{12}"), r"\g<1>000000000000"),
+]
+_USER_DATA = {name for vocabulary in _VOCABULARIES for name in vocabulary.user_data}
+_HARMLESS_HEADER = re.compile(r"(?i)ratelimit|token-count|idempotency|authenticate|code$")
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
-_API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
-_ARN_ACCOUNT = re.compile(r"(arn:aws[\w-]*:[\w-]+:[\w-]*:)\d{12}")
-_AZURE_RESOURCE = re.compile(r"(?<![\w-])[\w-]+(?=\.services\.ai\.azure\.com)")
 
 
-@lru_cache(512)
-def is_secret_header(name: str) -> bool:
-    return bool(_SECRET_HEADER.search(name.lower())) and not _HARMLESS_HEADER.search(name.lower())
+def is_secret(name: str, value: object, in_url: bool = False) -> bool:
+    """Whether a parameter or a field of somebody else's API holds a credential."""
+    if not isinstance(value, str):
+        return False
+    if (level := secrecy(name)) is Secrecy.IN_URL:
+        return in_url and len(value) >= 12 and is_distinctive(value)
+    # A token can be "ETH", and a signature "Yours, Ann".
+    return bool(re.fullmatch(r"(Bearer )?\S{6,}", value)) if level is Secrecy.LIKELY else level > Secrecy.LIKELY
 
 
 def in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in headers:
-        if not is_secret_header(name):
+        if not secrecy(name) or _HARMLESS_HEADER.search(name):
             continue
         if "cookie" in name.lower():
             cookies = value.split(";")
@@ -57,11 +63,10 @@ def is_distinctive(secret: object) -> bool:
 
 
 def without_known_shapes(text: str) -> str:
-    if "sk-ant-" in text:
-        text = _API_KEY.sub(REDACTED, text)
-    if ".services.ai.azure.com" in text:
-        text = _AZURE_RESOURCE.sub("resource", text)
-    return _ARN_ACCOUNT.sub(r"\g<1>000000000000", text) if "arn:aws" in text else text
+    for mark, shape, replacement in _SHAPES:
+        if mark in text:
+            text = shape.sub(replacement, text)
+    return text
 
 
 def redact_url(url: str, found: list[str]) -> str:
@@ -69,7 +74,7 @@ def redact_url(url: str, found: list[str]) -> str:
         if match["login"]:
             found.append(match["login"].rpartition(":")[2])
             return f"{REDACTED}@"
-        if SECRET_PARAMETER.fullmatch(match["name"]):
+        if secrecy(match["name"]) >= Secrecy.AT_GATEWAY:
             found.append(match["value"])
             return f"{match['name']}={REDACTED}"
         return match[0]
@@ -84,7 +89,7 @@ def without_credentials(arguments: Json) -> Json:
     if not isinstance(arguments, dict):
         return arguments
     return {
-        name: REDACTED if isinstance(item, str) and _CREDENTIAL.fullmatch(name) else without_credentials(item)
+        name: REDACTED if isinstance(item, str) and secrecy(name) is Secrecy.KEY else without_credentials(item)
         for name, item in arguments.items()
     }
 
@@ -97,7 +102,7 @@ def redact_field(name: str, value: Json, found: list[str]) -> Json:
         return {key: redact_field(key, item, found) for key, item in value.items()}
     if isinstance(value, list):
         return [redact_field(name, item, found) for item in value]
-    if isinstance(value, str) and _SECRET_FIELD.fullmatch(name):
+    if isinstance(value, str) and secrecy(name) >= (Secrecy.LIKELY if name.endswith("_token") else Secrecy.KEY):
         found.append(value.rpartition(" ")[2])
         return REDACTED
     return redact_url(value, found) if isinstance(value, str) and name.endswith("url") else value

@@ -17,10 +17,11 @@ import sys
 import uuid
 import zoneinfo
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
+from .._base.json_values import Json
 from .scrub import Scrubber
 
 _TAG = "$kind"
@@ -65,7 +66,7 @@ class Unstorable(Exception):
     """A value cannot make the trip through a cassette."""
 
 
-def store(value: Any) -> Any:
+def store(value: object) -> Json:
     """Encodes a value, and checks that it will come back."""
     try:
         encoded = _encode(value)
@@ -77,7 +78,7 @@ def store(value: Any) -> Any:
     return encoded
 
 
-def restore(data: Any) -> Any:
+def restore(data: Json) -> object:
     try:
         return _decode(data)
     except Unstorable:
@@ -86,7 +87,7 @@ def restore(data: Any) -> Any:
         raise Unstorable(f"it does not fit its type ({type(error).__name__}: {error})") from None
 
 
-def scrub(data: Any, scrubber: Scrubber) -> Any:
+def scrub(data: Json, scrubber: Scrubber) -> Json:
     """Scrubs the text in an encoded value. Type names, dates and numbers have to stay readable."""
     if isinstance(data, list):
         return [scrub(item, scrubber) for item in data]
@@ -100,10 +101,10 @@ def scrub(data: Any, scrubber: Scrubber) -> Any:
     return {**data, "value": scrub(data.get("value"), scrubber), **({"fields": fields} if fields else {})}
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: Any) -> Json:
     kind = type(value)
     if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
-        return value
+        return cast(Json, value)
     if kind is list:
         return [_encode(item) for item in value]
     if kind is dict and _TAG not in value and all(type(key) is str for key in value):
@@ -118,9 +119,9 @@ def _encode(value: Any) -> Any:
     return _encode_instance(value)
 
 
-def _encode_instance(value: Any) -> Any:
-    content: Any = None
-    fields: dict[str, Any] = {}
+def _encode_instance(value: object) -> Json:
+    content: object = None
+    fields: dict[str, object] = {}
     if isinstance(value, enum.Enum):
         kind, content = "enum", value.value
     elif isinstance(value, BaseException):
@@ -143,7 +144,7 @@ def _encode_instance(value: Any) -> Any:
     return {_TAG: kind, "class": name, "value": _encode(content), **({"fields": encoded} if encoded else {})}
 
 
-def _decode(data: Any) -> Any:
+def _decode(data: Json) -> Any:
     if isinstance(data, list):
         return [_decode(item) for item in data]
     if not isinstance(data, dict):
@@ -161,8 +162,8 @@ def _decode(data: Any) -> Any:
     return _decode_instance(kind, _find_class(data["class"]), content, fields)
 
 
-def _decode_instance(kind: str, cls: Any, content: Any, fields: dict[str, Any]) -> Any:
-    instance: Any
+def _decode_instance(kind: str, cls: Any, content: Any, fields: dict[str, Any]) -> object:
+    instance: object
     if kind == "enum" and issubclass(cls, enum.Enum):
         return cls(content)
     if kind == "namedtuple" and issubclass(cls, tuple):
@@ -188,7 +189,7 @@ def _find_class(name: str) -> type:
     module, _, qualified = name.partition(":")
     if "<locals>" in qualified:
         raise Unstorable(f"{qualified} is defined inside a function, so it could not be found again")
-    found: Any = sys.modules.get(module)
+    found: object = sys.modules.get(module)
     for step in qualified.split("."):
         # Unlike getattr, this cannot set off a lazy import.
         found = getattr(found, "__dict__", {}).get(step)

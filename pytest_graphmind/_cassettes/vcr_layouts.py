@@ -1,4 +1,4 @@
-"""The Anthropic traffic in a vcrpy cassette, in any of the layouts that projects store."""
+"""The model calls in a vcrpy cassette, in any of the layouts that projects store."""
 
 from __future__ import annotations
 
@@ -6,24 +6,23 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .._wire.dialects import DIALECTS
 from .._wire.frames import AWS, SSE, AwsFraming, framing_for
 from .._wire.reader import RequestReader, split_url
 from .._wire.response import Response
 from . import secrets
-from .files import MAX_BYTES, TOO_DEEP, TOO_LARGE, Unreadable, check_nesting
+from .files import MAX_BYTES, TOO_DEEP, Unreadable, check_nesting, read_at_most
 from .format import storable_headers
 from .recording import Exchange, Recording
 
-_ANTHROPIC_ENDPOINT = re.compile(r"/v1/messages|/model/|/publishers/anthropic/")
 _SSE_START = re.compile(rb"\s*(event|data|):")
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
-_CHUNK = 1 << 20
 
 
-def is_vcr(document: dict[str, Any]) -> bool:
+def is_vcr(document: Mapping[str, object]) -> bool:
     return "interactions" in document or {"requests", "responses"} <= document.keys()
 
 
@@ -36,21 +35,20 @@ def decode(document: dict[str, Any]) -> Recording:
         for stored_request, stored_response in read_pairs(document):
             sent = read_headers(stored_request)
             # Other traffic is not even unpacked, so nothing odd about it can spoil the file.
-            if _is_anthropic(url := _text(stored_request["uri"]), dict(sent)):
+            url = _text(stored_request["uri"])
+            if dialect := next((one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(sent))), None):
                 received = read_headers(stored_response)
                 content = unpack(read_content(stored_request), dict(sent), room)
                 body = unpack(read_content(stored_response), dict(received), room - len(content))
                 room -= len(content) + len(body)
                 response = _response(read_status(stored_response), storable_headers(received), body)
                 if "/" not in url:
-                    url = _guess_url(content, response)
+                    url = dialect.guessed_url(content, response.json)
                 method = _text(stored_request["method"])
                 request = reader.read(method, url, content, dict(sent).get("content-type", ""))
                 check_nesting([request.body, response.json, response.frames])
                 recording.exchanges.append(Exchange(request, response))
-                found = [*secrets.in_headers(sent + received)]
-                secrets.redact_url(url, found)
-                recording.secrets.update(found)
+                recording.secrets.update(secrets.in_request(url, sent + received))
             else:
                 # A tool may have passed its key on to the model.
                 recording.secrets.update(secrets.in_headers(sent))
@@ -73,20 +71,7 @@ def read_pairs(document: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     return zip(document["requests"], document["responses"], strict=True)
 
 
-def _is_anthropic(url: str, headers: dict[str, str]) -> bool:
-    host, endpoint = split_url(url)
-    return bool(_ANTHROPIC_ENDPOINT.match(endpoint)) or "api.anthropic" in host or "anthropic-version" in headers
-
-
-def _guess_url(content: bytes, response: Response) -> str:
-    """Some projects blank the URL. The two bodies still say which call it was."""
-    if b'"messages"' not in content:
-        return "https://api.anthropic.com/"
-    is_count = isinstance(response.json, dict) and "input_tokens" in response.json
-    return "https://api.anthropic.com/v1/messages" + "/count_tokens" * is_count
-
-
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
@@ -127,7 +112,7 @@ def read_content(stored: dict[str, Any]) -> bytes:
     return b"".join(map(_bytes, body if isinstance(body, list) else [body or b""]))
 
 
-def _bytes(chunk: Any) -> Any:
+def _bytes(chunk: str | bytes) -> bytes:
     if not isinstance(chunk, str):
         return chunk
     # JSON cannot hold bytes, so gzip data gets there with a character for each.
@@ -154,13 +139,8 @@ def unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
     # Brotli has no mark of its own, which makes it the likeliest meaning of a redacted header.
     encoding = declared if declared in ("gzip", "zstd", "deflate") else "br"
     try:
-        size = 0
-        for chunk in _decompress(content, encoding):
-            size += len(chunk)
-            if size > room:
-                raise Unreadable(TOO_LARGE)
-        return b"".join(_decompress(content, encoding))
-    except (Unreadable, MemoryError):
+        return read_at_most(room, lambda limit: _decompress(content, encoding, limit))
+    except Unreadable:
         raise
     except Exception as error:  # Each library has errors of its own.
         if encoding != declared:
@@ -175,34 +155,27 @@ def _is_plain(content: bytes) -> bool:
         return AwsFraming.starts(content)
 
 
-def _decompress(content: bytes, encoding: str) -> Iterator[bytes]:
+def _decompress(content: bytes, encoding: str, limit: int) -> bytes:
+    """Stops once it has `limit` bytes."""
     if encoding == "br":
         import brotli
 
         brotli_reader = brotli.Decompressor()
-        while chunk := brotli_reader.process(content, output_buffer_limit=_CHUNK):
-            content = b""
-            yield chunk
-        finished = brotli_reader.is_finished()
+        body, finished = brotli_reader.process(content, output_buffer_limit=limit), brotli_reader.is_finished()
     elif encoding == "zstd":
         import zstandard
 
         # Its output cannot be limited, but 64 bytes never make more than a few megabytes.
-        zstd_reader = zstandard.ZstdDecompressor().decompressobj()
-        for start in range(0, len(content), 64):
-            piece = content[start : start + 64]
-            while piece:
-                if zstd_reader.eof:  # A stream may be sent as many frames.
-                    zstd_reader = zstandard.ZstdDecompressor().decompressobj()
-                yield zstd_reader.decompress(piece)
-                piece = zstd_reader.unused_data
-        finished = zstd_reader.eof
+        body, start, finished = bytearray(), 0, True
+        while start < len(content) and len(body) < limit:
+            if finished:  # A stream may be sent as many frames.
+                zstd_reader = zstandard.ZstdDecompressor().decompressobj()
+            body += zstd_reader.decompress(piece := content[start : start + 64])
+            start, finished = start + len(piece) - len(zstd_reader.unused_data), zstd_reader.eof
     else:
         has_header = encoding == "gzip" or (content[0] & 15 == 8 and int.from_bytes(content[:2]) % 31 == 0)
         reader = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
-        while chunk := reader.decompress(content, _CHUNK):
-            content = reader.unconsumed_tail
-            yield chunk
-        finished = reader.eof
-    if not finished:
+        body, finished = reader.decompress(content, limit), reader.eof
+    if not finished and len(body) < limit:
         raise EOFError("it stops short")
+    return bytes(body)

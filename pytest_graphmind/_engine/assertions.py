@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import inspect
-import itertools
-import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
-
 from .._base.diff import printable, show
-from .._base.json_values import Json, as_object, whole_numbers
+from .._base.json_values import Json, whole_numbers
 from .._base.jsonable import jsonable
+from .._cassettes.arguments import fingerprint
 from .._cassettes.match import digest
 from ..errors import InvariantError, UsageError
 from .gates.pause import check_node
@@ -29,8 +23,6 @@ from .state.journal import Journal
 
 E = TypeVar("E", bound=BaseException)
 _LISTED = 12
-# An argument may be a client, from which half the program can be reached.
-_MAX_DEPTH, _MAX_OBJECTS = 32, 10_000
 
 
 @dataclass
@@ -130,58 +122,10 @@ def _arguments(call: Call) -> Json:
     return call.arguments if isinstance(call, ToolCall) else jsonable(call.input)
 
 
-def _fingerprint(call: Call) -> Hashable:
-    """Equal for the same arguments. It holds what is inside objects, so it is never shown or stored."""
-    if not isinstance(call, ToolCall):
-        return digest(whole_numbers(_arguments(call)))
-    omitted = {name: value for name, value in _defaults_of(call.function).items() if name not in call.given}
-    # Arguments too large to read have a text as their JSON form.
-    snapshot = as_object(jsonable(omitted)) | call.arguments if isinstance(call.arguments, dict) else call.arguments
-    return digest(whole_numbers(snapshot)), tuple(_left_out(omitted | call.given, (), itertools.count()))
-
-
-def _defaults_of(function: Callable[..., object]) -> dict[str, object]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return {}
-    found = {item.name: item.default for item in parameters if item.default is not item.empty}
-    return {name: value.default if isinstance(value, FieldInfo) else value for name, value in found.items()}
-
-
-def _left_out(value: object, parents: tuple[int, ...], visited: Iterator[int]) -> Iterator[str]:
-    """What the JSON form does not tell apart: numbers that JSON lacks, and objects with no repr of their own."""
-    if isinstance(value, float) and not math.isfinite(value):
-        yield repr(float(value))
-    if value is None or isinstance(value, str | int | float) or id(value) in parents:
-        return
-    if len(parents) >= _MAX_DEPTH or next(visited) >= _MAX_OBJECTS:
-        return
-    parents = (*parents, id(value))
-    if isinstance(value, set | frozenset):
-        yield from sorted(text for item in list(value) for text in _left_out(item, parents, visited))
-        return
-    try:
-        parts, is_opaque = _parts(value)
-    except Exception:
-        return  # It is as unreadable in the JSON form.
-    if is_opaque:
-        yield digest(whole_numbers(jsonable(parts))).hex()
-    for part in parts:
-        yield from _left_out(part, parents, visited)
-
-
-def _parts(value: object) -> tuple[list[object], bool]:
-    """What a value holds, and whether its JSON form hides that."""
-    if isinstance(value, Mapping | BaseModel):
-        return [part for item in sorted(dict(value).items(), key=lambda item: str(item[0])) for part in item], False
-    if isinstance(value, list | tuple):
-        return list(value), False
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)], False
-    if inspect.getattr_static(type(value), "__repr__") is object.__repr__:
-        return [object.__getstate__(value)], True  # Its attributes and its slots.
-    return [], False
+def _fingerprint(call: Call) -> bytes:
+    if isinstance(call, ToolCall):
+        return fingerprint(call.arguments, call.given, call.function)
+    return digest(whole_numbers(_arguments(call)))
 
 
 def _effects(call: Call) -> int:

@@ -34,6 +34,12 @@ class Dialect(Protocol):
 
     def route(self, method: str, endpoint: str) -> Route: ...
 
+    def recognises(self, host: str, endpoint: str, headers: Mapping[str, str]) -> bool:
+        """Whether a request in another recorder's file went to this API."""
+
+    def guessed_url(self, content: bytes, answer: Json) -> str:
+        """Where a request went whose URL was blanked, to judge by the two bodies."""
+
     def versions(self, headers: Mapping[str, str]) -> Versions: ...
 
     # Requests

@@ -122,6 +122,9 @@ class Vocabulary(NamedTuple):
     # The variables from which the vendor's SDKs take their credentials, the usual one first, and their address.
     key_variables: tuple[str, ...]
     url_variable: str
+    # How the vendor's keys begin, and the domains below which a host's name tells the account.
+    key_prefixes: tuple[str, ...] = ()
+    account_domains: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import msgspec
 
+from .._base.secret_names import Secrecy, secrecy
 from .dialects import endpoint_of, route_of
 from .request import CONTENT, Part, Request
 
-SECRET_PARAMETER = re.compile(r"(?i)(.*[-_])?(api_?key|key|token|secret|password|sig|signature|credential|code)")
 _MAX_REMEMBERED_BYTES = 16_000_000
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -26,12 +25,14 @@ _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 def split_url(url: str) -> tuple[str, str]:
     """The host, and the endpoint without what varies by gateway, account or SDK version."""
     parts = urlsplit(url)
-    query = sorted(
-        (name, value)
-        for name, value in parse_qsl(parts.query, keep_blank_values=True)
-        if name != "beta" and not SECRET_PARAMETER.fullmatch(name)
-    )
-    return parts.hostname or "", endpoint_of(unquote(parts.path)) + (f"?{urlencode(query)}" if query else "")
+    query = sorted(item for item in parse_qsl(parts.query, keep_blank_values=True) if item[0] != "beta")
+    return parts.hostname or "", endpoint_of(unquote(parts.path)) + without_secret_parameters(f"?{urlencode(query)}")
+
+
+def without_secret_parameters(endpoint: str) -> str:
+    path, _, query = endpoint.partition("?")
+    kept = "&".join(item for item in query.split("&") if secrecy(item.partition("=")[0]) < Secrecy.AT_GATEWAY)
+    return f"{path}?{kept}" if kept else path
 
 
 @lru_cache(256)

@@ -142,3 +142,11 @@ def test_a_gateways_key_is_secret_whatever_its_header_is_called(server, cassette
     with GraphMind(cassette=cassette, mode="record", capture=True), pytest.raises(anthropic.APIError, match=key):
         gateway.complete(providers.Request(ask()["messages"]))
     assert key not in written(cassette)
+
+
+def test_a_stored_endpoint_that_still_has_a_secret_parameter_matches(server, cassette):
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            gm.wrap_client(connect(server)).messages.create(**ask(), extra_query={"accessToken": mode, "v": "1"})
+        cassette.write_text(cassette.read_text().replace("/v1/messages?v=1", "/v1/messages?accessToken=old&v=1"))
+    assert len(server.requests) == 1

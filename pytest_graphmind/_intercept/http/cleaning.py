@@ -6,9 +6,9 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode
 
+from ..._base.json_values import Json
 from ..._cassettes import secrets
 from ..._cassettes.files import MAX_BYTES, check_nesting
 from ..._cassettes.scrub import Scrubber
@@ -20,32 +20,13 @@ _KEPT_HEADER = re.compile(
     r"content-(type|language|range|disposition)|location|link|allow|etag|last-modified|cache-control|retry-after"
     r"|(x-)?rate-?limit.*|x-(total|next|per)?-?(count|pages?|total)"
 )
-# A secret is left out of matching, so these must not take in ordinary names such as country_code or page_token.
-_SECRET_NAME = re.compile(
-    r"(?i)(?!.*(page|next|continuation|cursor|sync|idempotency))("
-    r".*(secret|passw(or)?d|credentials?|authorization|cookie)"
-    r"|.*(api|access|auth|app|secret|private|licen[cs]e|subscription|client|consumer)[-_]?key([-_]?id)?"
-    r"|.*(access|refresh|auth|api|id|session|bearer|security)[-_]?token"
-    r"|(?P<doubtful>(.*[-_])?token|.*signature|sig|jwt|(client_)?assertion))"
-)
-# These hold a credential in some APIs and a plain value in others, so the value decides.
-_DOUBTFUL_IN_URLS = ("key", "code", "appid", "auth")
-# And these may just as well name an object, a coupon or a coin. A few digits of a hash show when the value changes.
+# These may just as well name an object, a coupon or a coin. A few digits of a hash show when the value changes.
 _MAY_BE_DATA = re.compile(r"(?i)key|code|token")
 MARKED = re.compile(rf"{REDACTED}\.[0-9a-f]{{6}}")
 DUMMY = re.compile(r"(?i)dummy|test|fake|placeholder")
 _IN_TEXT = re.compile(r'(?:^|[?&])([\w-]+)=([^&#\s"<>]+)|"([\w-]+)": ?"([^"\\]+)"|://[^/\s:@"]*(:)([^/\s@"]+)@')
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _FORM_PART = re.compile(r'(; name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]*)')
-
-
-def _is_secret(name: str, value: object, in_url: bool = False) -> bool:
-    if in_url and name.lower() in _DOUBTFUL_IN_URLS:
-        return isinstance(value, str) and len(value) >= 12 and secrets.is_distinctive(value)
-    if not isinstance(value, str) or not (match := _SECRET_NAME.fullmatch(name)):
-        return False
-    # A token can be "ETH", and a signature "Yours, Ann".
-    return not match["doubtful"] or bool(re.fullmatch(r"(Bearer )?\S{6,}", value))
 
 
 def _decoded(body: bytes, headers: Headers) -> bytes:
@@ -91,38 +72,40 @@ class Cleaner:
         ]
         return Received(received.status, self._scrubber.text(received.reason), headers, body)
 
-    def _json(self, body: bytes, value: Any, prepare: Callable[[Any], Any]) -> bytes:
+    def _json(self, body: bytes, value: Json, prepare: Callable[[Json], Json]) -> bytes:
         check_nesting(value)
         cleaned = self._scrubber.value(prepare(value), user_data=True)
         return body if cleaned == value else json.dumps(cleaned, ensure_ascii=False).encode(errors="backslashreplace")
 
-    def _learned(self, value: Any) -> Any:
+    def _learned(self, value: Json) -> Json:
         self._redacted(value)
         return value
 
-    def _redacted(self, value: Any, name: str = "", in_url: bool = False) -> Any:
+    def _redacted(self, value: Json, name: str = "") -> Json:
         if isinstance(value, dict):
             return {key: self._redacted(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [self._redacted(item, name) for item in value]
-        if isinstance(value, str) and MARKED.fullmatch(value):
+        return self._parameter(name, value) if isinstance(value, str) else value
+
+    def _parameter(self, name: str, value: str, in_url: bool = False) -> str:
+        if MARKED.fullmatch(value):
             return value
-        if _is_secret(name, value, in_url):
-            self._scrubber.learn([value.rpartition(" ")[2]])
-            if _MAY_BE_DATA.fullmatch(name) and secrets.is_distinctive(value) and not DUMMY.search(value):
-                return f"{REDACTED}.{hashlib.sha256(as_bytes(value)).hexdigest()[:6]}"
-            return REDACTED
-        if isinstance(value, str):
+        if not secrets.is_secret(name, value, in_url):
             self._learn_from_text(value)
-        return value
+            return value
+        self._scrubber.learn([value.rpartition(" ")[2]])
+        if _MAY_BE_DATA.fullmatch(name) and secrets.is_distinctive(value) and not DUMMY.search(value):
+            return f"{REDACTED}.{hashlib.sha256(as_bytes(value)).hexdigest()[:6]}"
+        return REDACTED
 
     def _query(self, query: str, in_url: bool = False) -> str:
-        redacted = [(name, self._redacted(value, name, in_url)) for name, value in parameters(query)]
+        redacted = [(name, self._parameter(name, value, in_url)) for name, value in parameters(query)]
         scrubbed = [(self._scrubber.text(name), self._scrubber.text(value)) for name, value in redacted]
         return urlencode(scrubbed, safe="<>", errors="surrogateescape")
 
     def _form_part(self, match: re.Match[str]) -> str:
-        return f"{match[1]}{self._redacted(match[3], match[2])}"
+        return f"{match[1]}{self._parameter(match[2], match[3])}"
 
     def _text(self, text: str) -> str:
         self._learn_from_text(text)
@@ -132,5 +115,5 @@ class Cleaner:
         """Finds what is in signed URLs, in a token endpoint's form, and in JSON inside other text."""
         for match in _IN_TEXT.finditer(text):
             name, value = filter(None, match.groups())
-            if name == ":" or _is_secret(name, value, in_url=match[1] is not None):
+            if name == ":" or secrets.is_secret(name, value, in_url=match[1] is not None):
                 self._scrubber.learn([value, unquote_plus(value)])

@@ -31,11 +31,10 @@ def load(path: Path, cleaner: Cleaner) -> list[Interaction]:
     with files.reading(path):
         text = files.read_text(path)
         document = files.parse_json(text) if text.lstrip().startswith("{") else parse_yaml(text)
-        _check(document)
-        return _interactions(document, cleaner)
+        return _interactions(_checked(document), cleaner)
 
 
-def _check(document: Any) -> None:
+def _checked(document: object) -> dict[str, Any]:
     if not isinstance(document, dict) or not (_MARK in document or vcr_layouts.is_vcr(document)):
         raise files.Unreadable("it is not a vcrpy cassette")
     if document.get(_MARK, _VERSION) != _VERSION:
@@ -43,6 +42,7 @@ def _check(document: Any) -> None:
     # YAML that was cut short is usually still valid YAML.
     if _MARK in document and not document.get("version"):
         raise files.Unreadable("its last line, `version: 1`, is missing, so the file looks truncated")
+    return document
 
 
 def _interactions(document: dict[str, Any], cleaner: Cleaner) -> list[Interaction]:

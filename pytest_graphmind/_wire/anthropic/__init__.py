@@ -10,6 +10,8 @@ from .requests import (
     counts_in_matching,
     endpoint,
     forced_format,
+    guessed_url,
+    recognises,
     route,
     settings,
     tools,

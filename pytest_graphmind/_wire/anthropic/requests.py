@@ -18,6 +18,8 @@ VOCABULARY = Vocabulary(
     thread="thread",
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     url_variable="ANTHROPIC_BASE_URL",
+    key_prefixes=("sk-ant-",),
+    account_domains=(".services.ai.azure.com",),
 )
 _PLATFORM_PATH = re.compile(r"/publishers/anthropic/.*|/model/.*|/v1/(?!.*/v1/).*")
 _STEP = re.compile(
@@ -39,6 +41,16 @@ def route(method: str, endpoint: str) -> Route:
         return Route("anthropic", "messages")
     framing = AwsFraming if step["frames"] else None
     return Route("anthropic", "messages", method == "POST", step["bedrock"] or step["vertex"], framing)
+
+
+def recognises(host: str, endpoint: str, headers: Mapping[str, str]) -> bool:
+    is_ours = endpoint.startswith(("/v1/messages", "/model/", "/publishers/anthropic/"))
+    return is_ours or "api.anthropic" in host or "anthropic-version" in headers
+
+
+def guessed_url(content: bytes, answer: Json) -> str:
+    path = "v1/messages/count_tokens" if "input_tokens" in as_object(answer) else "v1/messages"
+    return "https://api.anthropic.com/" + (path if b'"messages"' in content else "")
 
 
 def versions(headers: Mapping[str, str]) -> Versions:
