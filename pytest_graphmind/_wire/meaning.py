@@ -130,6 +130,9 @@ class Vocabulary(NamedTuple):
     # Regular expressions: the id of a tool call, and the fields of a server tool's result that vary by themselves.
     tool_call_id: str
     server_noise: str
+    # How the vendor's keys begin, and the domains below which a host's name tells the account.
+    key_prefixes: tuple[str, ...] = ()
+    account_domains: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
