@@ -82,6 +82,19 @@ def _option(default: T, kind: Kind, ini_help: str | None = None) -> T:
 
 
 @dataclass(frozen=True)
+class DebuggerOptions:
+    """Those for the events and the link."""
+
+    app: str = _option("pytest-graphmind", Kind("a name", str), "The app's name in events.")
+    meta: Mapping[str, object] = _option({}, Kind("a mapping", Mapping))
+    enabled: bool | None = _option(None, _SWITCH)
+    url: str | None = _option(None, Kind("a ws:// address", str), "The address of the GraphMind debugger.")
+    wait_for_attach: bool | float | None = _option(None, _SECONDS._replace(words="True, or a number of seconds"))
+    pause_timeout: float | None = _option(None, _SECONDS)
+    token_flush_interval: float = _option(0.034, _SECONDS)
+
+
+@dataclass(frozen=True)
 class Options:
     cassette: Path | None = _option(None, _PATH)
     base: Path | None = _option(None, _PATH)
@@ -94,13 +107,7 @@ class Options:
     )
     skip_rules: tuple[str, ...] = _option((), _list_of("rule names"), "Names of request rules to switch off.")
     http: bool = _option(False, _SWITCH, "Also record the tools' own HTTP requests.")
-    app: str = _option("pytest-graphmind", Kind("a name", str), "The app's name in events.")
-    meta: Mapping[str, object] = _option({}, Kind("a mapping", Mapping))
-    enabled: bool | None = _option(None, _SWITCH)
-    url: str | None = _option(None, Kind("a ws:// address", str), "The address of the GraphMind debugger.")
-    wait_for_attach: bool | float | None = _option(None, _SECONDS._replace(words="True, or a number of seconds"))
-    pause_timeout: float | None = _option(None, _SECONDS)
-    token_flush_interval: float = _option(0.034, _SECONDS)
+    debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
     # Only the pytest plugin, the command line and the explorer set these.
     test_id: str | None = None
     # How to record again, for messages. It holds `{mode}`.
@@ -113,13 +120,17 @@ class Options:
     def disabled_by(self) -> str | None:
         """The switch that takes the whole harness out. Where a recording should answer, that would be a live call."""
         is_plain = self.mode == "live" and not (self.cassette or self.base)
-        return switches.switched_off_by(self.enabled) if is_plain else None
+        return switches.switched_off_by(self.debugger.enabled) if is_plain else None
 
     @property
     def debugger_url(self) -> str | None:
         """The address to dial, if any."""
-        wanted = (self.mode == "live" or self.url or self.attach) and not self.exploring
-        return switches.address(self.url) if wanted and not switches.switched_off_by(self.enabled) else None
+        wanted = (self.mode == "live" or self.debugger.url or self.attach) and not self.exploring
+        return (
+            switches.address(self.debugger.url)
+            if wanted and not switches.switched_off_by(self.debugger.enabled)
+            else None
+        )
 
     @classmethod
     def parse(cls, arguments: Mapping[str, object]) -> Options:
@@ -136,14 +147,16 @@ class Options:
             given[name] = kind.read(name, value)
         mode = given.setdefault("mode", "replay" if "cassette" in given or "base" in given else "live")
         given.setdefault("rules", "off" if mode == "live" else "refuse")
-        options = cls(**given)
+        debugger = {item.name: given.pop(item.name) for item in fields(DebuggerOptions) if item.name in given}
+        options = cls(**given, debugger=DebuggerOptions(**debugger))
         if mode in ("record", "rerecord"):
             _check_files(options)
         return options
 
 
-KINDS: dict[str, Kind] = {item.name: item.metadata["kind"] for item in fields(Options) if item.metadata}
-INI_HELP: dict[str, str] = {item.name: text for item in fields(Options) if (text := item.metadata.get("ini_help"))}
+_DECLARED = [*fields(Options), *fields(DebuggerOptions)]
+KINDS: dict[str, Kind] = {item.name: item.metadata["kind"] for item in _DECLARED if item.metadata}
+INI_HELP: dict[str, str] = {item.name: text for item in _DECLARED if (text := item.metadata.get("ini_help"))}
 
 
 def _check_files(options: Options) -> None:

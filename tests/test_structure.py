@@ -19,7 +19,8 @@ ORDINARY_WORDS = {
     *("key", "message", "messages", "model", "name", "none", "object", "omitted", "path", "properties", "running"),
     *("status", "stream", "text", "title", "tool", "tools", "type", "url", "usage", "version", "wait"),
 }
-PUBLIC_FUNCTIONS = {"reply", "thinking", "tool_use"}
+# Names that a file has from elsewhere: the public functions, and a key of other recorders' cassettes.
+NAMESAKES = {"__init__.py": {"reply", "thinking", "tool_use"}, "_cassettes/vcr_layouts.py": {"content"}}
 
 
 def _sdk_names(module: str, seen: set[str]) -> Iterator[str]:
@@ -52,10 +53,9 @@ def wire_names() -> set[str]:
     return (names | headers | {"anthropic-beta", "/v1/messages"}) - ORDINARY_WORDS
 
 
-def _leaks(source: str, wire_names: set[str], exports: bool = False) -> list[str]:
-    """A docstring is a sentence, so it never equals a name. `exports` allows a list of the public functions."""
-    names = wire_names - PUBLIC_FUNCTIONS if exports else wire_names
-    return [f"{node.lineno}: {text}" for node, text in _strings(ast.parse(source)).items() if text in names]
+def _leaks(source: str, wire_names: set[str]) -> list[str]:
+    """A docstring is a sentence, so it never equals a name."""
+    return [f"{node.lineno}: {text}" for node, text in _strings(ast.parse(source)).items() if text in wire_names]
 
 
 def test_only_the_dialect_and_its_adapters_name_wire_fields(wire_names):
@@ -63,7 +63,7 @@ def test_only_the_dialect_and_its_adapters_name_wire_fields(wire_names):
         f"{name}:{leak}"
         for name, source in SOURCES.items()
         if not name.startswith(MAY_KNOW_THE_WIRE)
-        for leak in _leaks(source, wire_names, exports=name == "__init__.py")
+        for leak in _leaks(source, wire_names - NAMESAKES.get(name, set()))
     ]
     assert not leaks, "Ask the dialect instead:\n" + "\n".join(leaks)
 

@@ -49,7 +49,7 @@ class Controls:
         if session.gates.debugger is not self:  # It left while the call was on its way here.
             self.release(visit, "detached")
             return
-        timeout = session.options.pause_timeout
+        timeout = session.options.debugger.pause_timeout
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not await io.wait(visit.released, max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
             # Ctrl-C only reaches the main thread, which may then wait for this one, as a thread pool does.

@@ -57,7 +57,7 @@ class Link:
         self._thread.start()
         _open_links.add(self)
         session.undo.callback(self.close)
-        wait = session.options.wait_for_attach
+        wait = session.options.debugger.wait_for_attach
         if wait or (wait is None and not session.policy.only_watches):
             session.gates.first_use = self._wait_on_first_use
 
@@ -79,7 +79,7 @@ class Link:
 
     async def _wait_on_first_use(self, io: IO) -> None:
         """Calls that start while the first one waits share its deadline, or they would slip past the gates."""
-        session, wait = self._session, self._session.options.wait_for_attach
+        session, wait = self._session, self._session.options.debugger.wait_for_attach
         with session.lock:
             seconds = READY_SECONDS if wait is None or wait is True else wait
             self._first_use_ends = self._first_use_ends or time.monotonic() + seconds
@@ -177,7 +177,7 @@ class Link:
     async def _attend_one_debugger(self) -> None:
         session = self._session
         try:
-            app = session.scrubber.text(session.options.app)
+            app = session.scrubber.text(session.options.debugger.app)
             async with protocol.attach(self._url, app=app, resumeToken=self._token) as (socket, ack):
                 self._token = ack.session_token or self._token
                 controls = Controls(session, ack)

@@ -164,9 +164,6 @@ def _fresh_options(outer: Session) -> Options:
         capture=True,
         cassette=options.cassette if outer.playback.state.own.found or not outer.policy.saves else None,
         rules="refuse" if outer.policy.only_watches and options.rules == "off" else options.rules,
-        url=None,
-        attach=False,
-        wait_for_attach=False,
     )
 
 

@@ -94,7 +94,7 @@ class StepRelay(Relay):
                 self._catch_up()
             else:
                 now = time.perf_counter()
-                self._due = self._due or now + self._session.options.token_flush_interval
+                self._due = self._due or now + self._session.options.debugger.token_flush_interval
                 if now >= self._due:
                     self._flush()
             yield data

@@ -81,7 +81,6 @@ class Call:
     injected = False
     # What answered each attempt.
     sources: tuple[Source, ...] = ()
-    executions = 0
     held_at: Point | None = None
     seconds_held = 0.0
     # The journal gives these as the call starts.
@@ -109,6 +108,11 @@ class Call:
     @property
     def input(self) -> object:
         return None
+
+    @property
+    def executions(self) -> int:
+        """How often a tool's body ran, or a step got a reply."""
+        return sum(source == "live" if self.kind == "tool" else source != "fault" for source in self.sources)
 
     @property
     def in_served_tool(self) -> bool:

@@ -123,7 +123,6 @@ class Journal:
             self.requests.append(sent := SentRequest(self.stats["requests"], request, source))
             if call:
                 call.sources += (source,)
-                call.executions += source != "fault"
         return sent
 
     def note_effect(self, call: ToolCall, source: Source) -> None:
@@ -132,7 +131,6 @@ class Journal:
         with self._lock:
             self.failures.check_alive(call.run)
             call.sources += (source,)
-            call.executions += source == "live"
             self.tool_sources[source] += 1
 
     # A model step

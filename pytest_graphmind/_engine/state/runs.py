@@ -61,8 +61,10 @@ class Runs:
     def _start(self, name: str | None, outer: Run | None) -> Run:
         self.open.append(run := Run(name, outer))
         label: JsonObject = {"implicit": True} if name is None else {"name": name}
-        meta = as_object(jsonable(self._options.meta)) | label
-        self._journal.log.emit(run.id, "run.started", {"app": self._options.app, "sdk": sdk_info(), "meta": meta})
+        meta = as_object(jsonable(self._options.debugger.meta)) | label
+        self._journal.log.emit(
+            run.id, "run.started", {"app": self._options.debugger.app, "sdk": sdk_info(), "meta": meta}
+        )
         return run
 
     def start(self, name: str) -> AgentCall:

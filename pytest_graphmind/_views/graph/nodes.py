@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ..._base.event_log import Envelope, RawEvent
 from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
@@ -96,7 +96,7 @@ class Node:
 def reported_result(report: ToolReport) -> Json:
     """Agents mostly write JSON there."""
     try:
-        return cast(Json, files.parse_json(report.text))
+        return files.parse_json(report.text)
     except files.Unreadable:
         return report.text or report.content
 
