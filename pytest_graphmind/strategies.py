@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from ._base.event_log import STEP
+from ._base.json_values import JsonObject
 from ._engine.state.calls import Point
 from ._explore.mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, FaultPlan, Order, Step
 from ._intercept.tools import is_sdk_tool, name_of
@@ -73,14 +74,10 @@ def replies(tools: _Tools = (), *, max_tool_calls: int = 3) -> st.SearchStrategy
 
     `tools` holds definitions, `@beta_tool` objects or typed functions, or maps names to functions or JSON Schemas.
     """
-    from hypothesis_jsonschema import from_schema
-
     _check_counts(max_tool_calls=max_tool_calls)
     # The API sends no blank text, and would refuse it in the next request.
     texts = st.text(min_size=1, max_size=80).map(lambda text: text if text.strip() else f"{text}.")
-    uses = [
-        st.builds(tool_use, st.just(name), from_schema(_schema(name, tool))) for name, tool in _by_name(tools).items()
-    ]
+    uses = [st.builds(tool_use, st.just(name), _arguments(name, tool)) for name, tool in _by_name(tools).items()]
     if not uses:
         return texts.map(reply)
     calls = st.lists(st.one_of(uses), min_size=1, max_size=max_tool_calls)
@@ -105,7 +102,9 @@ def _by_name(tools: _Tools) -> dict[str, object]:
     return named
 
 
-def _schema(name: str, tool: Any) -> dict[str, Any]:
+def _arguments(name: str, tool: Any) -> st.SearchStrategy[JsonObject]:
+    from .providers._arguments import arguments_for
+
     if is_sdk_tool(tool):
         tool = tool.to_dict()
     elif callable(tool):
@@ -115,9 +114,7 @@ def _schema(name: str, tool: Any) -> dict[str, Any]:
     schema = tool.get("input_schema", tool) if isinstance(tool, Mapping) else None
     if not isinstance(schema, Mapping) or ("name" in tool and "input_schema" not in tool):
         raise UsageError(f"replies() needs the schema of {name!r}; pass its definition or its typed function")
-    # Left open, most of what is drawn would be made-up argument names, which is not how models go wrong.
-    closed = {"additionalProperties": False} if "properties" in schema else {}
-    return {**closed, **schema, "type": "object"}
+    return arguments_for(name, {**schema, "type": "object"})
 
 
 def _check_counts(**counts: object) -> None:

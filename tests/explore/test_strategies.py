@@ -1,9 +1,19 @@
 """Scripts and replies for Hypothesis, and the harness of an example."""
 
+import datetime
+import decimal
+import enum
+import ipaddress
+import json
+import pathlib
+import uuid
+from typing import Annotated, Literal, NamedTuple
+
 import anthropic
 import jsonschema
+import pydantic
 import pytest
-from hypothesis import Phase, assume, find, given, settings
+from hypothesis import HealthCheck, Phase, assume, find, given, settings
 from hypothesis import strategies as st
 
 from pytest_graphmind import GraphMindWarning, UsageError
@@ -69,7 +79,7 @@ def test_a_failing_script_shrinks_and_prints_as_source(project, server):
     project.makepyfile(
         """
         import pytest
-        from hypothesis import Phase, given, settings
+        from hypothesis import HealthCheck, Phase, given, settings
         from pytest_graphmind.strategies import scripts
 
         @pytest.mark.graphmind(mode="replay")
@@ -160,6 +170,108 @@ def test_replies_shrink_to_the_smallest_call(tools):
     assert repr(smallest) == "reply(tool_use('pay', {'cents': -1}))"
 
 
+class Colour(enum.Enum):
+    RED, BLUE = "red", "blue"
+
+
+class Point(NamedTuple):
+    x: int
+    label: str = ""
+
+
+class Tree(pydantic.BaseModel):
+    id: uuid.UUID
+    children: list["Tree"] = []
+
+
+class Number(pydantic.BaseModel):
+    kind: Literal["number"] = "number"
+    value: int
+
+
+class Sum(pydantic.BaseModel):
+    kind: Literal["sum"] = "sum"
+    left: "Term"
+    right: "Term"
+
+
+Term = Annotated[Number | Sum, pydantic.Field(discriminator="kind")]
+Sum.model_rebuild()
+
+
+def inputs_drawn(tools):
+    drawn = []
+
+    @settings(QUICK, max_examples=25, suppress_health_check=[HealthCheck.too_slow])
+    @given(replies(tools))
+    def draw(said):
+        drawn.extend(block["input"] for block in said.blocks if block["type"] == "tool_use")
+
+    draw()
+    assert drawn
+    return drawn
+
+
+@pytest.mark.filterwarnings("error::hypothesis.errors.HypothesisWarning")
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        *(uuid.UUID, pydantic.UUID1, pydantic.UUID4, decimal.Decimal, bytes, pathlib.Path, Colour, float),
+        *(datetime.datetime, datetime.date, datetime.time, datetime.timedelta, pydantic.HttpUrl, pydantic.Base64Str),
+        *(ipaddress.IPv4Network, ipaddress.IPv6Interface, pydantic.IPvAnyAddress, pydantic.Json),
+        *(tuple[int, str], tuple[()], tuple[int, ...], list[tuple[uuid.UUID, Colour]], Point),
+        *(set[Colour], dict[Colour, int], dict[uuid.UUID, int], Tree, Tree | None, Term),
+    ],
+    ids=lambda annotation: str(annotation)[-40:],
+)
+def test_drawn_arguments_pass_the_functions_own_validation(annotation):
+    def look(value: annotation):
+        pass
+
+    adapter = pydantic.TypeAdapter(annotation)
+    for arguments in inputs_drawn([look]):
+        adapter.validate_python(json.loads(json.dumps(arguments["value"])))
+
+
+def holding(schema, **more):
+    return {"type": "object", "properties": {"value": schema}, "required": ["value"], **more}
+
+
+INTEGER, TEXT = {"type": "integer"}, {"type": "string"}
+PAIR = {"type": "object", "properties": {"a": INTEGER, "b": TEXT}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        holding({"type": "array", "prefixItems": [INTEGER], "items": TEXT, "minItems": 2}),
+        holding({"type": "array", "prefixItems": [INTEGER], "unevaluatedItems": False}),
+        holding({"type": "array", "items": {"type": "boolean"}, "contains": {"const": True}, "minContains": 2}),
+        holding({**PAIR, "required": ["a"], "dependentRequired": {"a": ["b"]}}),
+        holding({**PAIR, "required": ["a"], "dependentSchemas": {"a": {"required": ["b"]}}}),
+        holding({**PAIR, "unevaluatedProperties": False}),
+        holding({"$ref": "#small", "minimum": 3}, **{"$defs": {"x": {"$anchor": "small", **INTEGER, "maximum": 5}}}),
+        holding({"const": {"$ref": "no reference", "prefixItems": 1}}),
+        holding({"type": "array", "items": {"$ref": "#"}}),
+        holding({"oneOf": [INTEGER, {"type": "number", "minimum": 0}]}),
+        holding({"type": "array", "items": [INTEGER, TEXT]}, **{"$schema": "http://json-schema.org/draft-07/schema#"}),
+        holding(INTEGER, **{"$schema": "https://json-schema.org/draft/2020-12/schema"}),
+        {"properties": {"$ref": INTEGER, "prefixItems": TEXT}, "required": ["$ref", "undescribed"]},
+        Tree.model_json_schema(),
+    ],
+)
+def test_drawn_arguments_fit_a_schema_in_its_own_dialect(schema):
+    for arguments in inputs_drawn({"look": schema}):
+        jsonschema.validate(arguments, schema)
+
+
+def test_a_recursive_model_is_drawn_with_children():
+    def nests(reply):
+        return any(block.get("input", {}).get("children") for block in reply.blocks)
+
+    assert nests(find(replies({"plant": Tree.model_json_schema()}), nests, settings=settings(QUICK, max_examples=200)))
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [
@@ -167,6 +279,9 @@ def test_replies_shrink_to_the_smallest_call(tools):
         (lambda: scripts(tools=[{"input_schema": {}}]), "has none"),
         (lambda: scripts(max_calls=0), "max_calls="),
         (lambda: replies(["pay"]), "needs the schema of 'pay'"),
+        (lambda: replies({"pay": holding({"$ref": "#/$defs/gone"})}), "'pay'.*defs/gone"),
+        (lambda: replies({"pay": holding({"$ref": "#"})}), "no arguments.*'pay'"),
+        (lambda: replies({"pay": holding({"type": "dict"})}), "'pay'.*dict"),
     ],
 )
 def test_bad_arguments(build, words):
