@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,22 +10,25 @@ import pydantic
 
 from .._base.io import ASYNC, IO, SYNC, run_sync
 from .._base.json_values import JsonObject
-from ..errors import GraphMindWarning, UsageError
+from ..errors import UsageError
 from ._output import ANSWER_TOOL, Output
 from ._provider import Provider, complete, forced_tool_choice_for, stream
 from ._shape import check_thinking, forced_choice_refused
-from ._tools import Tool, result
-from ._types import AgentError, ProviderError, ReplayPreparation, Request, Response, ToolCall
+from ._tools import Tool, needs_arun, result
+from ._types import AgentError, BrokenToolInput, ProviderError, ReplayPreparation, Request, Response, ToolCall
 from ._wrapper import as_provider, at_least
 
 _OnText = Callable[[str], object] | None
 _History = list[dict[str, Any]]
 
-# A reply that stopped for one of these reasons is not whole, and a tool call in it may lack part of its input.
-_CUT_OFF = {
+_FINISHED = ("end_turn", "stop_sequence", "tool_use")
+_PAUSED = ("pause_turn", "compaction")
+_ADVICE = {
     "max_tokens": "raise max_tokens",
     "model_context_window_exceeded": "shorten the history",
     "refusal": "the model declined to go on",
+    "server_timeout": "run it again",
+    "schema_enforcement_failed": "run it again, or simplify the schema",
 }
 
 
@@ -90,7 +92,7 @@ class Agent:
         """
         __tracebackhide__ = True
         if waiting := [name for name, tool in self._tools.items() if tool.is_async]:
-            raise UsageError(f"the tool {waiting[0]!r} is async, so use `await agent.arun(...)`")
+            raise needs_arun(waiting[0])
         return run_sync(self._run(SYNC, text, [] if history is None else history, on_text))
 
     async def arun(self, text: str | None = None, *, history: _History | None = None, on_text: _OnText = None) -> Any:
@@ -109,23 +111,16 @@ class Agent:
 
         for _ in range(self._max_steps):
             response = await self._ask(io, history, on_text)
+            _check_whole(response)
             calls = response.tool_calls
-            advice = _CUT_OFF.get(response.stop_reason or "")
-            if calls and advice:
-                raise AgentError(f"the reply was cut off in a tool call; {advice}", response=response)
             results = [await self._answer(io, call) for call in calls]
             # Together, so that a run that stops in a tool leaves no call unanswered.
             history += [response.message, *([{"role": "user", "content": results}] if calls else [])]
             answers = [call.input for call in calls if forced and call.name == ANSWER_TOOL]
             if answers and self._output:
                 return self._output.checked(answers[0], response)
-            if not calls and response.stop_reason != "pause_turn":
-                answer = self._output.from_text(response) if self._output else response.text
-                if advice:
-                    problem = f"the answer was cut off (it stopped with {response.stop_reason}); {advice}"
-                    # Past run_sync and run, or past arun.
-                    warnings.warn(problem, GraphMindWarning, stacklevel=3 if io.is_async else 4)
-                return answer
+            if not calls and response.stop_reason not in _PAUSED:
+                return self._output.from_text(response) if self._output else response.text
         raise AgentError(f"the model had not answered after max_steps={self._max_steps} replies", response=response)
 
     async def _ask(self, io: IO, history: _History, on_text: _OnText) -> Response:
@@ -141,11 +136,14 @@ class Agent:
         if on_text is None:
             return await complete(io, self._provider, request)
         response: Response | None = None
-        async with stream(io, self._provider, request) as chunks:
-            async for chunk in chunks:
-                response = chunk.response
-                if chunk.text:
-                    on_text(chunk.text)
+        try:
+            async with stream(io, self._provider, request) as chunks:
+                async for chunk in chunks:
+                    response = chunk.response
+                    if chunk.text:
+                        on_text(chunk.text)
+        except BrokenToolInput as error:
+            raise _cut_off(error.response, _ADVICE.get(error.response.stop_reason or "", str(error))) from None
         if response is None:
             raise ProviderError(f"the last chunk from {self._provider.name} held no response")
         return response
@@ -157,3 +155,19 @@ class Agent:
         if call.name == ANSWER_TOOL and self._request.forces_tool:
             return result(call, "Received.")
         return result(call, f"There is no tool {call.name!r}. The tools are {list(self._tools)}.", is_error=True)
+
+
+def _check_whole(response: Response) -> None:
+    """A cut-off reply can look whole: 1999 that ends after "19" is still an integer."""
+    __tracebackhide__ = True
+    if response.stop_reason not in (*_FINISHED, *_PAUSED):
+        unknown = "a provider reports a finished reply as 'end_turn', 'stop_sequence' or 'tool_use'"
+        raise _cut_off(response, _ADVICE.get(response.stop_reason or "", unknown))
+    if response.stop_reason == "tool_use" and not response.tool_calls:
+        raise _cut_off(response, "it holds no tool call")
+
+
+def _cut_off(response: Response, advice: str) -> AgentError:
+    what = "the reply was cut off in a tool call" if response.tool_calls else "the answer was cut off"
+    rest = "To use the text that came, catch AgentError and read its response.text."
+    return AgentError(f"{what} (it stopped with {response.stop_reason}); {advice}. {rest}", response=response)

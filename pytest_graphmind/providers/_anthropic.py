@@ -16,14 +16,16 @@ from .._engine.state.scope import active_harness
 from .._wire.anthropic.events import MessageBuilder
 from ..errors import UsageError
 from ..rules import find_model
+from ._foreign import is_elsewhere, own_headers
 from ._provider import IN_THREAD, Provider, WrittenOnce, reading
 from ._replay import prepare, response_to
 from ._shape import body_of, check_thinking, forced_choice_refused, table_mode
-from ._types import Chunk, ProviderError, ReplayPreparation, Request, Response, ThinkingMode
+from ._types import BrokenToolInput, Chunk, ProviderError, ReplayPreparation, Request, Response, ThinkingMode
 
 ModeOverride = ThinkingMode | Callable[[str], ThinkingMode | None] | None
 
 _DEFAULT_MODEL = "claude-sonnet-4-5-20250929"
+_CREDENTIALS = ("api_key", "auth_token", "credentials", "config", "profile")
 _SLOWEST_TOKENS_PER_SECOND = 128_000 / 3600  # The SDK's own estimate.
 _log = logging.getLogger("pytest_graphmind.providers")
 
@@ -52,12 +54,20 @@ def anthropic(
         raise UsageError(f"anthropic() takes a client of the Anthropic SDK first, not a {type(client).__name__}")
     if client is not None and client_options:
         raise UsageError(f"anthropic() got a client, so it has no use for {', '.join(client_options)}")
+    elsewhere = is_elsewhere(client_options.get("base_url"))
+    if elsewhere and not any(map(client_options.get, _CREDENTIALS)):
+        raise UsageError(
+            "anthropic(base_url=...) does not send the environment's key to another server. "
+            "Pass api_key= as well (any text, if the server needs none), or set ANTHROPIC_BASE_URL instead."
+        )
 
     def build(is_async: bool) -> Client:
         from anthropic import Anthropic, AsyncAnthropic
 
         if client is not None:
             return client
+        if elsewhere:
+            client_options["default_headers"] = own_headers(client_options)
         built = (AsyncAnthropic if is_async else Anthropic)(**client_options)
         # Given one kind of credential, older SDKs add the other from the environment, and send both to any host.
         if client_options.get("api_key") or client_options.get("auth_token"):
@@ -157,8 +167,7 @@ class SdkProvider(WrittenOnce):
         response = _response(prepared, body, builder.body())
         for block in response.content:
             if "partial_json" in block:
-                problem = f"the input for the tool {block.get('name')!r} is not complete JSON"
-                raise ProviderError(f"{problem}; the reply stopped with {response.stop_reason}", retryable=False)
+                raise BrokenToolInput(block.get("name"), response)
         yield Chunk(response=response)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Literal
 
+from .._base.clock import monotonic
 from ._provider import Provider
 from ._types import Chunk, CircuitOpenError
 from ._wrapper import Call, Wrapper, at_least, is_vendor_failure
@@ -23,7 +23,7 @@ def with_circuit_breaker(
     cooldown: float = 30.0,
     success_threshold: int = 2,
     should_count: Callable[[Exception], bool] | None = None,
-    clock: Callable[[], float] = time.monotonic,
+    clock: Callable[[], float] = monotonic,
 ) -> CircuitBreaker:
     """Opens after `failure_threshold` failures in a row, and raises `CircuitOpenError` for `cooldown` seconds.
 

@@ -51,9 +51,10 @@ class Output:
         __tracebackhide__ = True
         fenced = _FENCED.search(response.text)
         try:
-            value = json.loads(fenced[1] if fenced else response.text)
+            # NaN and Infinity are not JSON, and `int` refuses them.
+            value = json.loads(fenced[1] if fenced else response.text, parse_constant=int)
         except ValueError:
-            message = f"the answer is not JSON (it stopped with {response.stop_reason}): {response.text!r:.200}"
+            message = f"the answer is not JSON: {response.text!r:.200}"
             raise AgentError(message, response=response) from None
         return self.checked(value, response)
 

@@ -14,11 +14,12 @@ from .._base.json_values import JsonObject
 from ..errors import UnsafeThinkingReplayError, UsageError
 from ..rules import _request as wire
 from ..rules._binding import Prefix, digest, essence, signature, thinking_with_prefixes
-from ..rules._models import find_model
+from ..rules._models import find_model, is_claude
 from ._types import ReplayPreparation, Request, Response, ThinkingOmission, ThinkingReplayReason
 
 _VERSION = 1
 _PREFIX_KEYS = {field.name for field in fields(Prefix)}
+_FIRST_PREFIX_KEYS = {"system", "tools", "messages", "summary"}
 _CAUSES = {
     "missing-signature": "has lost its signature",
     "thinking-retired": "was removed earlier, and is back",
@@ -49,6 +50,10 @@ def response_to(request: Request, model: str, message: Mapping[str, Any]) -> Res
     """The reply, with the evidence that binds it to the request as it was sent."""
     # The API writes empty text blocks, yet refuses to read them.
     content = [block for block in message["content"] if (block["type"], block.get("text")) != ("text", "")]
+    # Some servers stream a call without arguments as one without `input`.
+    content = [
+        {**block, "input": block.get("input", {})} if block["type"] == "tool_use" else block for block in content
+    ]
     reply_id, stop_reason = message.get("id"), message.get("stop_reason")
     evidence: JsonObject = {"version": _VERSION, "id": reply_id, "stop_reason": stop_reason}
     if any(block["type"] in wire.THINKING for block in content):
@@ -73,7 +78,9 @@ def _evidence(message: wire.Data, index: int) -> wire.Data:
     match message.get("replay"):
         case None | {"version": 1} if "prefix" not in evidence:
             return evidence
-        case {"version": 1, "prefix": dict(prefix), "earlier": int(), "previous": _} if set(prefix) == _PREFIX_KEYS:
+        case {"version": 1, "prefix": dict(prefix), "earlier": int(), "previous": _} if (
+            _FIRST_PREFIX_KEYS <= set(prefix) <= _PREFIX_KEYS
+        ):
             return evidence
     raise UsageError(
         f"messages[{index}].replay is damaged or comes from a later release. "
@@ -103,6 +110,7 @@ class _Pass:
         unanswered: set[str] = set()
         for turn in self.turns:
             unanswered |= {block.text("id") for block in turn.of_type("tool_use")}
+            unanswered -= {block.text("id") for block in turn.abandoned}
             unanswered -= {block.text("tool_use_id") for block in turn.of_type("tool_result")}
             if self.evidence[turn.message].get("stop_reason") == "end_turn" and not unanswered:
                 last = turn.message
@@ -117,7 +125,7 @@ class _Pass:
             reason = None
         if reason is None:
             self.kept += thinking if index in self.prefixes else []
-        elif index > self.completed:
+        elif index > self.completed and not self._came_unsigned(turn):
             raise UnsafeThinkingReplayError(
                 f"{self.provider} did not send this request to {self.model}: the thinking in messages[{index}] "
                 f"{_CAUSES[reason]} ({reason}). Until a turn ends, keep its replies, the system prompt, the tools and "
@@ -133,9 +141,18 @@ class _Pass:
             self.has_gap |= not thinking
             self._retire(turn, reason)
 
+    def _came_unsigned(self, turn: wire.Turn) -> bool:
+        """Only another vendor's server writes such thinking. It takes it back, and Claude has no need of it."""
+        evidence = self.evidence[turn.message]
+        if evidence.get("retired") or all(map(signature, turn.of_type(*wire.THINKING))):
+            return False
+        return evidence.get("fingerprint") == _fingerprint(evidence.get("id"), turn)
+
     def _reason(self, turn: wire.Turn, thinking: list[wire.Block]) -> ThinkingReplayReason | None:
         evidence = self.evidence[turn.message]
-        if not all(map(signature, thinking)):
+        if self._came_unsigned(turn):
+            return "missing-signature" if is_claude(self.model) and evidence.get("model") != self.model else None
+        if not all(map(signature, thinking)) and (evidence or is_claude(self.model)):
             return "missing-signature"
         if evidence.get("retired"):
             return "thinking-retired" if thinking else None
@@ -146,7 +163,9 @@ class _Pass:
         prefix, original = self.prefixes.get(turn.message), wire.as_object(evidence.get("prefix"))
         if not (prefix and original and self.bound and _is_bound(evidence.get("model"))):
             return None
-        if prefix.changed_since(Prefix(**{part: str(value) for part, value in original.items()})):
+        change = prefix.changed_since(Prefix(**{part: str(value) for part, value in original.items()}))
+        # In doubt, removing completed thinking is safe, and an active turn is left to the server.
+        if change and (change.sure or turn.message <= self.completed):
             return "prefix-changed"
         grew = isinstance(earlier := evidence["earlier"], int) and len(self.kept) > earlier
         if self.kept and (grew or _position(self.kept)["previous"] != evidence["previous"]):

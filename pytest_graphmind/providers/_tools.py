@@ -40,6 +40,10 @@ def result(call: ToolCall, content: str, *, is_error: bool = False) -> JsonObjec
     return {**block, "is_error": True} if is_error else block
 
 
+def needs_arun(name: str) -> UsageError:
+    return UsageError(f"the tool {name!r} is async, so use `await agent.arun(...)`")
+
+
 class Tool:
     def __init__(self, name: str, function: Callable[..., object]) -> None:
         self._function = function = getattr(function, "func", function) if hasattr(function, "to_dict") else function
@@ -68,7 +72,10 @@ class Tool:
         try:
             runner = IN_THREAD if io.is_async and not self.is_async else io
             value = await runner.call(self._function, **arguments, **(parsed.model_extra or {}))
-            if io.is_async and inspect.isawaitable(value):
+            if inspect.isawaitable(value):
+                if not io.is_async:
+                    getattr(value, "close", lambda: None)()  # Or Python warns that it was never awaited.
+                    raise needs_arun(call.name)
                 value = await value
         except Exception as error:
             if not is_vendor_failure(error):

@@ -23,6 +23,15 @@ class ProviderError(Exception):
         self.retryable = retryable
 
 
+class BrokenToolInput(ProviderError):
+    """A stream ended with a tool's input that is not complete JSON."""
+
+    def __init__(self, tool: object, response: Response) -> None:
+        problem = f"the input for the tool {tool!r} is not complete JSON"
+        super().__init__(f"{problem}; the reply stopped with {response.stop_reason}", retryable=False)
+        self.response = response
+
+
 class CircuitOpenError(ProviderError):
     """The breaker sent nothing. It tries again at `retry_at`, by its own clock; `__cause__` is what opened it."""
 
@@ -61,6 +70,8 @@ class Request:
             raise UsageError('messages must be a list of dicts, such as [{"role": "user", "content": "Hello"}]')
         if not isinstance(self.tool_choice, Mapping | None):
             raise UsageError(f'tool_choice must be a dict, such as {{"type": "any"}}, not {self.tool_choice!r}')
+        if isinstance(self.stop_sequences, str):
+            raise UsageError(f"stop_sequences must be a list: write stop_sequences={[self.stop_sequences]}")
 
     @property
     def forces_tool(self) -> bool:

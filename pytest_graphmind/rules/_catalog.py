@@ -59,7 +59,9 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "temperature-with-top-p": _refuse("Both temperature and `top_p`, on Claude 4.5 and 4.6", "docs"),
         "max-tokens-limit": _refuse("`max_tokens` above the model's limit", "pydantic-ai, probes"),
         "effort-unsupported": _refuse("An effort level that the model lacks", "docs, recording"),
-        "parameter-type": _warn("Null `system` or `tools`, or a fractional `max_tokens`", "probes"),
+        "parameter-type": _warn("A fractional `max_tokens`", "probes"),
+        "null-field": _refuse("Null `system` or `tools`; other nulls that the SDK's types forbid warn", "SDK, probes"),
+        "stop-sequence-blank": _refuse("A stop sequence of whitespace alone", "reports"),
         # Tools
         "forced-tool-unsupported": _refuse("A forced tool choice on a model that takes none", "docs"),
         "tool-choice-undeclared": _refuse("A forced choice of a tool that is not declared", "probes, reports"),
@@ -67,6 +69,7 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "tool-name": _refuse("A tool name that is not 1 to 128 letters, digits, `_` or `-`", "docs, probes"),
         "tool-name-duplicate": _refuse("Two tools with one name", "probes, reports"),
         "tool-schema": _refuse("An `input_schema` that is not a plain object schema", "SDK, probes"),
+        "tool-property-name": _refuse("A property that is not 1 to 64 letters, digits, `_`, `.` or `-`", "reports"),
         "tools-all-deferred": _refuse("Every tool has `defer_loading`", "docs, pydantic-ai"),
         # Tool calls and results
         "tool-result-missing": _refuse("A `tool_use` with no result in the next turn", "docs, probes"),
@@ -83,10 +86,13 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         # Messages
         "messages-empty": _refuse("No messages", "probes, reports"),
         "message-shape": _refuse(
-            "A body, message, content, block or tool choice of the wrong JSON type", "SDK, recording"
+            "A body, message, content, block or tool choice of the wrong JSON type, or a block with no `type`",
+            "SDK, recording",
         ),
         "message-role": _refuse("A role other than user, assistant or system", "SDK"),
         "message-is-response": _warn("A whole response sent back as a message", "probes"),
+        "sdk-only-field": _refuse("`parsed_output` in a text block, even if null", "SDK, reports"),
+        "image-media-type": _refuse("An image that is not JPEG, PNG, GIF or WebP, or is called `image/jpg`", "SDK"),
         "user-content-empty": _refuse("A user turn with no content", "probes, reports"),
         "assistant-content-empty": _warn("An empty assistant turn before the end", "sources conflict"),
         "text-empty": _refuse("An empty text block", "probes, reports"),

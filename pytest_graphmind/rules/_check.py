@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from . import _caching, _messages, _parameters, _tools
 from ._catalog import Violation, rule_names
+from ._evidence import Evidence
 from ._models import is_other_vendors
 from ._request import Request
 
@@ -22,12 +23,13 @@ def check_request(
     """
     skipped = rule_names(skip)
     if isinstance(body, Mapping):
-        found = violations(Request(body, api_version, betas))
+        found = violations(Request(body, api_version, betas), Evidence())
     else:
         found = [_messages.wrong_type("$", "a JSON object", body)]
     return sorted((each for each in found if each.rule not in skipped), key=lambda each: each.severity != "refuse")
 
 
-def violations(request: Request, *more: Callable[[Request], Iterable[Violation]]) -> list[Violation]:
-    found = [each for check in (*_CHECKS, *more) for each in check(request)]
+def violations(request: Request, evidence: Evidence) -> list[Violation]:
+    found = [each for check in _CHECKS for each in check(request)]
+    found += [*_messages.signatures(request, evidence.came_unsigned), *evidence.check(request)]
     return [replace(each, severity="warn") for each in found] if is_other_vendors(request.model_id) else found

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ._binding import Prefix, digest, signature, thinking_with_prefixes
 from ._catalog import Violation, violation
-from ._request import THINKING, Block, Data, Request, Turn, as_list, as_object, blocks_of
+from ._request import THINKING, Block, Data, Request, Turn, as_list, as_object, as_text, blocks_of
 
 _EDGE = "<edge>"
 _OTHER = "<other>"
@@ -61,9 +61,12 @@ class Evidence:
         self._origins: dict[str, _Origin | None] = {}
         self._calls_after_thinking: dict[str, bool] = {}
         self._said: set[tuple[Prefix, str]] = set()
+        self._unsigned: set[tuple[str, str]] = set()
 
     def observe(self, body: Data, message: Data) -> None:
         content = blocks_of(message.get("content"), "")
+        unsigned = (block for block in content if block.type in THINKING and not signature(block))
+        self._unsigned |= {(as_text(body.get("model")), digest(block.text("thinking"))) for block in unsigned}
         # After a server-side fallback, the first model's thinking is meant to be dropped.
         fell_back = any(block.type == "fallback" for block in content)
         thought = not fell_back and any(block.type in THINKING and signature(block) for block in content)
@@ -88,6 +91,10 @@ class Evidence:
                     self._said.add((prefix, text))
             if self._origins.get(key):
                 previous, earlier = key, earlier + 1
+
+    def came_unsigned(self, model_id: str, block: Block) -> bool:
+        """Whether this model wrote it without a signature, as servers other than Anthropic's do."""
+        return (model_id, digest(block.text("thinking"))) in self._unsigned
 
     def check(self, request: Request) -> Iterator[Violation]:
         if not self._origins:
@@ -148,10 +155,11 @@ class Evidence:
             followed = self._origins.get(origin.previous or "")
             all_bound = all_bound and bound
             if origin.prefix and origin.prefix.summary == prefix.summary:
-                if bound and (part := prefix.changed_since(origin.prefix)):
-                    message = f"{part} changed after the model wrote this thinking; {advice}"
-                    yield violation("thinking-prefix-changed", block.path, message, sure=enforced)
-                    return
+                if bound and (change := prefix.changed_since(origin.prefix)):
+                    message = f"{change.part} changed after the model wrote this thinking; {advice}"
+                    yield violation("thinking-prefix-changed", block.path, message, sure=enforced and change.sure)
+                    if change.sure:
+                        return
                 if earlier > origin.earlier:
                     message = "earlier thinking is back that was left out when the model wrote this; leave it out"
                     yield violation("thinking-reintroduced", block.path, message, sure=enforced and all_bound)

@@ -56,7 +56,7 @@ class Guard:
     def check(self, body: object, api_version: str | None = None, betas: Iterable[str] = ()) -> None:
         __tracebackhide__ = True
         request = Request(as_object(body), api_version, betas, saw_headers=True)
-        found = [each for each in violations(request, self._evidence.check) if each.rule not in self._skip]
+        found = [each for each in violations(request, self._evidence) if each.rule not in self._skip]
         if self._refuses and (refused := [each for each in found if each.severity == "refuse"]):
             raise _refusal(refused, request.model_id or None)
         for each in found:

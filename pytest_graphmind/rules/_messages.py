@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from ._catalog import Violation, violation
-from ._request import SERVER_CALLS, THINKING, Block, Request, as_list, as_object, shown
+from ._request import SERVER_CALLS, THINKING, Block, Request, as_list, as_object, blocks_of, shown
+
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def shape(request: Request) -> Iterator[Violation]:
@@ -29,14 +31,24 @@ def shape(request: Request) -> Iterator[Violation]:
         if "id" in message and "model" in message:
             yield violation("message-is-response", path, "this is a whole response; send only `role` and `content`")
         if isinstance(content, list | tuple):
-            for position, block in enumerate(content):
-                if not isinstance(block, Mapping):
-                    yield wrong_type(f"{path}.content[{position}]", "a content block", block)
+            yield from _not_blocks(content, f"{path}.content")
         elif not isinstance(content, str) and not (role == "system" and content is None):
             yield wrong_type(f"{path}.content", "a string or a list of blocks", content)
 
 
-def tool_shapes(request: Request) -> Iterator[Violation]:
+def _not_blocks(content: object, path: str) -> Iterator[Violation]:
+    """The first only, as a list of plain values would fill the message."""
+    for position, block in enumerate(as_list(content)):
+        if not isinstance(block, Mapping):
+            yield wrong_type(f"{path}[{position}]", "a content block", block)
+            return
+        if not isinstance(block.get("type"), str):
+            yield violation("message-shape", f"{path}[{position}]", "a content block needs a `type`, such as 'text'")
+            return
+
+
+def other_shapes(request: Request) -> Iterator[Violation]:
+    yield from _not_blocks(request.body.get("system"), "system")
     if isinstance(choice := request.body.get("tool_choice"), str):
         yield wrong_type("tool_choice", "an object such as {'type': 'auto'}", choice)
     for result in request.blocks:
@@ -46,10 +58,7 @@ def tool_shapes(request: Request) -> Iterator[Violation]:
         # No source shows what the API makes of null.
         if isinstance(content, Mapping | int | float):
             yield wrong_type(path, "a string, such as json.dumps(value), or a list of blocks", content)
-        for position, block in enumerate(as_list(content)):
-            if not isinstance(block, Mapping) or "type" not in block:
-                yield wrong_type(f"{path}[{position}]", "a content block, which has a `type`", block)
-                break
+        yield from _not_blocks(content, path)
 
 
 def wrong_type(path: str, expected: str, value: object) -> Violation:
@@ -134,19 +143,34 @@ def placement(request: Request) -> Iterator[Violation]:
             elif turn.role == "assistant" and block.type == "thinking" and block is turn.blocks[-1] and finished:
                 yield violation("thinking-last-block", block.path, "an assistant turn must not end in thinking")
             elif newer and turn.role == "assistant" and block.type == "document":
-                yield violation("assistant-document", block.path, f"{newer} takes no document in an assistant turn")
+                message = f"{newer} takes no document in an assistant turn"
+                yield violation("assistant-document", block.path, message, sure=request.for_claude)
             elif newer and turn.role == "user" and block.type == "text" and block.data.get("citations"):
-                yield violation("user-citations", f"{block.path}.citations", f"{newer} takes none on user text")
+                message = f"{newer} takes none on user text"
+                yield violation("user-citations", f"{block.path}.citations", message, sure=request.for_claude)
 
 
-def signatures(request: Request) -> Iterator[Violation]:
-    # Other vendors serve this API too, with thinking that they do not sign.
-    claude = "claude" in request.model_id.lower() or request.model.thinking is not None
+def fields(request: Request) -> Iterator[Violation]:
+    results = [block for block in request.blocks if block.type == "tool_result"]
+    nested = [part for result in results for part in blocks_of(result.data.get("content"), f"{result.path}.content")]
+    for block in (*request.blocks, *nested):
+        path, source = block.path, as_object(block.data.get("source"))
+        if block.type == "text" and "parsed_output" in block.data:
+            message = "only the SDK knows this field; send the block itself, or leave the key out"
+            yield violation("sdk-only-field", f"{path}.parsed_output", message, sure=request.for_claude)
+        elif block.type == "image" and source.get("type") == "base64" and source.get("media_type") not in _IMAGE_TYPES:
+            message = f"{shown(source.get('media_type'))} is not one of {', '.join(_IMAGE_TYPES)}"
+            yield violation("image-media-type", f"{path}.source.media_type", message, sure=request.for_claude)
+        elif block.type == "tool_result" and block.data.get("is_error", False) is None:
+            yield violation("null-field", f"{path}.is_error", "None is sent as null; leave the key out", sure=False)
+
+
+def signatures(request: Request, came_unsigned: Callable[[str, Block], bool]) -> Iterator[Violation]:
     for block in request.blocks:
         key = "signature" if block.type == "thinking" else "data"
-        if block.type in THINKING and not block.text(key):
-            message = f"this block has lost its `{key}`; send thinking back exactly as it came"
-            yield violation("thinking-signature-missing", f"{block.path}.{key}", message, sure=claude)
+        if block.type in THINKING and not block.text(key) and not came_unsigned(request.model_id, block):
+            message = f"this block has no `{key}`, which Claude needs; send thinking back exactly as it came"
+            yield violation("thinking-signature-missing", f"{block.path}.{key}", message, sure=request.for_claude)
 
 
-CHECKS = (shape, tool_shapes, emptiness, prefill, system_role, placement, signatures)
+CHECKS = (shape, other_shapes, emptiness, prefill, system_role, placement, fields)

@@ -92,10 +92,14 @@ def find_model(model_id: object) -> Model | None:
     return MODELS.get(model_id) or (MODELS.get(match[1]) if match else None)
 
 
+def is_claude(model_id: str) -> bool:
+    """Whether the id says so. Any other may be served by anyone, on terms that we do not know."""
+    return "claude" in model_id.lower() or find_model(model_id) is not None
+
+
 def is_other_vendors(model_id: str) -> bool:
     """Whether the id names another vendor's model. Those serve this API too, and are often more lenient."""
-    lowered = model_id.lower()
-    return model_id not in MODELS and "claude" not in lowered and _OTHER_VENDOR.search(lowered) is not None
+    return not is_claude(model_id) and _OTHER_VENDOR.search(model_id.lower()) is not None
 
 
 def guess_model(model_id: str) -> Model | None:

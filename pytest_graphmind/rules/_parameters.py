@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ._catalog import Violation, violation
-from ._request import Request, as_object, shown
+from ._request import Request, as_list, as_object, shown
 
 MIN_BUDGET = 1024
+# The SDK's types allow no null for any of these. For the first two, the API has also been seen to refuse it.
+_NULL_REFUSED = ("system", "tools")
+_NULL_UNTYPED = ("metadata", "stop_sequences", "temperature", "thinking", "tool_choice", "top_k", "top_p")
 
 
 def thinking_type(request: Request) -> Iterator[Violation]:
@@ -56,7 +59,7 @@ def sampling(request: Request) -> Iterator[Violation]:
     for key, value in given.items():
         if request.since_2026_10_21:
             message = f"API version {request.api_version} takes no `{key}`, on any model; leave it out"
-            yield violation("sampling-removed", key, message)
+            yield violation("sampling-removed", key, message, sure=request.for_claude)
         elif not isinstance(value, int | float) or model.sampling is None:
             continue
         elif thinks and _off_default(key, value, least_top_p=0.95):
@@ -82,9 +85,14 @@ def limits(request: Request) -> Iterator[Violation]:
         yield violation("max-tokens-limit", "max_tokens", f"{name} allows at most {model.max_tokens}, not {limit}")
     if isinstance(limit, float):
         yield violation("parameter-type", "max_tokens", f"this must be an integer, not {limit}")
-    for key in ("system", "tools"):
+    for key in (*_NULL_REFUSED, *_NULL_UNTYPED):
         if key in body and body[key] is None:
-            yield violation("parameter-type", key, "None is sent as null; leave the argument out instead")
+            message = "None is sent as null; leave the argument out instead"
+            yield violation("null-field", key, message, sure=request.for_claude and key in _NULL_REFUSED)
+    for index, stop in enumerate(as_list(body.get("stop_sequences"))):
+        if isinstance(stop, str) and not stop.strip():
+            message = f"a stop sequence must hold more than whitespace, and this is {shown(stop)}"
+            yield violation("stop-sequence-blank", f"stop_sequences[{index}]", message, sure=request.for_claude)
 
     effort, off = as_object(body.get("output_config")).get("effort"), ("disabled", "between_tools")
     if effort in model.refused_efforts:

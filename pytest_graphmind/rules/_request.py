@@ -10,7 +10,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ._models import Model, find_model
+from ._models import Model, find_model, is_claude
 
 Data = Mapping[str, object]  # A caller's body may hold any mapping, and tuples.
 
@@ -83,6 +83,12 @@ class Turn:
     def of_type(self, *types: str) -> list[Block]:
         return [block for block in self.blocks if block.type in types]
 
+    @property
+    def abandoned(self) -> list[Block]:
+        """What came before the last server-side fallback, from a model that then declined."""
+        last = max((index for index, block in enumerate(self.blocks) if block.type == "fallback"), default=0)
+        return self.blocks[:last]
+
 
 def _merged(turns: Iterable[Turn]) -> list[Turn]:
     merged: list[Turn] = []
@@ -100,6 +106,7 @@ class Request:
         self.body = body
         self.model_id = as_text(body.get("model"))
         self.model = find_model(self.model_id) or Model()
+        self.for_claude = is_claude(self.model_id)
         self.thinking = as_object(body.get("thinking"))
         self.thinking_type = as_text(self.thinking.get("type"))
         self.continues_thread = as_object(body.get("thread")).get("type") == "continue"

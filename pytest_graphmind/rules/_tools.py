@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ._catalog import Violation, violation
 from ._request import SERVER_CALLS, Block, Request, Turn, as_list, as_object, blocks_of, shown
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_PROPERTY = re.compile(r"[\w.-]{1,64}")
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
 
 
@@ -29,6 +31,13 @@ def definitions(request: Request) -> Iterator[Violation]:
             yield violation("tool-schema", path, f"the tool {shown(name)} needs a schema whose `type` is 'object'")
         elif combinator := next((key for key in ("oneOf", "anyOf", "allOf") if key in schema), None):
             yield violation("tool-schema", f"{path}.{combinator}", "this is not allowed at the root of a schema")
+        for key in map(str, as_object(schema.get("properties"))):
+            # Reports differ on whether letters beyond ASCII pass.
+            if (illegal := not _PROPERTY.fullmatch(key)) or not key.isascii():
+                message = f"{shown(key)} is not 1 to 64 ASCII letters, digits, '_', '.' or '-'"
+                yield violation(
+                    "tool-property-name", f"{path}.properties", message, sure=illegal and request.for_claude
+                )
     if request.tools and all(tool.data.get("defer_loading") for tool in request.tools):
         message = "at least one tool must be without `defer_loading`"
         yield violation("tools-all-deferred", "tools", message, sure=not request.body.get("mcp_servers"))
@@ -94,14 +103,25 @@ def pairing(request: Request) -> Iterator[Violation]:
     start = request.read_from
     # A summary may have replaced the start of a call that is still running.
     hidden = start >= 0 and any(tool.type.startswith("wait_") for tool in request.tools)
+    abandoned = {block.path for turn in request.dialogue for block in turn.abandoned}
     asked: list[Block] = []
     running: set[str] = set()
     for turn in request.dialogue:
         found = list(_answers(asked, turn, running, sure_of_orphans=not hidden))
-        yield from found if turn.message > start else ()
+        yield from _excused(found, abandoned, request) if turn.message > start else ()
         asked = turn.of_type("tool_use") if turn.role == "assistant" else []
     if not request.resumes_turn:
-        yield from (_unanswered(call, "no message follows", sure=request.generates) for call in asked)
+        found = [_unanswered(call, "no message follows", sure=request.generates) for call in asked]
+        yield from _excused(found, abandoned, request)
+
+
+def _excused(found: list[Violation], abandoned: set[str], request: Request) -> Iterator[Violation]:
+    """With the resumption beta, a call before a `fallback` block gets no result. Without it, no source says."""
+    for each in found:
+        if each.rule != "tool-result-missing" or each.path not in abandoned:
+            yield each
+        elif not request.has_beta("resumption-") and "resumption" not in request.body:
+            yield replace(each, severity="warn")
 
 
 def _answers(asked: list[Block], turn: Turn, running: set[str], sure_of_orphans: bool) -> Iterator[Violation]:
@@ -146,7 +166,7 @@ def server_pairing(request: Request) -> Iterator[Violation]:
         if block.type in SERVER_CALLS:
             seen.add(block.text("id"))
             open_calls[block.text("id")] = block
-        elif block.type == "compaction":
+        elif block.type in ("compaction", "fallback"):
             open_calls.clear()
         elif block.is_server_result:
             call_id = block.text("tool_use_id")

@@ -24,6 +24,7 @@ class Api(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answers, self.bodies, self.paths, self.headers = [], [], [], []
+        self.extra_fields = {}
 
     def client(self, kind=Anthropic):
         return kind(api_key="dummy", base_url=self.url)
@@ -58,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content.encode())
 
     def _message(self, answer, body):
-        return render(as_reply(answer), body.get("model"), len(self.server.bodies))
+        return render(as_reply(answer), body.get("model"), len(self.server.bodies)) | self.server.extra_fields
 
     def log_message(self, *args):
         pass

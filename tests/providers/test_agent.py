@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from pytest_graphmind import (
     AbortError,
-    GraphMindWarning,
     UnsupportedThinkingError,
     UnsupportedToolChoiceError,
     UsageError,
@@ -104,31 +103,6 @@ def test_an_abort_in_a_tool_ends_the_run_and_leaves_a_history_that_resumes(api):
         agent.run("Go", history=history)
     assert agent.run(history=history) == "ok"
     assert api.bodies[0] == api.bodies[1]
-
-
-def test_a_paused_turn_goes_on():
-    assert Agent(mock(replies=[reply("Searching", stop_reason="pause_turn"), "Found"])).run("Go") == "Found"
-
-
-@pytest.mark.parametrize("stop_reason", ["max_tokens", "model_context_window_exceeded", "refusal"])
-def test_a_tool_does_not_run_on_input_that_may_be_incomplete(stop_reason):
-    ran = []
-    agent = Agent(mock(reply(tool_use("wipe"), stop_reason=stop_reason)), tools={"wipe": lambda: ran.append(1)})
-    with pytest.raises(AgentError, match="cut off in a tool call"):
-        agent.run("Go")
-    assert ran == []
-
-
-@pytest.mark.parametrize("stop_reason", ["max_tokens", "model_context_window_exceeded", "refusal"])
-def test_an_answer_that_was_cut_off_warns(stop_reason):
-    agent = Agent(mock(reply("It has", stop_reason=stop_reason)))
-
-    async def run():
-        return await agent.arun("Go")
-
-    with pytest.warns(GraphMindWarning, match=f"cut off .it stopped with {stop_reason}") as caught:
-        assert agent.run("Go") == asyncio.run(run()) == "It has"
-    assert [each.filename for each in caught] == [__file__] * 2
 
 
 def test_a_runaway_loop_and_a_cut_off_call_are_errors():

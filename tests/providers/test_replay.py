@@ -179,3 +179,47 @@ def test_damaged_evidence_is_named(api, history, damage):
     history[1]["replay"] = damage
     with pytest.raises(UsageError, match=r"messages\[1\].replay is damaged"):
         send(api, history)
+
+
+def picture(url):
+    return said([{"type": "image", "source": {"type": "url", "url": url}}, {"type": "text", "text": "A"}])
+
+
+@pytest.fixture
+def pictured(api):
+    """A completed turn at 1 and an active one at 3, both after a picture."""
+    api.answers = [reply(thinking("SECRET one"), "One"), reply(thinking("SECRET two"), tool_use("look", id="call"))]
+    history = []
+    for message in (picture("https://files.test/a.png?sig=1"), said("B")):
+        history.append(message)
+        history.append(send(api, history).message)
+    return json.loads(json.dumps([*history, said([{"type": "tool_result", "tool_use_id": "call", "content": "1"}])]))
+
+
+def test_a_url_that_is_signed_again_changes_nothing(api, pictured):
+    pictured[0] = picture("https://files.test/a.png?sig=2")
+    assert omitted(send(api, pictured)) == []
+    pictured[0]["content"][1]["text"] = "a"
+    with pytest.raises(UnsafeThinkingReplayError):
+        send(api, pictured)
+
+
+def test_another_address_may_serve_the_same_bytes_so_only_completed_thinking_goes(api, pictured):
+    pictured[0] = picture("https://files.test/signed-2/a.png")
+    assert omitted(send(api, pictured)) == [(1, 0, "prefix-changed")]
+    assert with_thinking(api.bodies[-1]) == [3]
+
+
+def test_the_first_releases_evidence_about_a_url_still_verifies(api, pictured):
+    for message in pictured[1::2]:
+        prefix = message["replay"]["prefix"]
+        message["replay"]["prefix"] = {part: prefix[part] for part in ("system", "tools", "messages", "summary")}
+    assert (
+        pictured[1]["replay"]["prefix"]["messages"] == "5e8f7eb5a38237c2e75e7abec5f13e00"
+    )  # As that release computed it.
+    assert omitted(send(api, pictured)) == []
+    pictured[0] = picture("https://files.test/a.png?sig=2")
+    send(api, pictured)
+    assert with_thinking(api.bodies[-1]) == [3]
+    with pytest.raises(UnsafeThinkingReplayError):
+        send(api, pictured, system="Be long.")

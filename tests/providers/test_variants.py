@@ -194,3 +194,26 @@ def test_ollama_host_gets_ollamas_port(host, url):
 def test_the_sdk_is_imported_only_at_the_first_real_call():
     code = "import sys, pytest_graphmind.providers as p; p.anthropic(); p.Agent(p.mock()).run('x'); print(*sys.modules)"
     assert "anthropic" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+def test_the_environments_key_does_not_follow_a_base_url(api, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key")
+    with pytest.raises(UsageError, match="Pass api_key="):
+        anthropic(base_url=api.url)
+    anthropic(base_url="https://api.anthropic.com/")
+
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
+    anthropic(base_url=f"{api.url}/").complete(hi())
+    assert "dummy-key" in str(api.headers)
+
+
+def test_the_environments_headers_do_not_follow_a_base_url(api, ask, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-proxy-key: SECRET\nX-Team: SECRET\nAuthorization: SECRET")
+    ask(anthropic(base_url=api.url, api_key="theirs", default_headers={"x-team": "ours"}), hi())
+    assert "SECRET" not in str(api.headers)
+    assert (api.headers[0]["x-team"], api.headers[0]["authorization"]) == ("ours", "Bearer theirs")
+
+
+def test_one_stop_sequence_is_not_split_into_letters():
+    with pytest.raises(UsageError, match=r"stop_sequences=\['END'\]"):
+        hi(stop_sequences="END")

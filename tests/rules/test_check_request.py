@@ -23,6 +23,8 @@ BINDING = {**ADAPTIVE, "block_binding": {"prefix_mismatch_behavior": "error"}}
 BINDING_BETA = ["thinking-binding-controls-2026-08-01"]
 OFF = {"type": "disabled"}
 LATEST = {"anthropic_version": "2026-10-21"}
+FALLBACK = {"type": "fallback", "from": {"model": NEW}, "to": {"model": BOTH}}
+RESUMABLE = {"anthropic_beta": ["resumption-2026-10-08"]}
 CONTINUE = {"type": "continue", "previous_message_id": "msg_1"}
 
 
@@ -32,6 +34,14 @@ def marked(*marks):
 
 def effort(level):
     return {"output_config": {"effort": level}}
+
+
+def taking(name, **schema):
+    return body(tools=[tool(input_schema={"type": "object", "properties": {name: schema}})])
+
+
+def image(media_type):
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": "AAAA"}}
 
 
 def answered(*blocks):
@@ -79,7 +89,25 @@ CASES = [
      body(model=BOTH, **effort("max"))),
     ("effort-unsupported", "output_config.effort", body(**effort("low")),
      body(model="claude-opus-4-5", **effort("low"))),
-    ("parameter-type", "system", body(system=None), body(system="")),
+    ("null-field", "system", body(system=None), body(system="")),
+    ("null-field", "tools", body(tools=None), body(tools=[], cache_control=None, container=None)),
+    ("stop-sequence-blank", "stop_sequences[1]", body(stop_sequences=["END", "\n\n"]), body(stop_sequences=["\nQ:"])),
+    ("stop-sequence-blank", "stop_sequences[0]", body(stop_sequences=[""]), body(stop_sequences=[])),
+    ("tool-property-name", "tools[0].input_schema.properties", taking("$filter"), taking("a.B-c_9")),
+    ("tool-property-name", "tools[0].input_schema.properties", taking("ids[]"), taking("a", properties={"b c": {}})),
+    ("tool-property-name", "tools[0].input_schema.properties", taking("a" * 65), taking("a" * 64)),
+    ("tool-property-name", "tools[0].input_schema.properties", taking("é é"), taking("0")),
+    ("image-media-type", "messages[0].content[0].source.media_type", body(user(image("image/jpg"))),
+     body(user(image("image/jpeg"), {**image("application/pdf"), "type": "document"}))),
+    ("image-media-type", "messages[2].content[0].content[0].source.media_type",
+     answered(result(content=[image("image/svg+xml")])), answered(result(content=[image("image/webp")]))),
+    ("sdk-only-field", "messages[1].content[0].parsed_output", body(HI, assistant(text("x", parsed_output=None)), HI),
+     body(HI, assistant(call(input={"parsed_output": None})), user(result()))),
+    ("sdk-only-field", "messages[1].content[0].parsed_output", body(HI, assistant(text("1", parsed_output=1)), HI),
+     body(HI, assistant(call(caller=None, toolset_name=None)), user(result()))),
+    ("message-shape", "messages[0].content[0]", body(user({"text": "Hi"})), body(user({"type": "of_next_year"}))),
+    ("message-shape", "system[0]", body(system=[{"text": "Hi"}]), body(system=[text("Hi")])),
+    ("message-shape", "system[0]", body(system=["Hi"]), body(system="Hi")),
     ("parameter-type", "max_tokens", body(max_tokens=10.0), body(max_tokens=0)),
     ("forced-tool-unsupported", "tool_choice", body(model=NEW, tools=[tool()], tool_choice=ANY),
      body(model=NEW, tools=[tool()], tool_choice={"type": "auto"})),
@@ -100,6 +128,8 @@ CASES = [
     ("tool-result-missing", "messages[1].content[1]", body(HI, assistant(call(), call("b")), user(result())),
      body(HI, CALLED, assistant(call("b")), user(result("b")), user(result()))),
     ("tool-result-missing", "messages[1].content[0]", body(HI, CALLED), answered(result())),
+    ("tool-result-missing", "messages[1].content[2]", body(HI, assistant(call(), FALLBACK, call("b")), HI, **RESUMABLE),
+     body(HI, assistant(call(), FALLBACK, "So"), HI, **RESUMABLE)),
     ("tool-result-not-first", "messages[2].content[0]", answered("Here", result()), answered(result(), "Here")),
     ("tool-result-orphan", "messages[0].content[0].tool_use_id", body(user(result())),
      body(user(result()), thread=CONTINUE)),
@@ -133,7 +163,8 @@ CASES = [
      answered(result(content=[text("a"), IMAGE]))),
     ("message-shape", "messages[2].content[0].content[0]", answered(result(content=[{"id": 1}])),
      answered(result(content=[{"type": "of_next_year"}]))),
-    ("message-shape", "tool_choice", body(tools=[tool()], tool_choice="auto"), body(tools=[tool()], tool_choice=None)),
+    ("message-shape", "tool_choice", body(tools=[tool()], tool_choice="auto"),
+     body(tools=[tool()], tool_choice=ANY)),
     ("message-role", "messages[0].role", body({"role": "tool", "content": "x"}), body(assistant("Hello"), HI)),
     ("message-is-response", "messages[1]", body(HI, {**assistant("x"), "id": "m", "model": OLD}, HI),
      body(HI, assistant(text("x", citations=None, cache_control=None)), HI)),
@@ -222,6 +253,17 @@ def test_every_rule_is_tested_and_documented():
         body(assistant({"type": "compaction", "content": "S"}), user(result()), tools=[{"type": "wait_20261101"}]),
         body(model="deepseek-chat", thinking={"type": "enabled"}),
         body(model="Qwen/Qwen3-Coder", temperature=0.2, **LATEST),
+        body(model="smollm2", temperature=0.2, **LATEST),
+        body(model="smollm2", stop_sequences=["\n"]),
+        body(model="smollm2", system=None),
+        body(user(image("image/bmp")), model="smollm2"),
+        body(HI, assistant(text("x", parsed_output=None)), HI, model="smollm2"),
+        {**taking("$filter"), "model": "smollm2"},
+        taking("größe"),
+        body(tools=[tool()], tool_choice=None),
+        body(temperature=None),
+        answered(result(is_error=None)),
+        body(HI, assistant(call(), FALLBACK, "So"), HI),
     ],
 )
 def test_a_case_that_the_sources_leave_open_only_warns(doubtful):
@@ -245,6 +287,10 @@ ACCEPTED = [
     body(HI, assistant("It was a dark and "), **RESUMING),
     body(HI, assistant(thought(1)), **RESUMING),
     body(HI, CALLED, tools=[tool()], **RESUMING),
+    body(HI, assistant(call(), FALLBACK, call("b")), user(result(), result("b"))),
+    body(HI, assistant(call(), FALLBACK, call("b")), user(result("b")), **RESUMABLE),
+    body(HI, assistant(call(), FALLBACK), assistant(call("b"), FALLBACK, "So"), HI, **RESUMABLE),
+    body(HI, assistant(SEARCHING, FALLBACK, "So"), HI, **RESUMABLE),
     body(max_tokens=128_000, anthropic_beta=["output-128k-2025-02-19"]),
     body(user({"type": "next_years_block"}), next_years_field=1),
     {"prompt": "\n\nHuman: Hi\n\nAssistant:", "max_tokens_to_sample": 5, "model": "claude-2"},
@@ -291,7 +337,7 @@ def test_interleaved_thinking_lifts_the_budget_limit(betas):
 
 
 def test_refusals_come_first():
-    assert [each.severity for each in check_request(body(user(""), system=None))] == ["refuse", "warn"]
+    assert [each.severity for each in check_request(body(user(""), max_tokens=1.0))] == ["refuse", "warn"]
 
 
 def test_a_misspelt_rule_gets_a_suggestion():

@@ -1,5 +1,6 @@
 """The rules as an agent on the plain SDK meets them."""
 
+import anthropic
 import pytest
 
 from pytest_graphmind import (
@@ -12,7 +13,7 @@ from pytest_graphmind import (
     tool_use,
 )
 
-from ..conftest import ask, connect
+from ..conftest import ask, connect, needs_threads
 from ..providers.conftest import api  # noqa: F401
 from .bodies import BOUND, OLD, assistant, result, tool, user
 
@@ -93,3 +94,24 @@ def test_the_version_and_betas_are_read_from_the_headers(server, cassette, field
         assert server.connections == 0
         create(**ask(model=OLD), extra_body=fields, extra_headers=accepted)
     assert len(server.requests) == 1
+
+
+@needs_threads
+@pytest.mark.parametrize(("resumable", "ran"), [(True, ["after"]), (False, ["before", "after"])])
+def test_the_sdks_tool_runner_goes_on_after_a_fallback(api, resumable, ran):  # noqa: F811
+    hop = {"type": "fallback", "from": {"model": BOUND}, "to": {"model": OLD}}
+    api.answers = [reply(tool_use("look", {"at": "before"}), hop, tool_use("look", {"at": "after"})), "Done"]
+    api.extra_fields = {"incomplete_content": []} if resumable else {}
+    looked = []
+
+    @anthropic.beta_tool
+    def look(at: str) -> str:
+        """Looks."""
+        looked.append(at)
+        return "seen"
+
+    with GraphMind(mode="live", rules="refuse") as gm:
+        betas = {"betas": ["resumption-2026-10-08"]} if resumable else {}
+        runner = gm.wrap_client(api.client()).beta.messages.tool_runner(**ask(tools=[look]), **betas)
+        assert runner.until_done().content[0].text == "Done"
+    assert looked == ran

@@ -215,3 +215,49 @@ def test_the_warn_policy_warns_once_and_lets_the_request_go():
 def test_skipping_an_unknown_rule_is_an_error():
     with pytest.raises(UsageError, match="'thinking-edited'"):
         Guard("refuse", skip=["thinking_edited"])
+
+
+def linked(kind, url):
+    return {"type": kind, "source": {"type": "url", "url": url}}
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        lambda url: [user(linked("image", url))],
+        lambda url: [user(linked("document", url))],
+        lambda url: [user({"type": "document", "source": {"type": "content", "content": [linked("image", url)]}})],
+        lambda url: [user("A"), assistant(call()), user(result(content=[linked("image", url)]))],
+    ],
+    ids=["image", "document", "in a document", "in a result"],
+)
+def test_thinking_is_bound_to_a_files_bytes_and_not_to_its_url(opening):
+    def sent(url):
+        return body(*opening(url), FIRST, user("B"), model=BOUND)
+
+    guard = watched(sent("https://files.test/a?sig=1"))
+    guard.check(sent("https://files.test/a?sig=2"))
+    with pytest.warns(GraphMindWarning, match="address of an image or document.*thinking-prefix-changed"):
+        guard.check(sent("https://files.test/b?sig=1"))
+
+
+def test_a_url_in_a_tools_input_is_bound_like_any_text():
+    def sent(url):
+        return body(
+            user("A"), assistant(call(input=linked("image", url))), user(result()), FIRST, user("B"), model=BOUND
+        )
+
+    with pytest.raises(UnsafeThinkingReplayError):
+        watched(sent("https://files.test/a?sig=1")).check(sent("https://files.test/a?sig=2"))
+
+
+def test_thinking_that_came_unsigned_may_go_back_to_the_model_that_wrote_it():
+    def sent(model, label=1):
+        return body(user("A"), assistant(thought(label, signature=""), call()), user(result()), model=model)
+
+    guard = watched(sent("smollm2"))
+    guard.check(sent("smollm2"))
+    with pytest.warns(GraphMindWarning, match="thinking-signature-missing"):
+        guard.check(sent("smollm2", label=2))
+    with pytest.raises(UnsafeThinkingReplayError):
+        guard.check(sent(OLD))
