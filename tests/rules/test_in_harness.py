@@ -115,3 +115,10 @@ def test_the_sdks_tool_runner_goes_on_after_a_fallback(api, resumable, ran):  # 
         runner = gm.wrap_client(api.client()).beta.messages.tool_runner(**ask(tools=[look]), **betas)
         assert runner.until_done().content[0].text == "Done"
     assert looked == ran
+
+
+def test_a_null_in_an_echoed_block_reaches_the_rules(api):  # noqa: F811
+    echoed = assistant({"type": "text", "text": "Hello", "parsed_output": None})
+    with GraphMind(mode="live", rules="refuse") as gm, gm.raises(RequestRefused, match="sdk-only-field"):
+        gm.wrap_client(api.client()).messages.create(**{**ask(), "messages": [user("Hi"), echoed, user("Bye")]})
+    assert api.bodies == []
