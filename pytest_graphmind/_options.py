@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import fnmatch
 import os
 import re
 from collections import Counter
@@ -35,6 +36,8 @@ class Arguments(TypedDict, total=False):
     rules: Rules | None
     skip_rules: Iterable[str]
     http: bool
+    allow_hosts: Iterable[str]
+    allow_unplayed: bool
     app: str
     meta: Mapping[str, object]
     enabled: bool | None
@@ -107,6 +110,8 @@ class Options:
     )
     skip_rules: tuple[str, ...] = _option((), _list_of("rule names"), "Names of request rules to switch off.")
     http: bool = _option(False, _SWITCH, "Also record the tools' own HTTP requests.")
+    allow_hosts: tuple[str, ...] = _option((), _list_of("host names"), "Hosts that are neither refused nor recorded.")
+    allow_unplayed: bool = _option(False, _SWITCH, "Let a test end without making all of its recorded calls.")
     debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
     # Only the pytest plugin, the command line and the explorer set these.
     test_id: str | None = None
@@ -131,6 +136,10 @@ class Options:
             if wanted and not switches.switched_off_by(self.debugger.enabled)
             else None
         )
+
+    def leaves_alone(self, host: str) -> bool:
+        name = host.lower().strip("[]").removesuffix(".")
+        return any(fnmatch.fnmatchcase(name, pattern.lower().strip("[]")) for pattern in self.allow_hosts)
 
     @classmethod
     def parse(cls, arguments: Mapping[str, object]) -> Options:
