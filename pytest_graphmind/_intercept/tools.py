@@ -6,16 +6,19 @@ import copy
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
+from .._base.diff import clip, printable
 from .._base.io import ASYNC, IO, SYNC, run_sync
 from .._engine.calls.tool import ToolWork
 from .._engine.session import Session
 from ..errors import UsageError
-from .frameworks import context_parameters, is_framework_tool, with_gates
+from .frameworks import context_parameters, framework_name, is_framework_tool, obstacle, with_gates
+from .toolsets import is_toolset, members, view_of
 
 _Namer = Callable[[tuple[object, ...], dict[str, object]], dict[str, object]]
 _WRAPPING = "_graphmind_wrapping"
+_RUN_METHODS = ("invoke", "ainvoke", "run", "call", "acall", "stream", "forward", "execute")
 
 
 def is_sdk_tool(tool: object) -> bool:
@@ -24,55 +27,113 @@ def is_sdk_tool(tool: object) -> bool:
 
 
 def name_of(tool: Any) -> str:
-    name = tool.name if is_sdk_tool(tool) or is_framework_tool(tool) else getattr(tool, "__name__", None)
+    if is_toolset(tool):
+        raise UsageError(f"the {tool.toolset_name} toolset is many tools, not one; only wrap_tools() takes it")
+    if is_sdk_tool(tool):
+        return str(tool.name)
+    # In a mapping, it is the user who calls the object. In a list, it is a framework, which needs its methods.
+    method = next((name for name in _RUN_METHODS if callable(getattr(type(tool), name, None))), None)
+    _check(tool, f"a function cannot stand in for its {method}()" if method else None)
+    name = framework_name(tool) if is_framework_tool(tool) else getattr(tool, "__name__", None)
     if not isinstance(name, str) or name == "<lambda>":
         raise UsageError(f"{tool!r} has no name; pass it in a mapping, or use gm.tool(name, fn)")
     return name
 
 
+def _check(tool: object, problem: str | None = None) -> None:
+    if is_sdk_tool(tool):
+        return
+    if is_framework_tool(tool):
+        problem = obstacle(tool)
+    elif not callable(tool):
+        problem = "it is not a function, a tool or toolset of the SDK, or a tool of LangChain, pydantic-ai or Strands"
+    if problem:
+        raise UsageError(
+            f"cannot gate {clip(printable(repr(tool)), 100)}: {problem}.\n"
+            "Wrap the function that does its work with gm.tool(name, fn), and keep this object out of wrap_tools()."
+        )
+
+
+def _is_definition(tool: object) -> bool:
+    """A tool runner's list may hold these too, such as that of web search. They have no code to gate."""
+    return isinstance(tool, Mapping) and "path" not in tool and not any(map(callable, tool.values()))
+
+
 def wrap_tools(session: Session, tools: object, replay: bool | Collection[str] | None) -> object:
     __tracebackhide__ = True
-    if not isinstance(tools, Iterable) or isinstance(tools, str):
+    if not isinstance(tools, Iterable) or isinstance(tools, str) or is_framework_tool(tools):
         raise UsageError(f"wrap_tools() takes a mapping or a list of tools, not {tools!r}")
     if isinstance(tools, Mapping):
         named = list(tools.items())
     else:
-        # A tool runner's list may hold plain definitions too, such as that of web search.
-        named = [(None if isinstance(tool, Mapping) else name_of(tool), tool) for tool in tools]
+        named = [
+            (None if _is_definition(tool) else tool.toolset_name if is_toolset(tool) else name_of(tool), tool)
+            for tool in tools
+        ]
+    known = [each for name, tool in named if name for each in (name, *members(tool))]
     if replay is None or isinstance(replay, bool):
-        served = dict.fromkeys((name for name, _ in named), replay)
+        served = dict.fromkeys(known, replay)
     else:
         served = dict.fromkeys([replay] if isinstance(replay, str) else replay, True)
-    if unknown := sorted(served.keys() - {name for name, _ in named}):
-        known = ", ".join(str(name) for name, _ in named if name)
-        raise UsageError(f"replay= names {unknown[0]!r}, which is not among these tools: {known}")
-    wrapped = [tool if name is None else wrap_tool(session, name, tool, served.get(name)) for name, tool in named]
+    if unknown := sorted(served.keys() - set(known)):
+        raise UsageError(f"replay= names {unknown[0]!r}, which is not among these tools: {', '.join(map(str, known))}")
+    wrapped = [
+        tool if name is None else wrap_tool(session, name, tool, served.get(name), served) for name, tool in named
+    ]
     return dict(zip(tools, wrapped, strict=True)) if isinstance(tools, Mapping) else wrapped
 
 
-def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> object:
+def wrap_tool(
+    session: Session, name: str, tool: Any, replay: bool | None, by_member: Mapping[str, bool | None] | None = None
+) -> object:
+    if is_toolset(tool):
+        return _wrap_toolset(session, tool, {each: (by_member or {}).get(each, replay) for each in members(tool)})
     # A decorator around a wrapped tool copies its attributes, so the mark names what it is on.
     marked, original, earlier_replay = getattr(tool, "__dict__", {}).get(_WRAPPING, (None, None, None))
     if marked is tool:
         tool, replay = original, earlier_replay if replay is None else replay
-    if not callable(tool) and not is_sdk_tool(tool) and not is_framework_tool(tool):
-        raise UsageError(f"the tool {name!r} must be a function or a @beta_tool object, not {tool!r}")
-    session.runs.tool_names.add(name)
-    if replay:
-        session.playback.state.served_tools.add(name)
-    elif replay is False:
-        session.playback.state.served_tools.discard(name)
+    _check(tool)
+    _register(session, name, replay)
     if is_sdk_tool(tool):
         wrapped = copy.copy(tool)
         wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments, getattr(tool, "func", None))
         if hasattr(tool, "func"):
             wrapped.func = _gate(session, name, tool.func, replay, _namer(tool.func))
     elif is_framework_tool(tool):
-        wrapped = with_gates(tool, lambda function: _gate(session, name, function, replay, _namer(function)))
+        wrapped = with_gates(tool, lambda body, context: _gate(session, name, body, replay, _namer(body, context)))
     else:
         wrapped = _gate(session, name, tool, replay, _namer(tool))
     setattr(wrapped, _WRAPPING, (wrapped, tool, replay))
     return wrapped
+
+
+def _register(session: Session, name: str, replay: bool | None) -> None:
+    session.runs.tool_names.add(name)
+    if replay:
+        session.playback.state.served_tools.add(name)
+    elif replay is False:
+        session.playback.state.served_tools.discard(name)
+
+
+def _wrap_toolset(session: Session, toolset: Any, replay: dict[str, bool | None]) -> object:
+    """Each member is a tool under its own name, which is the one that the model calls."""
+    earlier: dict[str, bool | None]
+    toolset, earlier = getattr(toolset, _WRAPPING, (toolset, {}))
+    replay = {name: earlier.get(name) if choice is None else choice for name, choice in replay.items()}
+    for name, choice in replay.items():
+        _register(session, name, choice)
+
+    def call(context: object, name: str, input: object) -> object:
+        __tracebackhide__ = True
+        member = functools.partial(toolset.call, context, name)
+        return _gate(session, name, member, replay.get(name), _sdk_tool_arguments)(input)
+
+    async def call_async(context: object, name: str, input: object) -> object:
+        __tracebackhide__ = True
+        return await cast(Awaitable[object], call(context, name, input))
+
+    gated = call_async if inspect.iscoroutinefunction(toolset.call) else call
+    return view_of(toolset, {"call": gated, _WRAPPING: (toolset, replay)})
 
 
 def _gate(
@@ -82,7 +143,7 @@ def _gate(
     replay: bool | None,
     namer: _Namer,
     inner: Callable[..., object] | None = None,
-) -> object:
+) -> Callable[..., object]:
     """`inner` is the function whose parameters `namer` names, if that is not `function` itself."""
     declared, served_tools = inner or function, session.playback.state.served_tools
 
@@ -120,9 +181,9 @@ def _sdk_tool_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> 
     return dict(given) if isinstance(given, dict) else {"input": given}
 
 
-def _namer(function: Callable[..., object]) -> _Namer:
+def _namer(function: Callable[..., object], context: list[str] | None = None) -> _Namer:
     """Names a call's arguments. Unlike `Signature.bind` it never raises: a bad call is the body's to refuse."""
-    context = context_parameters(function)
+    hidden = context_parameters(function) if context is None else context
     names: list[tuple[list[str], str]] = []  # Reading a signature is slow, and most tools are called by keyword.
 
     def name_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
@@ -135,7 +196,7 @@ def _namer(function: Callable[..., object]) -> _Namer:
             if len(args) > len(positional):
                 named[rest] = args[len(positional) :]
         named |= kwargs
-        for name in context:
+        for name in hidden:
             named.pop(name, None)
         return named
 

@@ -5,7 +5,7 @@ These are for looking only. What is stored and matched is always the raw wire.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from .._base.json_values import Json, JsonObject
@@ -35,10 +35,10 @@ class ToolRequest(NamedTuple):
     input_text: Json = None
 
 
-class ServerToolUse(NamedTuple):
-    """A tool that ran on the vendor's side."""
+class ServerToolResult(NamedTuple):
+    """How a tool on the vendor's side ended. An earlier reply may have started it."""
 
-    request: ToolRequest
+    id: str
     output: Json
     failed: bool
 
@@ -84,7 +84,8 @@ class ModelReply(NamedTuple):
     model: Json
     text: str
     requests: list[ToolRequest]
-    server_tools: list[ServerToolUse]
+    server_requests: list[ToolRequest]
+    server_results: list[ServerToolResult]
     # The vendor's own word, and the event protocol's.
     stop_reason: Json
     finish_reason: str
@@ -144,6 +145,8 @@ class Reply:
     source: str
     # Only a recorded reply that is repeated has one.
     id: str | None = None
+    # The other fields of a reply that was given as a whole message, such as its usage.
+    details: JsonObject = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.source

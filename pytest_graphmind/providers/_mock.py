@@ -63,9 +63,10 @@ class MockProvider(WrittenOnce):
             raise answer
 
         model = request.model or self.name
-        message = render(as_reply(answer), model, number)
+        message = render(scripted := as_reply(answer), model, number)
         asked = [request.system, *(each.get("content") for each in request.messages)]
-        message["usage"] = {"input_tokens": _tokens(*asked), "output_tokens": _tokens(message["content"])}
+        if "usage" not in scripted.details:
+            message["usage"] = {"input_tokens": _tokens(*asked), "output_tokens": _tokens(message["content"])}
         return response_to(request, model, message)
 
     async def _stream(self, io: IO, request: Request) -> AsyncGenerator[Chunk, None]:

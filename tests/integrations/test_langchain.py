@@ -5,7 +5,7 @@ from typing import Annotated
 
 import pytest
 
-from pytest_graphmind import GraphMind, ReplayError
+from pytest_graphmind import GraphMind, ReplayError, UsageError
 
 from ..conftest import KEY, connect
 from .agents import ANSWER, QUESTION, assert_holds_and_aborts, refund
@@ -14,7 +14,7 @@ from .offline import assert_kept_out, no_sockets
 ChatAnthropic = pytest.importorskip("langchain_anthropic").ChatAnthropic
 pytest.importorskip("langgraph")
 from langchain_core.runnables import RunnableConfig  # noqa: E402
-from langchain_core.tools import tool  # noqa: E402
+from langchain_core.tools import BaseTool, tool  # noqa: E402
 from langgraph.graph import START, MessagesState, StateGraph  # noqa: E402
 from langgraph.prebuilt import InjectedState, ToolNode, ToolRuntime, tools_condition  # noqa: E402
 
@@ -106,3 +106,17 @@ def test_a_miss_fails_the_test_although_a_fallback_answers(chat, cassette):
     with pytest.raises(ReplayError, match="does not exist"), GraphMind(cassette=cassette, capture=True):
         fallback = tool(refund) | operator.methodcaller("upper")
         assert chat().with_fallbacks([fallback]).invoke("4471") == "REFUNDED 4471"
+
+
+def test_a_tool_class_is_refused_in_a_list_and_in_a_mapping():
+    class Refund(BaseTool):
+        name: str = "refund"
+        description: str = "Pays an order back."
+
+        def _run(self, order_id: str) -> str:
+            return refund(order_id)
+
+    with GraphMind() as gm:
+        for tools in ([Refund()], {"refund": Refund()}):
+            with pytest.raises(UsageError, match=r"cannot gate Refund.*methods of its own"):
+                gm.wrap_tools(tools)

@@ -280,3 +280,35 @@ def test_what_a_served_tool_does_inside_is_not_due_on_replay(in_a_pool, server, 
             assert outer() == "You said: Hello"
         saved.append(cassette.read_bytes())
     assert (len(server.requests), len(set(saved))) == (1, 1)
+
+
+class ForeignTool:
+    """As an unknown framework makes them: it looks like its function, but is run through a method."""
+
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self):
+        return self.__wrapped__()
+
+    def invoke(self):
+        return self()
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [object(), "tools.search", itertools, [len], {"path": "search.py"}, {"name": "size", "run": len}, ForeignTool(len)],
+    ids=["object", "string", "module", "list", "path", "dict-with-code", "foreign"],
+)
+def test_what_cannot_be_gated_is_refused_with_advice_that_helps(tool):
+    with GraphMind() as gm, pytest.raises(UsageError, match=r"cannot gate .*\n.*gm.tool\(name, fn\)") as raised:
+        gm.wrap_tools([tool])
+    assert "mapping" not in str(raised.value)
+
+
+@pytest.mark.parametrize("tool", [lambda: 2, functools.partial(len, "ab")], ids=["lambda", "partial"])
+def test_a_mapping_is_advised_where_it_helps(tool):
+    with GraphMind() as gm:
+        with pytest.raises(UsageError, match="pass it in a mapping"):
+            gm.wrap_tools([tool])
+        assert gm.wrap_tools({"two": tool})["two"]() == 2

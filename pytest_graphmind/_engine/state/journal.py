@@ -18,7 +18,7 @@ from ..._wire.dialects import dialect_of
 from ..._wire.meaning import ToolRequest, Usage
 from ..._wire.request import Request
 from ...errors import AbortError, InvariantError
-from .calls import Call, ToolCall, ToolUse
+from .calls import Call, Run, ToolCall, ToolUse
 from .failures import Failures, Runaway, observer
 from .jobs import Job
 from .lanes import Lanes
@@ -37,6 +37,8 @@ class Journal:
         self.requests: deque[SentRequest] = deque(maxlen=policy.memory)
         self.calls: deque[Call] = deque(maxlen=policy.memory)
         self.jobs: list[Job] = []
+        # Those whose results have not come, by id.
+        self._server_tools: dict[str, ServerToolCall] = {}
         # A Counter is slower to add to, and every call does.
         self.stats: dict[str, int] = defaultdict(int)
         self.tool_sources: dict[Source, int] = defaultdict(int)
@@ -179,9 +181,28 @@ class Journal:
         if step.tokens:
             self.flush_tokens(step)
         if step.reply and step.output is not None and not step.run.aborted.is_set():
-            for use in step.reply.server_tools:
-                self.start(call := ServerToolCall(step, use), {"input": use.request.input})
-                self.finish(call, "error" if use.failed else "ok")
+            for request in step.reply.server_requests:
+                self._start_server_tool(step, request)
+            for result in step.reply.server_results:
+                if call := self._server_tools.get(result.id):
+                    # The run that began it may be over.
+                    call = self._start_server_tool(step, call.request) if call.status else call
+                    del self._server_tools[result.id]
+                    call.output = result.output
+                    self.finish(call, "error" if result.failed else "ok")
+
+    def _start_server_tool(self, step: StepCall, request: ToolRequest) -> ServerToolCall:
+        if earlier := self._server_tools.get(request.id):
+            self.finish(earlier, "aborted")
+        self.start(call := ServerToolCall(step, request), {"input": request.input})
+        self._server_tools[request.id] = call
+        return call
+
+    def end_server_tools(self, run: Run) -> None:
+        """The run is over, and has not heard how these ended."""
+        for call in self._server_tools.values():
+            if call.run is run:
+                self.finish(call, "aborted")
 
     # Telling
 

@@ -84,6 +84,7 @@ class Runs:
         with self._lock:
             if run.finished:
                 return
+            journal.end_server_tools(run)
             payload: JsonObject = {"status": status}
             if agent:
                 if error is not None and status == "ok":

@@ -9,7 +9,7 @@ from ..._base.event_log import STEP
 from ..._base.json_values import Json, JsonObject, private_copy
 from ..._cassettes.match import digest
 from ..._wire.dialects import dialect_of
-from ..._wire.meaning import Channel, ModelReply, ServerToolUse, Usage
+from ..._wire.meaning import Channel, ModelReply, ToolRequest, Usage
 from ..._wire.request import Request
 from .calls import Call, Run
 from .conversations import Invocation
@@ -65,28 +65,28 @@ class StepCall(Call):
 
 
 class ServerToolCall(Call):
-    """A tool that ran on the vendor's side. It is over by the time we hear of it, so it has no gates."""
+    """A tool that ran on the vendor's side. It has no gates, and its result may come in a later step."""
 
     kind = "tool"
     gated = False
 
-    def __init__(self, step: StepCall, use: ServerToolUse) -> None:
-        super().__init__(step.run, use.request.name, use.request.id, None)
-        self._step_id, self._use, self.output = step.id, use, use.output
+    def __init__(self, step: StepCall, request: ToolRequest) -> None:
+        super().__init__(step.run, request.name, request.id, None)
+        self._step_id, self.request = step.id, request
 
     def parentage(self) -> JsonObject:
-        place = {"parentId": STEP, "parentCallId": self._step_id, "toolUseIndex": self._use.request.index}
+        place = {"parentId": STEP, "parentCallId": self._step_id, "toolUseIndex": self.request.index}
         return cast(JsonObject, place | _SERVER_MARKS)
 
     @property
     def input(self) -> Json:
-        return private_copy(self._use.request.input)
+        return private_copy(self.request.input)
 
     def exposed(self, output: object) -> object:
         return private_copy(output)
 
     def summary(self) -> JsonObject:
-        return {"output": self._use.output, **_SERVER_MARKS}
+        return {**({} if self.status == "aborted" else {"output": cast(Json, self.output)}), **_SERVER_MARKS}
 
 
 _tool_hashes: dict[bytes, Json] = {}

@@ -27,7 +27,8 @@ def events_of(path: Path) -> tuple[list[Envelope], bool]:
         beside = store.companion(path, ".events.ndjson")
         if not beside.exists():
             steps = [exchange for exchange in recording.exchanges if exchange.request.is_step]
-            implied = (event for number, step in enumerate(steps) for event in _implied(str(number), step))
+            server_tools: dict[str, JsonObject] = {}
+            implied = (event for at, step in enumerate(steps) for event in _implied(str(at), step, server_tools))
             raw = [RawEvent(seq, 0, "run", *event) for seq, event in enumerate(implied, 1)]
             return event_file.stored_form(raw, scrubber), False
         path = beside
@@ -41,7 +42,7 @@ def events_of(path: Path) -> tuple[list[Envelope], bool]:
     return envelopes, True
 
 
-def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, JsonObject]]:
+def _implied(number: str, exchange: Exchange, server_tools: dict[str, JsonObject]) -> Iterator[tuple[str, JsonObject]]:
     request, response = exchange.request, exchange.response
     step = {"nodeId": STEP, "instanceId": f"recording:s{number}"}
     given = {**request.portable_body, **shown_request(request)}
@@ -52,10 +53,12 @@ def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, JsonObject]
         yield "node.error", {**step, "error": error}
         yield "node.finished", {**step, "status": "error", "sources": ["recorded"]}
         return
-    for call, output, _ in reply.server_tools:
-        tool: JsonObject = {"nodeId": f"tool:{call.name}", "instanceId": call.id, "serverExecuted": True}
+    for call in reply.server_requests:
+        tool = server_tools[call.id] = {"nodeId": f"tool:{call.name}", "instanceId": call.id, "serverExecuted": True}
         place: JsonObject = {"parentId": STEP, "toolUseIndex": call.index}
         yield "node.started", {**tool, **place, "kind": "tool", "name": call.name, "input": call.input}
-        yield "node.finished", {**tool, "status": "ok", "output": output}
+    for result in reply.server_results:
+        if started := server_tools.pop(result.id, None):
+            yield "node.finished", {**started, "status": "error" if result.failed else "ok", "output": result.output}
     usage, output = shown_usage(reply.usage.counts()), shown_reply(reply, response.ended is None)
     yield "node.finished", {**step, "status": "ok", "sources": ["recorded"], "usage": usage, "output": output}

@@ -11,6 +11,7 @@ _ERRORS = {
     402: ("billing_error", "Billing problem"),
     403: ("permission_error", "Permission denied"),
     404: ("not_found_error", "Not found"),
+    409: ("conflict_error", "Conflict"),
     413: ("request_too_large", "Request too large"),
     429: ("rate_limit_error", "Rate limit exceeded"),
     500: ("api_error", "Internal server error"),

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..._base.json_values import JsonObject, as_list, as_object
+from ..._base.json_values import JsonObject, as_list, as_object, objects_in
 from ..frames import EXCEPTION_TYPE, Frame
 from ..meaning import Channel, EventKind, Piece, ToolRequest
 from .messages import blocks_of, tool_request
@@ -27,6 +27,10 @@ _KINDS: dict[object, EventKind] = {
     "error": "error",
     "ping": "ping",
 }
+# The fields of a message that are known only at its end, by where `message_delta` has them.
+_IN_THE_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
+_BESIDE_THE_DELTA = ("context_management",)
+_INCOMPLETE = "incomplete_"
 
 
 def event_kind(frame: Frame) -> EventKind:
@@ -77,12 +81,17 @@ class MessageBuilder:
             elif kind == "content_block_start":
                 self._blocks[frame["index"]] = {**frame["content_block"]}
                 self._pieces[frame["index"]] = {}
+                if self._message.get("incomplete_content"):
+                    self._message["incomplete_content"] = []  # A fallback model has taken over.
+            elif kind == "content_block_stop" and frame.get("incomplete"):
+                self._leave_out(frame["index"])
             elif kind == "content_block_stop" and self._blocks[frame["index"]].get("type") == "tool_use":
                 return tool_request(self._block(frame["index"]), frame["index"])
             elif kind == "message_start":
                 self._message = {**frame["message"]}
             elif kind == "message_delta":
                 self._message.update(frame["delta"])
+                self._message.update({name: frame[name] for name in _BESIDE_THE_DELTA if frame.get(name)})
                 counts = {name: count for name, count in frame["usage"].items() if count is not None}
                 self._message["usage"] = {**as_object(self._message.get("usage")), **counts}
         except (KeyError, TypeError, ValueError, AttributeError):
@@ -102,6 +111,15 @@ class MessageBuilder:
                     block["partial_json"] = text
         return block
 
+    def _leave_out(self, index: int) -> None:
+        """Moves a block that was cut off to where a plain reply has it."""
+        block = {name: item for name, item in self._block(index).items() if name not in ("input", "signature")}
+        del self._blocks[index]
+        if "id" in block:
+            block["tool_use_id"] = block.pop("id")
+            block["partial_json"] = "".join(self._pieces[index].get("partial_json", ()))
+        self._message["incomplete_content"] = [{**block, "type": f"{_INCOMPLETE}{block['type']}"}]
+
     def body(self) -> JsonObject:
         return {**self._message, "content": [*blocks_of(self._message), *map(self._block, self._blocks)]}
 
@@ -111,17 +129,29 @@ stream_reader = MessageBuilder
 
 def events_of(body: JsonObject) -> Iterator[Frame]:
     """Streams a reply word by word, as the API would."""
-    ending = {"stop_reason": body["stop_reason"], "stop_sequence": body["stop_sequence"]}
-    yield {"type": "message_start", "message": {**body, "content": [], **dict.fromkeys(ending)}}
-    for index, block in enumerate(blocks_of(body)):
-        start, deltas = _split_block(block)
+    ending, beside = (
+        {name: body[name] for name in names if name in body} for names in (_IN_THE_DELTA, _BESIDE_THE_DELTA)
+    )
+    usage, blocks = as_object(body["usage"]), blocks_of(body)
+    opening: JsonObject = {name: [] for name in ("content", "incomplete_content") if name in body}
+    opening["usage"] = {name: count for name, count in usage.items() if name != "iterations"} | {"output_tokens": 0}
+    yield {"type": "message_start", "message": {**body, **opening, **dict.fromkeys(ending | beside)}}
+    for index, block in enumerate(blocks + objects_in(body.get("incomplete_content"))):
+        start, deltas = _split_block(block) if index < len(blocks) else _split_incomplete(block)
         yield {"type": "content_block_start", "index": index, "content_block": start}
         for kind, text in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: text}}
-        yield {"type": "content_block_stop", "index": index}
-    usage = {"output_tokens": as_object(body["usage"])["output_tokens"]}
-    yield {"type": "message_delta", "delta": ending, "usage": usage}
+        yield {"type": "content_block_stop", "index": index, **({} if index < len(blocks) else {"incomplete": True})}
+    yield {"type": "message_delta", "delta": ending, "usage": usage, **beside}
     yield {"type": "message_stop"}
+
+
+def _split_incomplete(item: JsonObject) -> tuple[JsonObject, list[tuple[str, str]]]:
+    block = {**item, "type": str(item.get("type")).removeprefix(_INCOMPLETE)}
+    if "tool_use_id" not in block:
+        return _split_block({"signature": "", **block} if block["type"] == "thinking" else block)
+    block["id"], block["input"] = block.pop("tool_use_id"), {}
+    return block, [("input_json_delta", str(block.pop("partial_json", "")))]
 
 
 def _split_block(block: JsonObject) -> tuple[JsonObject, list[tuple[str, str]]]:

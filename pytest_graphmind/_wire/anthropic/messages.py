@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._base.json_values import Json, JsonObject, as_object, objects_in
-from ..meaning import ModelReply, ServerToolUse, ToolReport, ToolRequest, Turn, Usage
+from ..meaning import ModelReply, ServerToolResult, ToolReport, ToolRequest, Turn, Usage
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -13,6 +13,7 @@ _FINISH_REASONS = {
     "model_context_window_exceeded": "length",
     "refusal": "content-filter",
 }
+_OWN_ITERATIONS = ("message", "fallback_message", None)
 
 
 def blocks_of(message: object) -> list[JsonObject]:
@@ -92,22 +93,36 @@ def reply(body: JsonObject) -> ModelReply:
     requests = _requests(blocks)
     reason = _FINISH_REASONS.get(str(stop), "other")
     reason = "tool-calls" if requests and reason == "stop" else reason
-    served = [
-        _server_tool(block, index, blocks)
+    started = [
+        tool_request(block, index)
         for index, block in enumerate(blocks)
         if block.get("type") in ("server_tool_use", "mcp_tool_use")
     ]
-    usage = _usage(as_object(body.get("usage")))
+    ended = [_server_result(block) for block in blocks if block.get("tool_use_id")]
+    usage = _total_usage(as_object(body.get("usage")))
     return ModelReply(
-        body, str(body.get("id")), body.get("model"), text_of(body), requests, served, stop, reason, usage
+        body, str(body.get("id")), body.get("model"), text_of(body), requests, started, ended, stop, reason, usage
     )
 
 
-def _server_tool(block: JsonObject, index: int, blocks: list[JsonObject]) -> ServerToolUse:
-    result = next((other for other in blocks if other.get("tool_use_id") == block.get("id")), {})
-    output = result.get("content")
-    failed = bool(result.get("is_error")) or str(as_object(output).get("type")).endswith("_error")
-    return ServerToolUse(tool_request(block, index), output, failed)
+def _server_result(block: JsonObject) -> ServerToolResult:
+    output = block.get("content")
+    failed = bool(block.get("is_error")) or str(as_object(output).get("type")).endswith("_error")
+    return ServerToolResult(str(block["tool_use_id"]), output, failed)
+
+
+def _total_usage(usage: JsonObject) -> Usage:
+    """The top-level counts leave out compactions, advisors, and the models that declined before a fallback."""
+    top = _usage(usage)
+    if not (iterations := objects_in(usage.get("iterations"))):
+        return top
+    own = [_usage(each) for each in iterations if each.get("type") in _OWN_ITERATIONS]
+    apart = [_usage(each) for each in iterations if each.get("type") not in _OWN_ITERATIONS]
+    totals = top.counts()
+    for name in {name for part in own + apart for name in part.counts()}:
+        own_sum, apart_sum = (sum(part.counts().get(name, 0) for part in parts) for parts in (own, apart))
+        totals[name] = max(totals.get(name, 0), own_sum) + apart_sum
+    return Usage(**totals)
 
 
 def _usage(usage: JsonObject) -> Usage:

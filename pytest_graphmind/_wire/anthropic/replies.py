@@ -6,10 +6,15 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._base.json_values import Json, JsonObject
+from pydantic import BaseModel
+
+from ..._base.json_values import Json, JsonObject, as_object
 from ...errors import UsageError
 from ..meaning import Reply
 from .messages import blocks_of
+
+# A message's id is made anew: with a recorded reply's, a changed reply would pass for it in a server-held thread.
+_NO_DETAILS = ("id", "type", "role", "content", "stop_reason")
 
 
 def tool_use(name: str, input: Mapping[str, object] | None = None, *, id: str | None = None) -> dict[str, object]:
@@ -24,21 +29,40 @@ def thinking(text: str) -> dict[str, object]:
     return {"type": "thinking", "thinking": text, "signature": None}
 
 
-def reply(*blocks: str | Mapping[str, object], stop_reason: str | None = None) -> Reply:
+def reply(*blocks: str | Mapping[str, object] | BaseModel, stop_reason: str | None = None) -> Reply:
     """One reply of the model, made of strings, `tool_use(...)`, `thinking(...)` and raw content blocks.
 
     It stops with `tool_use` if it calls a tool, and otherwise with `end_turn`.
     """
-    for block in blocks:
+    given = [*map(_unwrapped, blocks)]
+    for block in given:
         if not isinstance(block, str) and not (isinstance(block, Mapping) and "type" in block):
             raise UsageError(f"reply() takes strings, tool_use(...), thinking(...) and content blocks, not {block!r}")
-    content = [{"type": "text", "text": block} if isinstance(block, str) else dict(block) for block in blocks]
-    try:
-        plain = tuple(json.loads(json.dumps(content, allow_nan=False)))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"a model can only reply with JSON values: {error}") from None
+    plain = tuple(_as_json({"type": "text", "text": block} if isinstance(block, str) else block) for block in given)
     arguments = [*map(_source, plain), *[f"stop_reason={stop_reason!r}"] * bool(stop_reason)]
     return Reply(plain, stop_reason, f"reply({', '.join(arguments)})")
+
+
+def _unwrapped(value: object) -> object:
+    """One of the SDK's objects as it came over the wire, without what the SDK has parsed out of it."""
+    if not isinstance(value, BaseModel):
+        return value
+    fields = value.model_dump(by_alias=True, exclude_unset=True, exclude={"parsed_output"}, mode="json", warnings=False)
+    if fields.get("type") == "message":
+        fields["content"] = [*map(_unwrapped, getattr(value, "content", ()))]
+    return fields
+
+
+def _as_json(value: object) -> JsonObject:
+    def plain(item: object) -> object:
+        if not isinstance(item, Mapping | BaseModel):
+            raise TypeError(f"{item!r} is not one")
+        return dict(item) if isinstance(item, Mapping) else _unwrapped(item)
+
+    try:
+        return as_object(json.loads(json.dumps(value, allow_nan=False, default=plain)))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a model can only reply with JSON values: {error}") from None
 
 
 def _source(block: JsonObject) -> str:
@@ -53,32 +77,44 @@ def _source(block: JsonObject) -> str:
 
 
 def as_reply(value: object) -> Reply:
-    """Accepts a reply, a single block, or a whole message as the API or a debugger writes it."""
+    """Accepts a reply, a single block, or a whole message as the API, the SDK or a debugger writes it."""
     if isinstance(value, Reply):
         return value
+    value = _unwrapped(value)
     if isinstance(value, Mapping) and isinstance(value.get("content"), list) and value.get("type") in (None, "message"):
-        return reply(*value["content"], stop_reason=value.get("stop_reason"))
+        return _whole(
+            _as_json({**value, "content": None}), reply(*value["content"], stop_reason=value.get("stop_reason"))
+        )
     if isinstance(value, str) or (isinstance(value, Mapping) and "type" in value):
         return reply(value)
     raise UsageError(f"a model step is answered with reply(...), not with {value!r}")
 
 
+def _whole(message: JsonObject, content: Reply) -> Reply:
+    details: JsonObject = {name: item for name, item in message.items() if name not in _NO_DETAILS and item is not None}
+    if not isinstance(details.get("usage", {}), dict):
+        raise UsageError(f"the usage of a message is a mapping of counts, not {details['usage']!r}")
+    source = repr({"content": [*content.blocks], "stop_reason": content.stop_reason, **details})
+    return replace(content, source=source, details=details) if details else content
+
+
 def as_written(scripted: Reply) -> JsonObject:
     """For an event. It leaves out the ids and signatures that are yet to be made up."""
     blocks = [{key: item for key, item in block.items() if item is not None} for block in scripted.blocks]
-    return {"content": blocks, "stop_reason": scripted.stop_reason}
+    return {"content": blocks, "stop_reason": scripted.stop_reason, **scripted.details}
 
 
 def reply_of_event(value: Json) -> Reply:
     scripted = as_reply(value)
     blanks = {"tool_use": {"id": None}, "thinking": {"signature": None}}
     blocks = [{**block, **blanks.get(str(block["type"]), {}), **block} for block in scripted.blocks]
-    return reply(*blocks, stop_reason=scripted.stop_reason)
+    return _whole(scripted.details, reply(*blocks, stop_reason=scripted.stop_reason))
 
 
 def repeated(body: JsonObject, keep_ids: bool) -> Reply:
     if keep_ids:  # The next request of a server-held thread names the reply's.
-        return replace(as_reply(body), id=str(body.get("id") or "") or None)
+        # Its tokens were counted when it was played.
+        return replace(as_reply({**body, "usage": None}), id=str(body.get("id") or "") or None)
     kept = [block for block in blocks_of(body) if block.get("type") in ("text", "tool_use")]
     return reply(*({**block, "id": None} if "id" in block else block for block in kept))
 
@@ -99,5 +135,6 @@ def render(reply: Reply, model: str | None, number: int) -> JsonObject:
         "content": content,
         "stop_reason": reply.stop_reason or ("tool_use" if calls_tools else "end_turn"),
         "stop_sequence": None,
-        "usage": {"input_tokens": 0, "output_tokens": 0},
+        **reply.details,
+        "usage": {"input_tokens": 0, "output_tokens": 0, **as_object(reply.details.get("usage"))},
     }
