@@ -33,8 +33,8 @@ def is_framework_tool(tool: object) -> bool:
     return any(_is_a(tool, module, name) for module, name in _TOOL_CLASSES)
 
 
-def framework_name(tool: object) -> object:
-    return getattr(tool, "tool_name", None) or getattr(tool, "name", None)
+def framework_name(tool: Any) -> object:
+    return tool.tool_name if _is_a(tool, *_STRANDS_FUNCTION) else tool.name
 
 
 def obstacle(tool: object) -> str | None:

@@ -14,7 +14,7 @@ from .._engine.calls.tool import ToolWork
 from .._engine.session import Session
 from ..errors import UsageError
 from .frameworks import context_parameters, framework_name, is_framework_tool, obstacle, with_gates
-from .toolsets import is_toolset, members, view_of
+from .sdk.toolsets import is_toolset, members, view_of
 
 _Namer = Callable[[tuple[object, ...], dict[str, object]], dict[str, object]]
 _WRAPPING = "_graphmind_wrapping"

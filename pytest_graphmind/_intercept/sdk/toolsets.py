@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from .._base.json_values import as_object
+from ..._base.json_values import as_object
 
 
 def is_toolset(tool: object) -> bool:
