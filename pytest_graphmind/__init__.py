@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -69,4 +70,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    # freezegun reads every name that a module lists, which would import the SDK under its frozen clock.
+    return [name for name in __all__ if name not in _LAZY or f"{__name__}.{_LAZY[name]}" in sys.modules]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -22,7 +23,10 @@ from ._engine.gates.scripts import DecisionChain, Decisions, PlannedFault
 from ._engine.session import Session
 from ._engine.state.calls import Point
 from ._engine.state.records import CallRecord, Counts, SentRequest
+from ._intercept import network
 from ._intercept import tools as tool_adapter
+from ._intercept.direct import direct
+from ._intercept.owners import RUNNERS
 from ._intercept.sdk import capture, clients
 from ._options import Arguments, Options, seconds
 from ._wire.faults import Fault
@@ -72,15 +76,24 @@ class GraphMind:
                 from ._intercept.http.traffic import ToolTraffic
 
                 session.traffic = ToolTraffic(session)
-            if options.capture:
-                capture.start(session)
+            self._catch_calls()
             if url := options.debugger_url:
                 from ._debugger.link import open_link
 
-                self._link = open_link(session, url)
+                with direct():
+                    self._link = open_link(session, url)
         except BaseException:
             session.dispose()
             raise
+
+    def _catch_calls(self) -> None:
+        session = self._session
+        if not session.policy.only_watches:
+            network.start(session)
+        if session.options.capture:
+            capture.start(session)
+        if RUNNERS and session.options.test_id and not session.options.exploring:
+            session.failures.on_late = partial(RUNNERS[-1].note_late, RUNNERS[-1].test_id)
 
     def __enter__(self) -> Self:
         self._session.enter()
@@ -98,8 +111,19 @@ class GraphMind:
         self._session.leave(error)
 
     def dispose(self) -> None:
-        """Releases held calls, hangs up and undoes `capture`. It neither checks nor saves, and may be repeated."""
+        """Releases held calls, hangs up and undoes `capture`. It saves nothing, and may be repeated.
+
+        Its one check is for an error of the harness that was caught, which it raises.
+        """
+        __tracebackhide__ = True
+        was_open = not self._session.failures.closed
         self._session.dispose()
+        if (
+            was_open
+            and not self._session.failures.fails_open
+            and (caught := self._session.closing.cause_of(sys.exception()))
+        ):
+            raise caught
 
     @property
     def mode(self) -> str:
@@ -157,13 +181,14 @@ class GraphMind:
         *,
         call: int | None = None,
         where: _Where = None,
+        after: int | None = None,
         timeout: float = 5,
         dwell: float = 0.05,
         allow_requests: bool = False,
     ) -> Hold:
         """Arms a gate. `with hold as pause:` waits for a call to reach it, and keeps it there for the block."""
         __tracebackhide__ = True
-        session, target = self._session, Target(node, point, call, where)
+        session, target = self._session, Target(node, point, call, where, after)
         session.arrange(
             gate := HeldGate(session.gates.machine, session.journal, target, timeout, dwell, allow_requests)
         )
@@ -196,6 +221,8 @@ class GraphMind:
         """
         __tracebackhide__ = True
         self._session.begin_scripting()
+        if self._session.close_the_network():
+            self._catch_calls()
         if not stand_in:
             return self._session.playback.queue(replies, anywhere)
         if len(replies) != 1:
@@ -249,7 +276,7 @@ class GraphMind:
     def calls(self, node: str) -> list[CallRecord]:
         """One for each logical call of a node, in the order in which they started."""
         __tracebackhide__ = True
-        check_node(node, kinds="tool|agent")
+        assertions.check_visible(self._session.journal, check_node(node, kinds="tool|agent"))
         return [call.record() for call in list(self._session.journal.calls) if call.is_of(node)]
 
     @property

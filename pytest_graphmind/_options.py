@@ -102,7 +102,7 @@ class Options:
     cassette: Path | None = _option(None, _PATH)
     base: Path | None = _option(None, _PATH)
     mode: Mode = _option("replay", _one_of(*get_args(Mode)), "replay (the default), record, rerecord or live.")
-    capture: bool = _option(False, _SWITCH, "Also catch clients that were never wrapped.")
+    capture: bool = _option(True, _SWITCH, "Also catch clients that were never wrapped.")
     ignore: tuple[str, ...] = _option((), _list_of("dotted paths"), "Request fields left out of matching.")
     scrub: Mapping[str, Replacement] = _option({}, _PATTERNS, "One `regex => replacement` a line.")
     rules: Rules = _option(
@@ -118,6 +118,8 @@ class Options:
     # How to record again, for messages. It holds `{mode}`.
     record_command: str = 'GraphMind(cassette=..., mode="{mode}")'
     cassette_is_default: bool = False
+    # The options that were not given, of those whose default depends on the others.
+    defaults: frozenset[str] = frozenset()
     attach: bool = False
     exploring: bool = False
 
@@ -154,7 +156,9 @@ class Options:
             if not (value in kind.allowed if isinstance(kind.allowed, list) else isinstance(value, kind.allowed)):
                 raise UsageError(f"{name}= takes {kind.words}, not {value!r}")
             given[name] = kind.read(name, value)
+        given["defaults"] = frozenset({"mode", "capture"} - given.keys())
         mode = given.setdefault("mode", "replay" if "cassette" in given or "base" in given else "live")
+        given.setdefault("capture", mode != "live")
         given.setdefault("rules", "off" if mode == "live" else "refuse")
         debugger = {item.name: given.pop(item.name) for item in fields(DebuggerOptions) if item.name in given}
         options = cls(**given, debugger=DebuggerOptions(**debugger))

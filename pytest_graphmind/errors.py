@@ -21,7 +21,7 @@ __all__ = [
     "UsageError",
 ]
 
-Reason = Literal["no-cassette", "changed", "exhausted", "branch-not-recorded", "unplayed"]
+Reason = Literal["no-cassette", "changed", "exhausted", "branch-not-recorded", "unplayed", "connection"]
 
 
 class GraphMindError(Exception):

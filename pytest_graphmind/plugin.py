@@ -9,6 +9,7 @@ import pytest
 from ._options import INI_HELP, KINDS
 from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.lifecycle import Lifecycle
+from ._pytest.outsiders import Outsiders
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
 from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_compare
 from ._pytest.summary import Summary
@@ -30,7 +31,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--graphmind-report", metavar="FILE", help="Write the runs of the tests to one HTML page.")
     parser.addini("graphmind_cassette_dir", "Folder of the cassettes, from the rootdir.", default="cassettes")
     for name, text in INI_HELP.items():
-        # In pytest, `capture` is on unless the ini file says otherwise.
         kind = KINDS[name].ini_type
         parser.addini(f"graphmind_{name}", text, kind, {"bool": name == "capture", "string": ""}.get(kind, []))
 
@@ -42,6 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("graphmind_record") and config.getoption("graphmind_rerecord"):
         raise pytest.UsageError("give --graphmind-record or --graphmind-rerecord, not both")
     config.pluginmanager.register(Lifecycle(config), "graphmind-lifecycle")
+    config.pluginmanager.register(Outsiders(config), "graphmind-outsiders")
     config.pluginmanager.register(Summary(config), "graphmind-summary")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report

@@ -7,12 +7,16 @@ so `run_sync` finishes it in one step, with no event loop.
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
 import anyio
+import anyio.lowlevel
 import sniffio
 
 T = TypeVar("T")
@@ -75,6 +79,33 @@ class IO:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    async def let_others_run(self) -> None:
+        """Where a task would wait for the network. Threads take turns by themselves."""
+
+    async def unless(
+        self, signal: Signal, work: Callable[[], Awaitable[T]], discard: Callable[[T], Awaitable[None]]
+    ) -> T | None:
+        """The work's result, or None as soon as the signal is set. A result that comes after that is discarded."""
+        __tracebackhide__ = True
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(run_sync(work()))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # Nothing wakes a thread that waits for a socket which we cannot reach, so another one does the waiting.
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+        woken = Signal()
+        outcome.add_done_callback(lambda _: woken.set())
+        signal.subscribe(woken.set)
+        await self.wait(woken)
+        if outcome.done():
+            return outcome.result()
+        outcome.add_done_callback(lambda late: late.exception() or run_sync(discard(late.result())))
+        return None
+
 
 class _AsyncIO(IO):
     is_async = True
@@ -86,12 +117,36 @@ class _AsyncIO(IO):
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
         woken, schedule = anyio.Event(), loop_scheduler()
         signal.subscribe(lambda: schedule(woken.set))
-        with anyio.move_on_after(timeout):
-            await woken.wait()
+        with contextlib.ExitStack() as stack:
+            # freezegun stops the clock that a loop's timers go by, but not a thread's.
+            if timeout is not None and not inspect.isbuiltin(time.monotonic):
+                stack.callback(call_later(timeout, lambda: schedule(woken.set)).cancel)
+            with anyio.move_on_after(timeout):
+                await woken.wait()
         return signal.is_set
 
     async def sleep(self, seconds: float) -> None:
-        await anyio.sleep(seconds)
+        await self.wait(Signal(), seconds)
+
+    async def let_others_run(self) -> None:
+        await anyio.lowlevel.checkpoint()
+
+    async def unless(
+        self, signal: Signal, work: Callable[[], Awaitable[T]], discard: Callable[[T], Awaitable[None]]
+    ) -> T | None:
+        __tracebackhide__ = True
+        schedule = loop_scheduler()
+        with anyio.CancelScope() as scope:
+            signal.subscribe(lambda: schedule(scope.cancel))
+            return await work()
+        return None
+
+
+def call_later(seconds: float, function: Callable[[], object]) -> threading.Timer:
+    timer = threading.Timer(seconds, function)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def loop_scheduler() -> Callable[[Callable[[], object]], object]:

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import gc
+import linecache
+import os
 import sys
+import sysconfig
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import thread as thread_pools
+from pathlib import Path
 from types import FrameType
 
+import sniffio
+
+from .diff import printable
+
+NOT_THE_USERS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
+    str(Path(__file__).parents[1]) + os.sep,
+    "<frozen ",
+)
 _lock = threading.RLock()
 
 
@@ -40,3 +55,23 @@ def pool_job() -> FrameType | None:
     return next(
         (frame for frame in stack(sys._getframe(1)) if frame.f_code is thread_pools._WorkItem.run.__code__), None
     )
+
+
+def flow() -> object:
+    """The task, else the thread pool's job, else the thread."""
+    if asyncio._get_running_loop() and (task := asyncio.current_task()):
+        return task
+    if sniffio.thread_local.name == "trio":
+        with contextlib.suppress(RuntimeError):  # This is one of trio's own callbacks.
+            return sys.modules["trio"].lowlevel.current_task()
+    thread = threading.current_thread()
+    return (thread is not threading.main_thread() and pool_job()) or thread
+
+
+def users_line(frames: Iterable[FrameType]) -> str | None:
+    """The first of these places that is neither in a library nor ours."""
+    for frame in frames:
+        if not (file := frame.f_code.co_filename).startswith(NOT_THE_USERS):
+            source = linecache.getline(file, frame.f_lineno).strip()
+            return printable(f"{Path(file).name}:{frame.f_lineno} in {frame.f_code.co_name}: {source}")
+    return None

@@ -61,6 +61,9 @@ class Branches:
         self._steps.pop(key, None)
         self._faulted.discard(key)
 
+    def is_faulted(self, request: Request) -> bool:
+        return bool(self._faulted) and self._state.matcher.key(request) in self._faulted
+
     def explains(self, request: Request) -> bool:
         matcher = self._state.matcher
         key = matcher.key(request)

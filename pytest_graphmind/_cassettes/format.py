@@ -57,7 +57,7 @@ class _Response(_Strict):
     events: list[Any] | None = None
     text: str | None = None
     base64: str | None = None
-    ended: Literal["cut", "abandoned"] | None = None
+    ended: Literal["cut", "timeout", "abandoned"] | None = None
     key_order: str = ""
 
 

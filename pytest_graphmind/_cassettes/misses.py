@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
+import itertools
+from collections.abc import Container, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
 from .._base.diff import ABSENT, Difference, clip, count, differences, printable, shared_length, show
 from .._base.json_values import Json
-from .._wire.dialects import dialect_of
+from .._wire.dialects import dialect_of, reply_in
+from .._wire.meaning import ToolRequest
 from .._wire.request import Request
 from ..errors import Reason, ReplayError
 from .files import shown
@@ -18,10 +20,10 @@ from .replay_state import IndexedCassette, ReplayState
 
 
 class Misses:
-    def __init__(self, state: ReplayState, record_command: str, tool_name: Callable[[str], str | None]) -> None:
+    def __init__(self, state: ReplayState, record_command: str, wrapped: Container[str]) -> None:
         self._state = state
         self._record_command = record_command
-        self._tool_name = tool_name
+        self._wrapped = wrapped
 
     def command(self, mode: str = "record") -> str:
         return f"  {self._record_command.replace('{mode}', mode)}"
@@ -78,8 +80,16 @@ class Misses:
             case (name, int(at), *rest) if name == request.route.history_field and at < len(request.messages or ()):
                 reports = dialect_of(request).turn((request.messages or [])[at].value).reports
                 found = [report.id for report in reports if tuple(rest[: len(report.place)]) == report.place]
-                return self._tool_name(found[0]) if found else None
+                earlier = (dialect_of(request).turn(part.value) for part in (request.messages or [])[:at][::-1])
+                asked = itertools.chain(*(turn.requests for turn in earlier), self._recorded_requests())
+                return next((use.name for use in asked if use.id in found), None)
         return None
+
+    def _recorded_requests(self) -> Iterator[ToolRequest]:
+        """A server-held history repeats no call, so only the replies can say whose result something is."""
+        exchanges = self._state.main.recording.exchanges
+        replies = (reply_in(each.response, dialect_of(each.request)) for each in exchanges)
+        return (use for reply in replies if reply for use in reply.requests)
 
     def _file(self, file: IndexedCassette) -> list[str]:
         return [f"  {'base' if file is self._state.base else 'cassette'}: {shown(file.path or Path())}"]
@@ -94,7 +104,9 @@ class Misses:
 
     def _advice(self, file: IndexedCassette, tool: str | None, after_script: bool) -> list[str]:
         lines = []
-        if tool:
+        if tool in self._state.served_tools and tool not in self._wrapped:
+            lines.append(_wrap_advice(tool))
+        elif tool:
             lines.append(f"If that result varies by itself, serve it with replay=[{tool!r}], or mask it with scrub=.")
         if after_script:
             lines.append("If the agent does this in reaction to a fault, script it: answer(..., anywhere=True).")
@@ -125,26 +137,39 @@ class Misses:
         return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
 
     def unplayed(self, exchanges: list[Exchange]) -> ReplayError:
-        own = self._state.own
-        call = own.recording.exchanges.index(exchanges[0]) + 1
+        file = self._state.main
+        call = file.recording.exchanges.index(exchanges[0]) + 1
         lines = [
-            f"the run never made {len(exchanges)} of its {count(len(own.recording.exchanges), 'recorded call')}",
+            f"the run never made {len(exchanges)} of its {count(len(file.recording.exchanges), 'recorded call')}",
             f"  the first is call {call}: {self._summary(exchanges[0].request)}",
-            *self._file(own),
-            "If the agent is meant to stop sooner, drop them from the recording:",
+            *self._shortfall_advice(file),
+        ]
+        return ReplayError("\n".join(lines), reason="unplayed", cassette=file.path, call=call)
+
+    def _shortfall_advice(self, file: IndexedCassette) -> list[str]:
+        cure = "give this test a recording of its own" if file is self._state.base else "bring the recording up to date"
+        return [
+            *self._file(file),
+            "If the test stops early on purpose, pass allow_unplayed=True.",
+            f"If the agent is meant to do less than it did, {cure}:",
             self.command(),
         ]
-        return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path, call=call)
 
     def unserved(self, result: ToolResult) -> ReplayError:
-        own, arguments = self._state.own, show(result.arguments, 80)
-        lines = [
-            f"the run never made a recorded call of the tool {printable(result.name)}, with {arguments}",
-            *self._file(own),
-            "If the agent is not meant to make it any more, drop it from the recording:",
-            self.command(),
-        ]
-        return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path)
+        file, arguments = self._state.main, show(self._state.scrubber.arguments(result.arguments), 80)
+        lines = [f"the run never made a recorded call of the tool {printable(result.name)}, with {arguments}"]
+        lines += (
+            self._shortfall_advice(file)
+            if result.name in self._wrapped
+            else [*self._file(file), _wrap_advice(result.name)]
+        )
+        return ReplayError("\n".join(lines), reason="unplayed", cassette=file.path)
+
+    def unwrapped(self, name: str, call: int) -> ReplayError:
+        file = self._state.main
+        lines = [f"the reply to call {call} asks for {printable(name)}, which would really run", *self._file(file)]
+        lines += [_wrap_advice(name), "If the test wraps it only later, record that:", self.command()]
+        return ReplayError("\n".join(lines), reason="changed", cassette=file.path, call=call)
 
     def tool(self, name: str, arguments: Json, is_branch: bool) -> ReplayError:
         state = self._state
@@ -161,6 +186,11 @@ class Misses:
         old, file = min(options, key=lambda option: len([*differences(option[0], now)]), default=(now, state.own))
         found = list(differences(old, now))
         file = file if file.found else state.base
+        if options and not found:
+            times = count(sum(not any(differences(each, now)) for each, where in options if where is file), "time")
+            lines = [f"the tool {printable(name)} is called again with {show(now, 80)}, but was recorded only {times}"]
+            lines += [*self._file(file), "If it is meant to run again, record that:", self.command()]
+            return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path)
         if found:
             lines[0] += f", at {found[0].where}: {found[0].brief()}"
         lines += _sides(found[0] if found else Difference((), ABSENT, now)) + self._file(file)
@@ -176,6 +206,10 @@ class Misses:
         last = self._state.scrubber.value(request.messages[-1].value)
         ending = show(dialect_of(request).turn(last).text or last, 80)
         return f"{where}, {count(len(request.messages), 'message')}, ending in {ending}"
+
+
+def _wrap_advice(name: str) -> str:
+    return printable(f"The recording serves {name}, but this test has not wrapped it. Use graphmind.wrap_tools(tools).")
 
 
 def with_sides(error: ReplayError, recorded: Json, now: Json) -> ReplayError:

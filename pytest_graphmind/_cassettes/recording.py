@@ -25,6 +25,8 @@ class Exchange:
     in_teardown: bool = False
     # It may have come from inside a served tool, and then no replay will ask for it.
     optional: bool = False
+    # While recording: the response says more of the network or the account than of the request.
+    is_outage: bool = False
 
 
 @dataclass(eq=False)
@@ -46,6 +48,9 @@ class Recording:
     unanswered: list[Request] = field(default_factory=list)
     served_tools: set[str] = field(default_factory=set)
     tool_results: list[ToolResult] = field(default_factory=list)
+    # How the test that recorded it left the usual course, and the served tools that it wrapped only once asked for.
+    departures: set[str] = field(default_factory=set)
+    wrapped_late: set[str] = field(default_factory=set)
     # Of a vcrpy cassette: the credentials found in its headers, which must not reach a file of ours.
     secrets: set[str] = field(default_factory=set)
     foreign: bool = False

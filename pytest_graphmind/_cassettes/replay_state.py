@@ -61,6 +61,8 @@ class ReplayState:
         self._unanswered: dict[Key, Request] = {}
         self._set_aside: dict[Key, Exchange] = {}
         self.went_live = False
+        self.wrapped_late: set[str] = set()
+        self._played_unchanged: int | None = None
 
     @property
     def has_recording(self) -> bool:
@@ -86,6 +88,9 @@ class ReplayState:
     def knows(self, key: Key) -> bool:
         return any(key in file.exchanges or key in file.unanswered for file in (self.own, self.base))
 
+    def knows_request(self, request: Request) -> bool:
+        return self.has_recording and self.knows(self.matcher.key(request))
+
     def times_played(self, key: Key) -> int:
         return self._played[key]
 
@@ -103,10 +108,22 @@ class ReplayState:
         ]
 
     def unplayed(self) -> list[Exchange]:
-        return [item for item in self.own.recording.exchanges if item not in self._exchanges and not item.optional]
+        return [item for item in self.main.recording.exchanges if item not in self._exchanges and not item.optional]
+
+    def skipped(self) -> list[Exchange]:
+        """Those that the run had passed over by the time that the test first changed it."""
+        places = {item: place for place, item in enumerate(self.main.recording.exchanges)}
+        reached = max((places.get(item, 0) for item in list(self._exchanges)[: self._played_unchanged or 0]), default=0)
+        return [item for item in self.unplayed() if places[item] < reached]
+
+    def note_changed(self) -> None:
+        if self._played_unchanged is None:
+            self._played_unchanged = len(self._exchanges)
 
     def unserved(self) -> list[ToolResult]:
-        due = [item for item in self.own.recording.tool_results if item.name in self.served_tools and not item.optional]
+        due = [
+            item for item in self.main.recording.tool_results if item.name in self.served_tools and not item.optional
+        ]
         return [item for item in due if item not in self._tool_results]
 
     def add_live(self, exchange: Exchange) -> None:
@@ -120,10 +137,11 @@ class ReplayState:
     def add_unanswered(self, key: Key, request: Request) -> None:
         self._unanswered.setdefault(key, request)
 
-    def play_tool(self, name: str, arguments: Json) -> ToolResult | None:
+    def play_tool(self, name: str, arguments: Json, may_repeat: bool) -> ToolResult | None:
+        """Equal calls get their results in order. With `may_repeat`, a further one gets the last again."""
         key = name, digest(self.scrubber.arguments(arguments))
         results = self.own.tool_results.get(key) or self.base.tool_results.get(key)
-        if not results:
+        if not results or (self._tool_calls[key] >= len(results) and not may_repeat):
             return None
         result = results[min(self._tool_calls[key], len(results) - 1)]
         self._tool_calls[key] += 1
@@ -141,10 +159,13 @@ class ReplayState:
             [request for key, request in self._unanswered.items() if key not in answered],
             self.served_tools,
             [replace(result, in_teardown=late) for result, late in self._tool_results.items()],
+            wrapped_late=self.wrapped_late & self.served_tools,
         )
 
     def was_answered(self, request: Request) -> bool:
-        return self.matcher.key(request) in (self.matcher.key(exchange.request) for exchange in self._exchanges)
+        """Whether some attempt at this request got an answer that is no outage."""
+        key = self.matcher.key(request)
+        return any(self.matcher.key(item.request) == key and not item.is_outage for item in self._exchanges)
 
     def to_keep(self) -> Recording:
         """What fresh harnesses play is still needed, although this run did not play it."""
@@ -152,7 +173,9 @@ class ReplayState:
         if not self.lent:
             return run
         results = dict.fromkeys([*run.tool_results, *self.own.recording.tool_results])
-        return replace(run, exchanges=[*run.exchanges, *self.unplayed()], tool_results=list(results))
+        return replace(
+            run, exchanges=[*run.exchanges, *(self.unplayed() if self.own.found else ())], tool_results=list(results)
+        )
 
     def needs_saving(self) -> bool:
         if self.went_live or not self.own.found:
@@ -163,6 +186,7 @@ class ReplayState:
             or not set(self._tool_results) <= set(old.tool_results)
             or bool(self.unplayed() or self.unserved())
             or new.served_tools != old.served_tools
+            or not new.wrapped_late <= old.wrapped_late
             or set(map(self.matcher.key, new.unanswered)) != set(self.own.unanswered)
             # A pattern may have been added because the file holds a secret.
             or bool(self.scrubber.patterns and encode(scrubbed(old, self.scrubber)) != encode(old))

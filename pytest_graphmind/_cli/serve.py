@@ -31,7 +31,9 @@ class Service:
     def __init__(self, path: Path, ignore: list[str], scrub: Mapping[str, str]) -> None:
         if not path.exists():
             raise CassetteError(f"cannot read {files.shown(path)}: No such file or directory")
-        options = Options.parse({"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off"})
+        options = Options.parse(
+            {"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off", "allow_unplayed": True}
+        )
         command = "run the test that owns this cassette with --graphmind-{mode}"
         self.session = Session(replace(options, record_command=command))
         self._misses: list[str] = []

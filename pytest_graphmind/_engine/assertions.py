@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -14,12 +14,15 @@ from .._base.json_values import Json, whole_numbers
 from .._base.jsonable import jsonable
 from .._cassettes.arguments import fingerprint
 from .._cassettes.match import digest
+from .._wire.dialects import dialect_of
+from .._wire.meaning import ToolRequest
 from ..errors import InvariantError, UsageError
 from .gates.pause import check_node
 from .gates.table import Gates
 from .session import Session
 from .state.calls import Call, ToolCall
 from .state.journal import Journal
+from .state.steps import StepCall
 
 E = TypeVar("E", bound=BaseException)
 _LISTED = 12
@@ -77,14 +80,70 @@ def order(journal: Journal, nodes: Sequence[str]) -> None:
             raise InvariantError("\n".join(map(printable, lines)))
 
 
+def check_visible(journal: Journal, node: str) -> None:
+    """A tool that is not wrapped has no calls here however often it runs, so "none" would be no answer."""
+    __tracebackhide__ = True
+    kind, _, name = node.partition(":")
+    calls, wrapped = list(journal.calls), set(journal.tool_names)
+    if kind != "tool" or name in wrapped or (name != "*" and any(call.node == node for call in calls)):
+        return
+    steps = [call for call in calls if isinstance(call, StepCall)]
+    if name == "*":
+        if not (unseen := sorted({use.name for use in _carried_out(steps)} - wrapped)):
+            return
+        node = f"tool:{unseen[0]}"
+    elif any(
+        tool.runs_on_server and tool.name == name
+        for step in steps
+        for tool in dialect_of(step.request).tools(step.request)
+    ):
+        return
+    known = (
+        f"The wrapped tools are {_listed([f'tool:{name}' for name in sorted(wrapped)])}."
+        if wrapped
+        else "No tool is wrapped."
+    )
+    raise UsageError(
+        printable(
+            f"{node} is not a wrapped tool, so its calls cannot be seen. {known} Use graphmind.wrap_tools(tools)."
+        )
+    )
+
+
+def _carried_out(steps: list[StepCall]) -> list[ToolRequest]:
+    """The model's tool calls of which the agent has reported a result."""
+    messages = {part: dialect_of(step.request) for step in steps for part in step.request.messages or ()}
+    done = {
+        report.id
+        for part, dialect in messages.items()
+        for report in dialect.turn(part.value).reports
+        if not report.is_error
+    }
+    return [use for step in steps if step.reply for use in step.reply.requests if use.id in done]
+
+
+def _check_not_bypassed(journal: Journal, node: str) -> None:
+    """One result with no call may be a refusal. Two for the same arguments look like a function that is not ours."""
+    __tracebackhide__ = True
+    calls = list(journal.calls)
+    seen = {call.name for call in calls if call.kind == "tool"}
+    unseen = [
+        use for use in _carried_out([call for call in calls if isinstance(call, StepCall)]) if use.name not in seen
+    ]
+    for (name, _), times in Counter((use.name, digest(use.input)) for use in unseen).items():
+        if times > 1 and node in ("tool:*", f"tool:{name}"):
+            raise UsageError(
+                printable(f"the agent reported {times} results of {name} for the same arguments")
+                + ", but never called the wrapped tool, so its effects cannot be seen.\n"
+                + "Hand the agent the tools that graphmind.wrap_tools(tools) returns."
+            )
+
+
 def at_most_once(session: Session, node: str) -> None:
     __tracebackhide__ = True
-    check_node(node)
+    check_visible(session.journal, check_node(node))
+    _check_not_bypassed(session.journal, node)
     calls = [call for call in list(session.journal.calls) if call.is_of(node)]
-    wrapped = sorted(f"tool:{name}" for name in list(session.runs.tool_names))
-    if not calls and node not in ("llm:step", "tool:*", *wrapped):
-        known = f"The wrapped tools are {_listed(wrapped)}." if wrapped else "No tool is wrapped."
-        raise UsageError(printable(f"{node} is not a wrapped tool, so its effects cannot be seen. {known}"))
     alike = defaultdict(list)
     for call in calls:
         alike[call.node, _fingerprint(call)].append(call)

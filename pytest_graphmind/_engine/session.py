@@ -6,15 +6,18 @@ This is the internal API. `GraphMind`, the pytest plugin, the explorer and `serv
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from .._base.event_log import Envelope
 from .._base.json_values import as_object
 from .._base.jsonable import jsonable
+from .._base.stacks import flow
 from .._cassettes import event_file, files, store
 from .._cassettes.match import Matcher
 from .._cassettes.replay_state import IndexedCassette, ReplayState
@@ -33,6 +36,7 @@ from .playback.playback import Playback
 from .state.failures import Failures
 from .state.jobs import Job
 from .state.journal import Journal
+from .state.origin import ORIGIN, ORIGINS, Origin
 from .state.policy import Policy
 from .state.runs import Runs
 from .state.scope import OPEN_HARNESSES, SCOPE, Scope
@@ -82,6 +86,20 @@ class Session:
         else:
             OPEN_HARNESSES.append(self)
             self.undo.callback(OPEN_HARNESSES.remove, self)
+            self._claim_context()
+
+    def _claim_context(self) -> None:
+        if not self.policy.only_watches:
+            ORIGIN.set(Origin(self, ORIGIN.get(), flow()))
+
+    def _release_context(self) -> None:
+        def without_us(origin: Origin | None) -> Origin | None:
+            if origin is None or (origin.harness is self and origin.opener is not None):
+                return origin and without_us(origin.outer)
+            outer = without_us(origin.outer)
+            return origin if outer is origin.outer else replace(origin, outer=outer)
+
+        ORIGIN.set(without_us(ORIGIN.get()))
 
     def _open_recordings(self) -> ReplayState:
         options, policy = self.options, self.policy
@@ -117,6 +135,16 @@ class Session:
             )
         self.failures.fails_open = False
 
+    def close_the_network(self) -> bool:
+        """For a scripted model, which must not run out into the real one. Returns whether the network was open."""
+        options = self.options
+        if not (self.policy.only_watches and "mode" in options.defaults):
+            return False
+        self.options = replace(options, mode="replay", capture=options.capture or "capture" in options.defaults)
+        self.policy.stop_watching()
+        self._claim_context()
+        return True
+
     def arrange(self, item: DecisionChain | HeldGate | PlannedFault | FinishingOrder) -> None:
         __tracebackhide__ = True
         self.begin_scripting()
@@ -132,9 +160,11 @@ class Session:
         __tracebackhide__ = True
         if not self.options.disabled_by:
             self.failures.check_open()
-        token = SCOPE.set(Scope(self, *self.runs.scope(), SCOPE.get()))
-        job = Job(function, name)
-        SCOPE.reset(token)
+        context = contextvars.copy_context()
+        context.run(SCOPE.set, Scope(self, *self.runs.scope(), SCOPE.get()))
+        if not self.policy.only_watches and not ((origin := ORIGIN.get()) and origin.harness is self):
+            context.run(ORIGIN.set, Origin(self, origin))
+        job = context.run(Job, function, name)
         self.journal.jobs.append(job)
         job.thread.start()
         return job
@@ -145,6 +175,8 @@ class Session:
         self._outside = SCOPE.get()
         if not self.failures.passes_through:
             SCOPE.set(Scope(self, None, None, self._outside))
+            if not ((origin := ORIGIN.get()) and origin.harness is self):
+                self._claim_context()
 
     def leave(self, error: BaseException | None) -> None:
         """Disposes, checks and saves. An error of ours is raised in place of the block's own."""
@@ -162,10 +194,12 @@ class Session:
             raise cause
 
     def release_holds(self) -> None:
-        """A call that a test was holding has not been approved, but a live app must go on."""
-        self.gates.release(proceed=self.policy.only_watches)
+        """A call that a test was holding has not been approved, but a live app must go on past its debugger."""
+        has_holds = any(isinstance(decider, HeldGate) for decider in self.gates.deciders)
+        self.gates.release(proceed=self.policy.only_watches and not has_holds)
 
     def dispose(self) -> None:
+        self._release_context()
         with self.undo:
             with self.lock:
                 if self.failures.closed:
@@ -181,29 +215,54 @@ class Session:
 
     def check(self, final: bool) -> None:
         __tracebackhide__ = True
-        self.closing.check(final)
+        try:
+            self.closing.check(final)
+        finally:
+            if final:
+                self.failures.note_judged()
         if self.traffic:
             self.traffic.check(final, self.closing.is_on_course)
 
     def save(self) -> Path | None:
         """Returns the cassette if it was written or removed."""
         state, path, traffic = self.playback.state, self.options.cassette, self.traffic
-        if not self.policy.saves or path is None:
+        if not self.policy.saves or path is None or self.failures.forks.in_child:
             return None
         if state.lent and not state.went_live and not (traffic and traffic.went_live):
             return None
         events = store.companion(path, ".events.ndjson")
         changes = traffic.changes() if traffic else {}
         # The two files come and go together, so that neither depends on `base`, and pruning finds both.
-        if not (state.needs_a_file or (traffic and traffic.needs_a_file)):
+        # A run that does less than its base needs a file to say so.
+        if not (state.needs_a_file or (traffic and traffic.needs_a_file) or self._falls_short_of_base()):
             # A stale file would fail the next replay with calls that are never made.
+            self._refuse_a_keyless_loss(path)
             changes |= {events: None, path: None} if path.exists() else {}
         elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
-            text = store.render(path, state.to_keep(), self.scrubber)
+            text = store.render(path, replace(state.to_keep(), departures=self.closing.departures), self.scrubber)
             changes |= {events: event_file.dumps(self.stored_events()), path: text}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)
+
+    def _falls_short_of_base(self) -> bool:
+        state = self.playback.state
+        return state.base.found and not state.own.found and self.closing.shortfall() is not None
+
+    def _refuse_a_keyless_loss(self, path: Path) -> None:
+        """An agent may look for its key by itself, and give up quietly before it makes any call."""
+        __tracebackhide__ = True
+        if path.exists() and not (self.journal.call_count or any(map(os.environ.get, KEY_VARIABLES))):
+            raise CassetteError(
+                f"nothing was saved, because the run made no call and {KEY_VARIABLES[0]} is not set.\n"
+                f"If the test no longer needs {files.shown(path)}, delete that file.",
+                path=path,
+            )
+
+    @property
+    def is_in_a_served_tools_child(self) -> bool:
+        """There, calls go their way unseen: a replay never runs that body, and never forks."""
+        return self.failures.forks.in_child and self.policy.saves and self.runs.in_served_tool()
 
     def stored_events(self) -> list[Envelope]:
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
@@ -223,3 +282,14 @@ class Session:
 
     def aborted(self) -> threading.Event:
         return self.runs.current().aborted
+
+
+def _before_fork() -> None:
+    harnesses = {*OPEN_HARNESSES, *(origin.harness for origin in list(ORIGINS))}
+    for harness in harnesses:
+        if isinstance(harness, Session) and not harness.policy.only_watches:
+            harness.failures.forks.prepare()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

@@ -49,7 +49,7 @@ def example(outer: Session, fork: Callable[[Session], H], script: FaultPlan | No
 
 def _warn_of_unwrapped_tools(trial: Trial, script: FaultPlan) -> None:
     """A step that is never reached is no failure, so a misspelt name would test nothing, in silence."""
-    wrapped = trial.session.runs.tool_names
+    wrapped = trial.session.journal.tool_names
     nodes = [node for step in script.steps for node in (step.names if isinstance(step, Order) else [step.node])]
     named = {node.removeprefix("tool:") for node in nodes if node.startswith("tool:")}
     for name in sorted(named - wrapped - {"*"}) if wrapped else ():

@@ -186,5 +186,5 @@ class _Search:
     def _note_unwrapped(self, session: Session) -> None:
         replies = [call.reply for call in session.journal.calls if isinstance(call, StepCall) and call.reply]
         asked = {request.name for reply in replies for request in reply.requests}
-        if unwrapped := sorted(asked - session.runs.tool_names):
+        if unwrapped := sorted(asked - session.journal.tool_names):
             self._left_out[f"faults in tools that are not wrapped: {', '.join(unwrapped)}"] = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from .._base.clock import monotonic
 from .._engine.gates.hold import HeldGate
 from .._engine.session import Session
 from .._engine.state.failures import Runaway
@@ -122,9 +123,9 @@ class Trial:
         for job in self.session.journal.jobs:
             if job.error and self._unexcused(job.error) is None:
                 job.exception()
-        deadline = time.monotonic() + _SETTLE_SECONDS
+        deadline = monotonic() + _SETTLE_SECONDS
         for call in list(self.session.journal.calls):
-            while call.kind == "tool" and not call.status and time.monotonic() < deadline and not _blocks_a_loop():
+            while call.kind == "tool" and not call.status and monotonic() < deadline and not _blocks_a_loop():
                 time.sleep(0.001)
             if call.kind != "agent" and not call.streaming:
                 self.session.journal.finish(call, "aborted")
@@ -150,7 +151,7 @@ class Trial:
     def note_lent(self) -> None:
         """Tells the outer harness if its cassette was of use here, so that it does not take it for stale."""
         ours, theirs = self.session.playback.state, self.outer.playback.state
-        if any(ours.times_played(key) > theirs.times_played(key) for key in ours.own.exchanges):
+        if any(ours.times_played(key) > theirs.times_played(key) for key in ours.main.exchanges):
             theirs.lent = True
 
 

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import concurrent.futures.thread
 import ctypes
-import sysconfig
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from .._base.clock import monotonic
 from .._base.diff import printable
-from .._base.stacks import all_stacks
+from .._base.stacks import NOT_THE_USERS, all_stacks
 from .._engine.session import Session
 from .._engine.state.failures import Runaway
 from .._engine.state.jobs import Job
 from .trial import Trial
 
-_NOT_THE_USERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-)
 _GRACE_SECONDS = 0.2
 _POLL_SECONDS = 0.02
 
@@ -32,8 +27,8 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
     job = Job(function, "scenario")
     job.thread.start()
     try:
-        deadline = time.monotonic() + timeout
-        while not job.done() and time.monotonic() < deadline:
+        deadline = monotonic() + timeout
+        while not job.done() and monotonic() < deadline:
             job.thread.join(_POLL_SECONDS)
             trial.give_up_holds()
         if job.done():
@@ -50,7 +45,7 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
 
 
 def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
-    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    own = [frame for frame in frames if not frame.filename.startswith(NOT_THE_USERS)]
     return [printable(f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}") for each in own[-1:]]
 
 

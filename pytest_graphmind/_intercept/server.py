@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import select
+import socket
 import socketserver
 import threading
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler
 
 from .._base.diff import printable
-from .._base.io import SYNC, run_sync
+from .._base.io import IO, SYNC, Signal, run_sync
 from .._base.json_values import dump_json
 from .._cassettes.files import MAX_BYTES
 from .._engine.calls.model import Delivery, answer
@@ -23,8 +24,6 @@ from .._wire.frames import Framing, framing_for
 from ..errors import GraphMindError, ReplayError
 
 HOST = "127.0.0.1"
-# How long a client has to leave a stream at the point where it left while recording.
-_LEAVING_SECONDS = 5.0
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -47,6 +46,14 @@ class Server(socketserver.ThreadingTCPServer):
                 self.shutdown()
 
 
+class _Client(Upstream):
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    async def wait_for_the_reader_to_leave(self, io: IO, left: Signal, seconds: float) -> bool:
+        return bool(select.select([self._connection], [], [], seconds)[0])
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -63,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
             outgoing = Outgoing(self.command, self.server.url + self.path, headers, self._body(headers))
-            delivery = run_sync(answer(self.server.session, outgoing, Upstream(), SYNC))
+            delivery = run_sync(answer(self.server.session, outgoing, _Client(self.connection), SYNC))
             assert delivery
         except (GraphMindError, Runaway) as error:
             delivery = self._refusal(str(error))
@@ -115,8 +122,6 @@ class _Handler(BaseHTTPRequestHandler):
                     self._send_chunk(data)
         except ReplayError as past_the_end:
             self.close_connection = True
-            if select.select([self.connection], [], [], _LEAVING_SECONDS)[0]:
-                return self.server.session.failures.expect([past_the_end])
             self.server.on_miss(str(past_the_end))
             self._send_chunk(framing.encode(DEFAULT.error_event(400, f"pytest-graphmind: {past_the_end}", framing)))
         finally:

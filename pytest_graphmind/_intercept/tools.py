@@ -57,7 +57,7 @@ def wrap_tool(session: Session, name: str, tool: Any, replay: bool | None) -> ob
         tool, replay = original, earlier_replay if replay is None else replay
     if not callable(tool) and not is_sdk_tool(tool) and not is_framework_tool(tool):
         raise UsageError(f"the tool {name!r} must be a function or a @beta_tool object, not {tool!r}")
-    session.runs.tool_names.add(name)
+    session.journal.tool_names.add(name)
     if replay:
         session.playback.state.served_tools.add(name)
     elif replay is False:
@@ -88,8 +88,8 @@ def _gate(
 
     def gated(io: IO, args: tuple[object, ...], kwargs: dict[str, object]) -> Awaitable[object]:
         __tracebackhide__ = True
-        if session.failures.closed:
-            if session.failures.passes_through:
+        if session.failures.closed or session.failures.forks.in_child:
+            if session.failures.passes_through or session.is_in_a_served_tools_child:
                 return io.call(function, *args, **kwargs)
             session.failures.check_open()
         try:

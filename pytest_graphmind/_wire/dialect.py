@@ -78,6 +78,9 @@ class Dialect(Protocol):
 
     def event_kind(self, frame: Frame) -> EventKind: ...
 
+    def opened_tool_request(self, frame: Frame) -> ToolRequest | None:
+        """The tool call that this event begins, as far as it is known."""
+
     def piece(self, frame: Frame) -> Piece | None: ...
 
     def with_text(self, frame: Frame, text: str) -> Frame:

@@ -32,8 +32,8 @@ class Fault:
     def breaking(self, stream: Response, dialect: Dialect) -> Response:
         events = stream.frames or []
         events = events[: min(self.after or 0, len(events) - (stream.ended is None))]
-        if self.kind == "cut_stream":
-            return replace(stream, frames=events, ended="cut")
+        if self.kind != "stream_error":
+            return replace(stream, frames=events, ended="timeout" if self.kind == "timeout" else "cut")
         return replace(stream, frames=[*events, dialect.error_event(529, None, stream.framing)], ended=None)
 
 
@@ -51,9 +51,9 @@ def connection_error() -> Fault:
     return Fault("connection_error", "connection_error()")
 
 
-def timeout() -> Fault:
-    """The request times out, without the wait."""
-    return Fault("timeout", "timeout()")
+def timeout(after: int | None = None) -> Fault:
+    """The request times out, without the wait. With `after`, a stream stalls once this many events have come."""
+    return Fault("timeout", "timeout()") if after is None else _stream_fault("timeout", after)
 
 
 def cut_stream(after: int = 1) -> Fault:
@@ -66,7 +66,7 @@ def stream_error(after: int = 1) -> Fault:
     return _stream_fault("stream_error", after)
 
 
-def _stream_fault(kind: Literal["cut_stream", "stream_error"], after: int) -> Fault:
+def _stream_fault(kind: Literal["cut_stream", "stream_error", "timeout"], after: int) -> Fault:
     if type(after) is not int or after < 0:
         raise UsageError(f"{kind}() takes a number of events from 0 up, not {after!r}")
     return Fault(kind, f"{kind}(after={after})", after=after)

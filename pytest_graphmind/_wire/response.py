@@ -19,8 +19,8 @@ class Response:
     json: Json = None
     frames: list[Frame] | None = None
     raw: bytes | None = None
-    # Why a stream stops short: the connection broke, or the reader left.
-    ended: Literal["cut", "abandoned"] | None = None
+    # Why a stream stops short: the connection broke or stalled, or the reader left.
+    ended: Literal["cut", "timeout", "abandoned"] | None = None
 
     @classmethod
     def of_content(cls, status: int, headers: dict[str, str], content: bytes) -> Response:

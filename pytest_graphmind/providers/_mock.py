@@ -16,7 +16,6 @@ from ..errors import UsageError
 from ..rules._request import blocks_of
 from ._provider import WrittenOnce
 from ._replay import response_to
-from ._sleep import sleep
 from ._types import Chunk, Request, Response
 
 _Respond = Callable[[Request], object] | None
@@ -73,7 +72,7 @@ class MockProvider(WrittenOnce):
         for block in response.content:
             if block["type"] in ("text", "thinking"):
                 for word in re.findall(r"\S+\s*|\s+", block[block["type"]]):
-                    await sleep(io, self._chunk_delay)
+                    await io.sleep(self._chunk_delay)
                     yield Chunk(**{block["type"]: word})
         yield Chunk(response=response)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from .._base.io import IO
 from .._engine.state.scope import active_harness
 from ..errors import AbortError
-from . import _sleep
 from ._provider import Provider
 from ._types import Chunk
 from ._wrapper import Call, Wrapper, at_least, is_vendor_failure
@@ -86,7 +85,7 @@ class _Retry(Wrapper):
         elif not (harness and harness.offline):
             # A threading.Event cannot be awaited, so look at it between short sleeps.
             while seconds > 0 and not (aborted and aborted.is_set()):
-                await _sleep.sleep(io, step := min(seconds, _ABORT_POLL_SECONDS) if aborted else seconds)
+                await io.sleep(step := min(seconds, _ABORT_POLL_SECONDS) if aborted else seconds)
                 seconds -= step
         if aborted and aborted.is_set():
             raise AbortError("the run was aborted while it waited to retry")

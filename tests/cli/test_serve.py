@@ -11,7 +11,6 @@ import anthropic
 import pytest
 
 from pytest_graphmind._cli.serve import Service
-from pytest_graphmind._intercept import server as http_server
 
 from ..agents import TOOLS, loop, record_shop
 from ..conftest import ask, connect
@@ -139,7 +138,7 @@ def test_a_stream_that_was_left_early_may_be_left_again():
 
 
 def test_reading_further_than_that_is_a_miss(monkeypatch):
-    monkeypatch.setattr(http_server, "_LEAVING_SECONDS", 0.01)
+    monkeypatch.setattr("pytest_graphmind._engine.calls.sources._LEAVING_SECONDS", 0.01)
     with serving(CASSETTE) as (address, service), pytest.raises(anthropic.APIStatusError, match="reads further"):
         list(connect(address).messages.create(**ask("Leave", stream=True)))
     assert not service.conclude(allow_unplayed=True)

@@ -19,9 +19,9 @@ from ..session import Session
 from ..state.records import Source
 from ..state.steps import StepCall
 from .live import LiveAttempt
-from .sources import FrameSource
+from .sources import FrameSource, StoredSource
 from .stream import Relay, StepRelay
-from .upstream import Headers, NetworkError, Outgoing, Upstream
+from .upstream import Failure, Headers, NetworkError, Outgoing, Upstream
 
 T = TypeVar("T")
 _ENCODING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
@@ -122,8 +122,20 @@ class ModelCall(Generic[T]):
         None comes only from a live harness, for a request that it does not follow. The adapter sends that untouched.
         """
         __tracebackhide__ = True
-        session, passes = self._session, self._passes
         self._upstream, self.source = upstream, None
+        try:
+            return await self._answer(outgoing)
+        except (NetworkError, AbortError):
+            raise
+        except Exception as error:
+            # Whatever kept a recording from answering must fail the test, even if the agent catches it.
+            if not self._session.policy.may_go_live:
+                self._session.failures.latch(error)
+            raise
+
+    async def _answer(self, outgoing: Outgoing) -> Delivery | None:
+        __tracebackhide__ = True
+        session, passes = self._session, self._passes
         try:
             self._attempt = attempt = self._read(outgoing)
         except Exception as fault:
@@ -137,20 +149,20 @@ class ModelCall(Generic[T]):
                 passes.gate_ahead = False
                 await self._pass_before_gate(step)
             if isinstance(passes.injection, Reply):
-                return self._deliver(self._playback.render(passes.injection, attempt.request, step))
+                return await self._deliver(self._playback.render(passes.injection, attempt.request, step))
             if session.gates.faults and (planned := session.gates.take_fault(step)):
                 assert isinstance(planned.raised, Fault)
                 return await self._fail(step, planned.raised)
         found = self._playback.find(attempt)
         if isinstance(found, Reply):
             self._note("scripted")
-            return self._deliver(self._playback.render(found, attempt.request, step))
+            return await self._deliver(self._playback.render(found, attempt.request, step))
         if step and session.gates.faults:
             self._playback.note_answered(attempt.request)
         if found is None:
             return await self._go_live()
         self._note("recorded")
-        return self._deliver(found)
+        return await self._deliver(found)
 
     def _read(self, outgoing: Outgoing) -> Attempt:
         __tracebackhide__ = True
@@ -175,6 +187,13 @@ class ModelCall(Generic[T]):
             self._passes.injection = inject.value
             self._playback.check_drift(self._attempt)
 
+    async def _let_others_run(self) -> None:
+        """Live, other tasks run before a response comes. Otherwise their races and cancellations would not show."""
+        __tracebackhide__ = True
+        if self._io.is_async:
+            await self._io.let_others_run()
+            self._session.failures.check_alive(self.step.run if self.step else None)
+
     def _note(self, source: Source) -> None:
         __tracebackhide__ = True
         self._journal.note_request(self._attempt.request, source, self.step)
@@ -195,22 +214,22 @@ class ModelCall(Generic[T]):
         step.faults.append(repr(fault))
         self._playback.note_fault(step)
         if fault.status:
-            return self._deliver(fault.response(dialect))
-        if fault.kind == "timeout" or fault.kind == "connection_error":
-            raise NetworkError(self._upstream.failure(fault.kind))
+            return await self._deliver(fault.response(dialect))
         if response is None or response.frames is None:
-            raise NetworkError(self._upstream.failure("cut"))
-        return self._deliver(fault.breaking(response, dialect))
+            await self._let_others_run()
+            kinds: dict[str, Failure] = {"timeout": "timeout", "connection_error": "connection_error"}
+            raise NetworkError(self._upstream.failure(kinds.get(fault.kind, "cut")))
+        return await self._deliver(fault.breaking(response, dialect))
 
     # The network
 
     def _live(self) -> LiveAttempt:
-        return LiveAttempt(self._session, self._attempt.request, self.step, self._upstream)
+        return LiveAttempt(self._session, self._attempt.request, self.step, self._upstream, self._io)
 
     async def _fetch_ahead(self) -> Response:
         __tracebackhide__ = True
-        await self._upstream.authenticate()
         live = self._live()
+        await live.authenticate()
         await live.send()
         await live.read_whole(set_aside=True)
         self._journal.stats["live"] += 1
@@ -218,11 +237,11 @@ class ModelCall(Generic[T]):
 
     async def _go_live(self) -> Delivery | None:
         __tracebackhide__ = True
-        await self._upstream.authenticate()
+        live = self._live()
+        await live.authenticate()
         self._note("live")
         if self.step is None and not self._session.policy.saves:
             return None
-        live = self._live()
         headers = [(name, value) for name, value in await live.send() if name.lower() not in _ENCODING_HEADERS]
         if live.is_stream:
             return self._streamed(live.response.status, headers, live.stream())
@@ -231,21 +250,25 @@ class ModelCall(Generic[T]):
 
     # Handing a response over
 
-    def _deliver(self, response: Response) -> Delivery:
+    async def _deliver(self, response: Response) -> Delivery:
+        __tracebackhide__ = True
+        await self._let_others_run()
         headers = [*response.headers.items()]
         if response.frames is None or response.status >= 300:
             return self._whole(response, headers, response.content)
         session, upstream, number = self._session, self._upstream, self._attempt.number
-        endings: dict[str | None, Callable[[], BaseException]] = {
-            "cut": lambda: upstream.failure("cut"),
-            "abandoned": lambda: session.failures.latch(session.playback.misses.past_abandoned_stream(number)),
-        }
-        source = FrameSource(response, dialect_of(self._attempt.request), endings.get(response.ended))
+
+        def past_the_end() -> Exception:
+            return session.failures.latch_miss(lambda: session.playback.misses.past_abandoned_stream(number))
+
+        source = StoredSource(response, dialect_of(self._attempt.request), self._io, upstream, past_the_end)
         return self._streamed(response.status, headers, source)
 
     def _whole(self, response: Response, headers: Headers, content: bytes) -> Delivery:
         if self.step and 200 <= response.status < 300 and isinstance(response.json, dict):
             self.take_reply(response.json, complete=True)
+            for request in self.step.reply.requests if self.step.reply else ():
+                self._playback.check_wrapped(self.step, request)
         return Delivery(response.status, [*headers, ("content-length", str(len(content)))], content)
 
     def _streamed(self, status: int, headers: Headers, source: FrameSource) -> Delivery:

@@ -6,46 +6,79 @@ from collections import deque
 from collections.abc import Callable
 from itertools import islice
 
+from ..._base.io import IO, Signal
 from ..._wire.dialect import Dialect
 from ..._wire.frames import Frame
 from ..._wire.meaning import EventKind
 from ..._wire.response import Response
-from .upstream import LiveResponse
+from .upstream import LiveResponse, Upstream
 
 # An event, its bytes, and its kind.
 Item = tuple[Frame, bytes, EventKind]
 _AT_ONCE = 500
+# How long a reader has to leave a stream at the point where it left while recording.
+_LEAVING_SECONDS = 5.0
 
 
 class FrameSource:
-    """Events from memory. `ending` makes the error to raise after the last one."""
+    """The events of one stream."""
 
-    def __init__(self, response: Response, dialect: Dialect, ending: Callable[[], BaseException] | None = None) -> None:
-        self._frames = iter(response.frames or ())
-        self._encode, self._kind = response.framing.encode, dialect.event_kind
-        self._ending = ending
+    is_live = False
 
     async def next(self) -> list[Item]:
         """Some more events, or none at the end."""
-        __tracebackhide__ = True
-        items = [(frame, self._encode(frame), self._kind(frame)) for frame in islice(self._frames, _AT_ONCE)]
-        if self._ending and not items:
-            raise self._ending()
-        return items
+        raise NotImplementedError
 
     async def close(self) -> None:
-        pass
+        self.interrupt()
 
     def interrupt(self) -> None:
         """Ends a read that is under way. Any thread may call this."""
 
 
+class StoredSource(FrameSource):
+    """Events from memory, which end as they did on the network. `past_the_end` is for a reader that stays."""
+
+    def __init__(
+        self, response: Response, dialect: Dialect, io: IO, upstream: Upstream, past_the_end: Callable[[], Exception]
+    ) -> None:
+        self._frames, self._ended = iter(response.frames or ()), response.ended
+        self._encode, self._kind = response.framing.encode, dialect.event_kind
+        self._io, self._upstream, self._past_the_end = io, upstream, past_the_end
+        self._left = Signal()
+
+    async def next(self) -> list[Item]:
+        __tracebackhide__ = True
+        # Live, other tasks run between any two events. Otherwise their races and cancellations would not show.
+        await self._io.let_others_run()
+        frames = islice(self._frames, 1 if self._io.is_async else _AT_ONCE)
+        if (items := [(frame, self._encode(frame), self._kind(frame)) for frame in frames]) or self._ended is None:
+            return items
+        if self._ended != "abandoned":
+            raise self._upstream.failure(self._ended)
+        if not await self._upstream.wait_for_the_reader_to_leave(self._io, self._left, _LEAVING_SECONDS):
+            raise self._past_the_end()
+        return []
+
+    def interrupt(self) -> None:
+        self._left.set()
+
+
 class LiveSource(FrameSource):
     """Events from the network, one at a time. Those that it passes on are added to `recorded`."""
 
-    def __init__(self, live: LiveResponse, dialect: Dialect, recorded: Response, keeps: bool) -> None:
-        super().__init__(recorded, dialect)
-        self._live, self._recorded, self._keeps = live, recorded, keeps
+    is_live = True
+
+    def __init__(
+        self,
+        live: LiveResponse,
+        dialect: Dialect,
+        recorded: Response,
+        keeps: bool,
+        on_break: Callable[[Exception | None], None],
+    ) -> None:
+        self._live, self._recorded, self._keeps, self._on_break = live, recorded, keeps, on_break
+        self._kind = dialect.event_kind
         self._framing = recorded.framing()
         self._ready: deque[tuple[Frame, bytes]] = deque()
         self._done = self._interrupted = False
@@ -58,9 +91,10 @@ class LiveSource(FrameSource):
         while not self._ready and not self._done:
             try:
                 chunk = await self._live.read()
-            except Exception:
+            except Exception as error:
                 if recorded.ended and not self._interrupted:
                     recorded.ended = "cut"
+                    self._on_break(error)
                 raise
             self._done = chunk is None
             self._ready.extend(self._framing.finish() if chunk is None else self._framing.feed(chunk))
@@ -72,10 +106,12 @@ class LiveSource(FrameSource):
             self._passed.append(frame)
         if (kind := self._kind(frame)) in ("end", "error"):
             recorded.ended = None
+        if kind == "error":
+            self._on_break(None)
         return [(frame, data, kind)]
 
     async def close(self) -> None:
-        self._done = True
+        self._done = self._interrupted = True
         await self._live.close()
 
     def interrupt(self) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import time
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from ..._base.io import IO
+from ..._base.clock import monotonic
+from ..._base.io import IO, call_later
 from ..._base.json_values import JsonObject
 from ..._wire.dialects import dialect_of
 from ..._wire.frames import Frame
@@ -50,7 +51,11 @@ class StepRelay(Relay):
         self.failures = session.failures
         self._reader = dialect_of(step.request).stream_reader()
         self._ready: deque[Item] = deque()
-        self._delivered = self._counted = False
+        self._delivered = 0
+        self._counted = False
+        # The numbers of events after which a hold waits.
+        self._stops = session.gates.stream_stops()
+        self._timer: threading.Timer | None = None
         # Events that have gone out but are not yet read, and when their batch of tokens is due.
         self._unread: deque[Frame] = deque()
         self._due: float | None = None
@@ -62,7 +67,10 @@ class StepRelay(Relay):
         try:
             while True:
                 self.failures.check_alive(run)
+                if self._delivered in self._stops:
+                    await self._pass_stream_gate()
                 if not ready:
+                    self._flush_on_time()
                     try:
                         ready.extend(await self.source.next())
                     except Exception as error:
@@ -71,7 +79,9 @@ class StepRelay(Relay):
                         continue
                     self.failures.check_alive(run)
                 frame, _, kind = ready[0] if ready else ("", b"", "end")
-                if kind == "end":
+                if kind == "other":
+                    self._check_wrapped(frame)
+                elif kind == "end":
                     await self._pass_after_gate(complete=bool(ready))
                 elif kind == "error":
                     if await self._recovers_from(error_of_event := self._owner.stream_error(frame)):
@@ -85,21 +95,37 @@ class StepRelay(Relay):
 
     def _pass_on(self) -> Iterator[bytes]:
         """Events go out one by one, so that an abort can come between any two."""
-        ready, unread, aborted = self._ready, self._unread, self._step.run.aborted.is_set
+        ready, unread, stops, aborted = self._ready, self._unread, self._stops, self._step.run.aborted.is_set
         while True:
             frame, data, kind = ready.popleft()
             unread.append(frame)
-            self._delivered = True
+            self._delivered += 1
             if kind != "delta":
                 self._catch_up()
             else:
-                now = time.perf_counter()
+                now = monotonic()
                 self._due = self._due or now + self._session.options.debugger.token_flush_interval
                 if now >= self._due:
                     self._flush()
             yield data
-            if not ready or ready[0][2] in ("end", "error") or aborted():
+            if not ready or ready[0][2] != "delta" or self._delivered in stops or aborted():
                 return
+
+    def _check_wrapped(self, frame: Frame) -> None:
+        __tracebackhide__ = True
+        if request := dialect_of(self._step.request).opened_tool_request(frame):
+            self._session.playback.check_wrapped(self._step, request)
+
+    def _flush_on_time(self) -> None:
+        """The next event may be long in coming, and the tokens so far should not wait for it."""
+        if self._due and self.source.is_live and not (self._timer and self._timer.is_alive()):
+            self._timer = call_later(max(0, self._due - monotonic()), self._flush)
+
+    async def _pass_stream_gate(self) -> None:
+        __tracebackhide__ = True
+        self._stops.remove(self._delivered)
+        self._flush()
+        await self._session.gates.in_stream(self._step, self._io, self._delivered, self._reader.body())
 
     @observer
     def _catch_up(self) -> None:
@@ -128,7 +154,7 @@ class StepRelay(Relay):
         """Passes the error gate. If nothing has been delivered yet, another stream can take this one's place."""
         __tracebackhide__ = True
         self._flush()
-        if (other := await self._owner.recover(error, self._delivered)) is None:
+        if (other := await self._owner.recover(error, self._delivered > 0)) is None:
             return False
         await self.source.close()
         self.source = other
@@ -146,6 +172,8 @@ class StepRelay(Relay):
         session, step = self._session, self._step
         with session.lock:
             self._count(complete=False)
+            if self._timer:
+                self._timer.cancel()
             step.run.on_abort.pop(self._on_abort, None)
             session.runs.open_streams.pop(self.leave, None)
             if error is None:
@@ -160,6 +188,8 @@ class StepRelay(Relay):
     def leave(self) -> None:
         """The stream is over, or its reader has lost interest."""
         self._end(None)
+        if not self.source.is_live:
+            self.source.interrupt()
 
     async def close(self) -> None:
         self.leave()

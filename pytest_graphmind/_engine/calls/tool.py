@@ -17,6 +17,7 @@ from ...errors import CassetteError, GraphMindError, UsageError
 from ..gates.scripts import PlannedFault
 from ..session import Session
 from ..state.calls import ToolCall
+from ..state.origin import ORIGIN, Origin
 from ..state.scope import SCOPE, Scope
 
 
@@ -75,9 +76,14 @@ class ToolWork:
         if not pending:
             session.journal.note_effect(call, "live")
         token = SCOPE.set(Scope(session, call.run, call, SCOPE.get()))
+        inside = (
+            ORIGIN.set(Origin(session, ORIGIN.get(), served=call)) if call.served and session.policy.saves else None
+        )
         try:
             result = await (pending or self._io.call(self._body))
         finally:
+            if inside:
+                ORIGIN.reset(inside)
             SCOPE.reset(token)
         if type(result) is CoroutineType and not self._io.is_async:
             if call.served:
@@ -111,7 +117,7 @@ class ToolWork:
 
     async def _record(self) -> object:
         __tracebackhide__ = True
-        optional = self.call.in_served_tool or self._session.runs.may_be_in_a_served_tool()
+        optional = self._session.runs.in_served_tool() or self._session.runs.may_be_in_a_served_tool()
         try:
             result = await self._run()
         except Exception as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from ..._base.io import IO, Signal
 from ..._wire.frames import Frame
 
 Headers = Sequence[tuple[str, str]]
@@ -56,6 +57,13 @@ class Upstream:
 
     def failure(self, kind: Failure) -> Exception:
         return (TimeoutError if kind == "timeout" else ConnectionError)(kind)
+
+    def is_timeout(self, error: Exception) -> bool:
+        return isinstance(error, TimeoutError)
+
+    async def wait_for_the_reader_to_leave(self, io: IO, left: Signal, seconds: float) -> bool:
+        """`left` is set when the stream is closed in this process."""
+        return await io.wait(left, seconds)
 
     def stream_error(self, event: Frame) -> Exception:
         """What the caller makes of an error event in a stream."""

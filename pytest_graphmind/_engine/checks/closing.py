@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import time
 import traceback
 from collections.abc import Iterator
 from typing import Protocol
 
+from ..._base.clock import monotonic
+from ..._base.diff import printable
 from ..._options import Options
-from ...errors import CassetteError, InvariantError
+from ...errors import CassetteError, InvariantError, ReplayError
 from ..gates.table import Gates
 from ..playback.playback import Playback
 from ..state.failures import Runaway
 from ..state.jobs import Job
 from ..state.journal import Journal
 from ..state.policy import Policy
+from .departures import ABORTED, departures
 from .tool_results import mistakes_with_tools
 
 _JOB_SECONDS = 5.0
@@ -36,9 +38,9 @@ class Closing:
 
     def let_jobs_finish(self) -> None:
         """A test may end while its agent is still on the way out. One that waits at a hold never will."""
-        deadline = time.monotonic() + _JOB_SECONDS
+        deadline = monotonic() + _JOB_SECONDS
         for job in self._journal.jobs:
-            while job.thread.is_alive() and not self._waits_at_a_hold() and time.monotonic() < deadline:
+            while job.thread.is_alive() and not self._waits_at_a_hold() and monotonic() < deadline:
                 job.thread.join(0.005)
             if not job.done() and not self._waits_at_a_hold():
                 self._unfinished.append(job)
@@ -49,9 +51,9 @@ class Closing:
     def stop_jobs(self) -> None:
         for job in self._journal.jobs:
             job.stop()
-        deadline = time.monotonic() + (0.1 if self._unfinished else _JOB_SECONDS)
+        deadline = monotonic() + (0.1 if self._unfinished else _JOB_SECONDS)
         for job in self._journal.jobs:
-            job.thread.join(max(0, deadline - time.monotonic()))
+            job.thread.join(max(0, deadline - monotonic()))
 
     def cause_of(self, error: BaseException | None) -> BaseException | None:
         """What to raise in place of the test's own outcome: an error of ours comes first, even if it was caught."""
@@ -69,11 +71,30 @@ class Closing:
         return first
 
     @property
+    def departures(self) -> set[str]:
+        return departures(self._journal, self._playback)
+
+    @property
     def is_on_course(self) -> bool:
-        """Whether the run should still be the recorded one."""
-        playback = self._playback
-        changed = playback.branches.changed_the_run or self._failures.expected_one
-        return not (changed or self._options.exploring or playback.state.lent)
+        """Whether the run should have made all of its recorded calls."""
+        state = self._playback.state
+        if self._options.exploring or self._options.allow_unplayed or state.lent:
+            return False
+        return self.departures <= state.main.recording.departures - {ABORTED}
+
+    def shortfall(self, final: bool = True) -> ReplayError | None:
+        """What is due, but was never called."""
+        state, misses = self._playback.state, self._playback.misses
+        exchanges, results = state.unplayed(), state.unserved()
+        if not (exchanges or results):
+            return None
+        if not self.is_on_course:
+            # Calls from several threads or tasks come in no fixed order, so none of them counts as passed over.
+            is_exempt = self._options.exploring or self._options.allow_unplayed or state.lent
+            exchanges, results = [] if is_exempt or self._journal.lanes.has_forked else state.skipped(), []
+        if due := [exchange for exchange in exchanges if final or not exchange.in_teardown]:
+            return misses.unplayed(due)
+        return next((misses.unserved(result) for result in results if final or not result.in_teardown), None)
 
     def check(self, final: bool) -> None:
         """Raises unless the run was true. Calls in a fixture's teardown are only due in the final check."""
@@ -94,25 +115,21 @@ class Closing:
         # Until the end, a fixture may still be reading a stream or running an agent.
         if final and not self._policy.only_watches and (left := [call for call in journal.calls if not call.status]):
             raise journal.explain(f"a started node must finish, but {left[0]} never did")
-        if self.is_on_course and not self._policy.may_go_live:
-            if unplayed := [exchange for exchange in playback.state.unplayed() if final or not exchange.in_teardown]:
-                raise playback.misses.unplayed(unplayed)
-            if unserved := [result for result in playback.state.unserved() if final or not result.in_teardown]:
-                raise playback.misses.unserved(unserved[0])
-        self._check_outages()
+        if not self._policy.may_go_live and (shortfall := self.shortfall(final)):
+            raise shortfall
+        if outage := self._outage():
+            raise outage
 
-    def _check_outages(self) -> None:
-        __tracebackhide__ = True
-        state = self._playback.state
-        for request, error in self._playback.unreachable:
-            if not state.was_answered(request):
-                raise CassetteError(
-                    f"nothing was saved, because a request to {request.host} got no answer "
-                    f"({self._failures.one_line(error)}).\n"
-                    "A replay would have none to give. To test an outage or a timeout, script it:\n"
-                    "  graphmind.fail('llm:step', connection_error(), times=None)",
+    def _outage(self) -> CassetteError | None:
+        for request, cause in self._playback.outages:
+            if not self._playback.state.was_answered(request):
+                return CassetteError(
+                    f"nothing was saved, because a request to {printable(request.host)} {cause}.\n"
+                    "An outage is never recorded. Record again once it is over, or to test one, script it:\n"
+                    "  graphmind.fail('llm:step', http_error(529), times=None)",
                     path=self._options.cassette,
                 )
+        return None
 
 
 def _is_test_failure(error: BaseException) -> bool:

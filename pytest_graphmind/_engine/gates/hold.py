@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Iterator
 
+from ..._base.clock import monotonic
 from ..._base.io import ASYNC, IO, SYNC, Signal, run_sync
 from ..._base.stacks import all_stacks
 from ...errors import InvariantError, UsageError
@@ -53,7 +53,7 @@ class HeldGate:
     ) -> None:
         if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (timeout, dwell)):
             raise UsageError(f"timeout= and dwell= are seconds from 0 up, not {timeout!r} and {dwell!r}")
-        self._machine, self._target, self._explain = machine, target, journal.explain
+        self._machine, self.target, self._explain = machine, target, journal.explain
         self._timeout, self._dwell, self._allow_requests = timeout, dwell, allow_requests
         self._visit: GateVisit | None = None
         self._reached = Signal()
@@ -66,7 +66,7 @@ class HeldGate:
             self._reached.set()
 
     def claim(self, visit: GateVisit) -> bool:
-        if self._visit or self._given_up or not self._target.matches(visit):
+        if self._visit or self._given_up or not self.target.matches(visit):
             return False
         with self._machine.lock:
             if not (self._visit or self._given_up):
@@ -82,14 +82,14 @@ class HeldGate:
             self._given_up = self._given_up or not self._entered
         if self._given_up:
             raise self._explain(
-                f"hold({self._target}) was reached, but nobody entered `with hold:` within {self._timeout:g} s.\n"
+                f"hold({self.target}) was reached, but nobody entered `with hold:` within {self._timeout:g} s.\n"
                 "Run the agent with graphmind.start(...), so that the test is free to enter the hold."
             )
         # Someone at a breakpoint inside the block may take any time.
         while not await io.wait(visit.released, self._dwell + _BLOCK_SECONDS):
             if not _someone_is_debugging():
                 raise self._explain(
-                    f"the block of hold({self._target}) was still running after {self._timeout + _BLOCK_SECONDS:g} s.\n"
+                    f"the block of hold({self.target}) was still running after {self._timeout + _BLOCK_SECONDS:g} s.\n"
                     "A decision takes effect when the block ends, so wait for the agent after it, not inside."
                 )
 
@@ -97,14 +97,14 @@ class HeldGate:
         __tracebackhide__ = True
         with self._machine.lock:
             if self._entered:
-                raise UsageError(f"hold({self._target}) has been used; each hold serves one pause")
+                raise UsageError(f"hold({self.target}) has been used; each hold serves one pause")
             self._entered = True
             too_late = self._given_up
         if too_late:
-            raise self._explain(f"hold({self._target}) was entered more than {self._timeout:g} s after it was reached.")
+            raise self._explain(f"hold({self.target}) was entered more than {self._timeout:g} s after it was reached.")
         try:
             if not await io.wait(self._reached, self._timeout) or not self._visit:
-                self.missed = self._explain(f"hold({self._target}) was not reached within {self._timeout:g} s.")
+                self.missed = self._explain(f"hold({self.target}) was not reached within {self._timeout:g} s.")
                 raise self.missed
         except BaseException:
             with self._machine.lock:
@@ -123,7 +123,7 @@ class HeldGate:
         decision = visit.choice or ABORT
         try:
             if error is None:
-                if (remaining := visit.since + self._dwell - time.perf_counter()) > 0:
+                if (remaining := visit.since + self._dwell - monotonic()) > 0:
                     await io.sleep(remaining)
                 decision = visit.choice or PROCEED
         finally:
@@ -137,7 +137,7 @@ class HeldGate:
 
     def unused(self) -> Iterator[str]:
         if not self._entered and not self._given_up:
-            yield f"hold({self._target}) was {'reached, but never entered' if self._visit else 'never reached'}"
+            yield f"hold({self.target}) was {'reached, but never entered' if self._visit else 'never reached'}"
 
 
 def _someone_is_debugging() -> bool:

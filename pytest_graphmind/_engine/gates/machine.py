@@ -9,11 +9,11 @@ from __future__ import annotations
 import itertools
 import math
 import threading
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from ..._base.clock import monotonic
 from ..._base.io import IO, Signal
 from ..state.calls import Call, Point
 from ..state.records import SentRequest
@@ -47,6 +47,8 @@ class GateVisit:
     sent: Iterable[SentRequest] = ()
     first_request: int = 0
     last_request: int | None = None
+    # At the stream gate: how many events have been delivered.
+    events: int | None = None
     id: str = ""
     by: str = ""
     reason: Literal["breakpoint", "step"] = "breakpoint"
@@ -90,7 +92,7 @@ class GateMachine:
 
     def pause(self, visit: GateVisit, by: str) -> None:
         with self.lock:
-            visit.id, visit.by, visit.since = f"pause_{next(self._numbers)}", by, time.perf_counter()
+            visit.id, visit.by, visit.since = f"pause_{next(self._numbers)}", by, monotonic()
             self.paused[visit.id] = visit
             self._on_pause(visit)
             # The call may have been on its way here while its run or the harness ended.

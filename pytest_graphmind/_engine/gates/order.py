@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
+from ..._base.clock import monotonic
 from ..._base.io import IO, Signal
 from ..._base.stacks import all_stacks, pool_job
 from ...errors import UsageError
@@ -69,9 +69,9 @@ class FinishingOrder:
             late = next(name for name, done in zip(self._names, self._returned, strict=True) if not done.is_set)
             return self._give_up(visit, [late])
         # The agent learns of a result only when its thread has handed it over, a moment after the tool returns.
-        deadline = time.monotonic() + _HANDOVER_SECONDS
+        deadline = monotonic() + _HANDOVER_SECONDS
         job, handing_over = self._jobs.pop(ahead, None), True
-        while job and handing_over and time.monotonic() < deadline:
+        while job and handing_over and monotonic() < deadline:
             handing_over = _still_working(*job) or _someone_is_submitting()
             await io.sleep(0.0005)
         self._machine.resume(visit, PROCEED)

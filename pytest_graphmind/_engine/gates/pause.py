@@ -85,11 +85,15 @@ class Target:
     point: Point
     call: int | None
     where: Callable[[Pause], object] | None
+    after: int | None = None
 
     def __post_init__(self) -> None:
         check_node(self.node)
         check_count("call", self.call)
-        if self.point not in ("before", "after", "error"):
+        if self.point == "stream" or self.after is not None:
+            if (self.node, self.point) != (STEP, "stream") or type(self.after) is not int or self.after < 0:
+                raise UsageError("a stream is held with hold('llm:step', 'stream', after=N), where N counts its events")
+        elif self.point not in ("before", "after", "error"):
             raise UsageError(f"a gate is 'before', 'after' or 'error', not {self.point!r}")
         if self.where is not None and not callable(self.where):
             raise UsageError(f"where= takes a function of the pause, not {self.where!r}")
@@ -98,7 +102,7 @@ class Target:
         call = visit.call
         any_tool = self.node == "tool:*" and call.kind == "tool"
         return (
-            visit.point == self.point
+            (visit.point, visit.events) == (self.point, self.after)
             and (any_tool or call.node == self.node)
             and self.call in (None, call.number_of_kind if any_tool else call.number)
             and (self.where is None or bool(self.where(Pause(visit))))
@@ -109,4 +113,4 @@ class Target:
         return (f", call={self.call}" if self.call else "") + (", where=..." if self.where else "")
 
     def __str__(self) -> str:
-        return f"{self.node!r}, {self.point!r}{self.filters}"
+        return f"{self.node!r}, {self.point!r}{self.filters}" + ("" if self.after is None else f", after={self.after}")

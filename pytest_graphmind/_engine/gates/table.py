@@ -6,17 +6,18 @@
 | after  | returns the result | returns the substitute  | again from `before` | raises               |
 | error  | raises the error   | returns the substitute  | again from `before` | raises               |
 
-Once part of a stream has been delivered, only proceed and abort can apply.
+Once part of a stream has been delivered, and so at its `stream` gate, only proceed and abort can apply.
 """
 
 from __future__ import annotations
 
 import threading
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
+from ..._base.clock import monotonic
 from ..._base.io import IO, unboxed
 from ..._base.json_values import JsonObject
 from ..._base.jsonable import jsonable
@@ -27,6 +28,7 @@ from ..playback.playback import Playback
 from ..state.calls import Call, Point, Run
 from ..state.journal import Journal
 from ..state.runs import Runs
+from .hold import HeldGate
 from .machine import CANCELLED, PROCEED, Decider, Decision, GateMachine, GateVisit
 from .order import FinishingOrder
 from .scripts import PlannedFault
@@ -111,6 +113,15 @@ class Gates:
         if not call.injected:
             await self._decide(call, io, "after", committed=True)
 
+    def stream_stops(self) -> set[int]:
+        holds = [decider.target for decider in self.deciders if isinstance(decider, HeldGate)]
+        return {target.after for target in holds if target.after is not None}
+
+    async def in_stream(self, call: Call, io: IO, events: int, so_far: JsonObject) -> None:
+        __tracebackhide__ = True
+        visit = replace(self._visit(call, "stream", committed=True), output=so_far, events=events)
+        await self._obey(io, visit, self.deciders)
+
     async def recover_stream(self, work: Work[object], io: IO, error: Exception, committed: bool) -> bool:
         """Whether the work has made another stream, to take the place of the one that failed with this error."""
         __tracebackhide__ = True
@@ -144,11 +155,16 @@ class Gates:
             await first_use(io)
         if not (self.deciders or self.debugger) or call.run.aborted.is_set():
             return PROCEED
-        visit = self._visit(call, point, committed)
-        decision = await self._pause(io, visit, [*self.deciders, *filter(None, [self.debugger])])
+        return await self._obey(
+            io, self._visit(call, point, committed), [*self.deciders, *filter(None, [self.debugger])]
+        )
+
+    async def _obey(self, io: IO, visit: GateVisit, deciders: Iterable[Decider]) -> Decision:
+        __tracebackhide__ = True
+        call, point, decision = visit.call, visit.point, await self._pause(io, visit, deciders)
         if decision.action == "continue" or (decision.action, point) == ("retry", "before"):
             return PROCEED
-        if committed:
+        if visit.committed:
             raise self._failures.latch(
                 InvariantError(
                     f"cannot {decision.action} at the {point} gate of {call}: part of its stream has already been "
@@ -198,19 +214,22 @@ class Gates:
             self.holds.append(visit)
         reason = "error" if visit.point == "error" else visit.reason
         payload = {"pauseId": visit.id, **call.event(), "point": visit.point, "reason": reason, "by": visit.by}
+        if visit.events is not None:  # The protocol knows three gates.
+            payload |= {"point": "after", "afterEvents": visit.events}
         journal.log.emit(call.run.id, "exec.paused", payload)
 
     def _on_resume(self, visit: GateVisit) -> None:
         assert visit.decision
         call, (action, value, cause) = visit.call, visit.decision
         call.held_at, visit.last_request = None, self._journal.stats["requests"]
-        call.seconds_held += time.perf_counter() - visit.since
+        call.seconds_held += monotonic() - visit.since
         payload: JsonObject = {"pauseId": visit.id, "action": action, **({"cause": cause} if cause else {})}
         if action == "inject":
             payload["output"] = as_written(value) if isinstance(value, Reply) else jsonable(value)
         self._journal.log.emit(call.run.id, "exec.resumed", payload)
         if action != "continue" and not cause:
             self._playback.branches.note_decision()
+            self._playback.state.note_changed()
         if action == "abort" and not cause and call.within:
             self._playback.note_changed(call.within)
         if action == "abort" and cause != "cancelled":

@@ -19,10 +19,10 @@ from ..._cassettes.replay_state import ReplayState
 from ..._options import Options
 from ..._wire.anthropic.replies import as_reply
 from ..._wire.dialects import dialect_of
-from ..._wire.meaning import Reply
+from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
-from ...errors import RequestRefused
+from ...errors import ReplayError, RequestRefused
 from ...rules._guard import Guard
 from ..state.calls import Call, ToolCall
 from ..state.journal import Journal
@@ -52,19 +52,16 @@ class Playback:
         self._journal, self._failures = journal, journal.failures
         self.state = state
         self.branches = Branches(state)
-        self.misses = Misses(state, options.record_command, self._tool_name)
+        self.misses = Misses(state, options.record_command, journal.tool_names)
         self.stand_in: StandIn | None = None
-        # Live requests that got no answer while recording.
-        self.unreachable: list[tuple[Request, BaseException]] = []
+        # What kept a live request from its answer while recording.
+        self.outages: list[tuple[Request, str]] = []
         self._guard = None if options.rules == "off" else Guard(options.rules, options.skip_rules)
         self._scripted: list[_Scripted] = []
         self._drawn: dict[Key, Reply] = {}
         self._reply_numbers = itertools.count(1)
         # Evidence is only worked out when a request has to be checked, which a clean replay never needs.
         self._unexamined: deque[tuple[Request, JsonObject]] = deque()
-
-    def _tool_name(self, use_id: str) -> str | None:
-        return next((call.name for call in list(self._journal.calls) if call.instance_id == use_id), None)
 
     # Scripted replies
 
@@ -111,7 +108,7 @@ class Playback:
             entry = (self._scripted_for(request, key) or self._standing_in(request)) if key else None
             if entry is None or key is None:
                 if not self._policy.may_go_live:
-                    raise self._failures.latch(self._miss(attempt))
+                    raise self._failures.latch_miss(lambda: self._miss(attempt))
                 return None
             entry.used = True
             self.state.add_unanswered(key, request)
@@ -135,7 +132,7 @@ class Playback:
                 lifted = any(entry.anywhere for entry in self._scripted) and self.branches.changed_the_run
                 lifted = lifted or bool(self.stand_in and self.stand_in.covers(request))
                 if key and not (self._policy.may_go_live or lifted or self._on_course(request, key)):
-                    raise self._failures.latch(self._miss(attempt))
+                    raise self._failures.latch_miss(lambda: self._miss(attempt))
             if key:
                 self.state.add_unanswered(key, request)
 
@@ -189,11 +186,28 @@ class Playback:
             return not self._named_file_is_missing()
         return self.state.knows(key) or self.branches.explains(request)
 
-    def _miss(self, attempt: Attempt) -> Exception:
+    def _miss(self, attempt: Attempt) -> ReplayError:
         if not self.state.has_recording:
             return self.misses.no_cassette(f"call {attempt.number}", attempt.number)
         is_branch = self.branches.explains(attempt.request)
-        return self.misses.request(attempt.request, attempt.number, is_branch, self.branches.changed_the_run)
+        miss = self.misses.request(attempt.request, attempt.number, is_branch, self.branches.changed_the_run)
+        if attempt.request.is_step and any(not entry.used or callable(entry.answer) for entry in self._scripted):
+            miss.args = (
+                f"{miss}\nThe queued answer was not used, because no fault or decision of this test explains the "
+                "difference.\nIf the test itself causes it, pass answer(..., anywhere=True).",
+            )
+        return miss
+
+    def check_wrapped(self, step: StepCall, request: ToolRequest) -> None:
+        """Before the agent learns of a call: a served tool that nobody has wrapped would really run."""
+        __tracebackhide__ = True
+        state, name = self.state, request.name
+        if name in self._journal.tool_names:
+            return
+        state.wrapped_late.add(name)
+        is_served = name in state.served_tools and name not in state.main.recording.wrapped_late
+        if is_served and not (self._policy.may_go_live or self._options.allow_unplayed):
+            raise self._failures.latch_miss(lambda: self.misses.unwrapped(name, step.number))
 
     # Served tools
 
@@ -201,9 +215,13 @@ class Playback:
         """None lets the body run; where it may not, this raises."""
         __tracebackhide__ = True
         with self._lock:
-            result = self.state.play_tool(name, arguments)
+            if self._policy.saves and self.state.went_live:
+                return None  # The live model is never told a stale result.
+            changed = self.branches.changed_the_run
+            disturbed = changed or bool(self._journal.stats["scripted"] or self._journal.stats["fault"])
+            result = self.state.play_tool(name, arguments, may_repeat=disturbed)
             if result is None and not self._policy.may_go_live:
-                raise self._failures.latch(self.misses.tool(name, arguments, self.branches.changed_the_run))
+                raise self._failures.latch_miss(lambda: self.misses.tool(name, arguments, changed))
         return result
 
     def keep_result(self, result: ToolResult) -> None:
@@ -215,6 +233,7 @@ class Playback:
     def note_changed(self, call: Call | None, reply_id: str | None = None) -> None:
         """A decision, a fault or a script has touched this call, and so every tool call that it is part of."""
         with self._lock:
+            self.state.note_changed()
             while call:
                 if isinstance(call, StepCall) and self.state.has_recording:
                     self.branches.note_step(call.request, call.invocation.root, reply_id)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from ..._base.diff import printable
 from ..._base.event_log import STEP, new_run_id
+from ..._base.io import Signal
 from ..._base.json_values import Json, JsonObject, as_object
 from ..._wire.meaning import ToolRequest
 from ...errors import AbortError
 from .conversations import Conversations, Invocation
 from .records import CallRecord, Source, Status
 
-Point = Literal["before", "after", "error"]
+Point = Literal["before", "after", "error", "stream"]
 
 
 @dataclass(eq=False)
@@ -49,6 +51,18 @@ class Run:
     def abort_error(self) -> AbortError:
         title = "the implicit run" if self.name is None else f"run {self.name!r}"
         return AbortError(f"{title} was aborted {self.abort_reason}")
+
+    @contextlib.contextmanager
+    def abort_signal(self) -> Iterator[Signal]:
+        """Is set if the run is aborted before the block ends."""
+        signal = Signal()
+        self.on_abort[signal.set] = None
+        if self.aborted.is_set():
+            signal.set()
+        try:
+            yield signal
+        finally:
+            del self.on_abort[signal.set]
 
     def within(self, other: Run) -> bool:
         return self is other or (self.outer is not None and self.outer.within(other))
@@ -84,7 +98,8 @@ class Call:
     held_at: Point | None = None
     seconds_held = 0.0
     # The journal gives these as the call starts.
-    id = number = number_of_kind = began = 0
+    id = number = number_of_kind = 0
+    began = 0.0
 
     def __init__(self, run: Run, name: str, instance_id: str, within: Call | None) -> None:
         self.run, self.name, self.instance_id, self.within = run, name, instance_id, within

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import logging
+import sys
 import threading
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
+from ..._base.clock import monotonic
 from ..._base.diff import clip, printable
 from ..._base.jsonable import error_text
+from ..._base.stacks import stack, users_line
 from ..._cassettes.scrub import Scrubber
-from ...errors import AbortError, GraphMindError, GraphMindWarning
+from ...errors import AbortError, GraphMindError, GraphMindWarning, ReplayError, UsageError
 from .calls import Run
+from .forks import ForkReports
 from .policy import Policy
 
 E = TypeVar("E", bound=BaseException)
@@ -33,17 +36,31 @@ class Failures:
         self._lock, self._policy, self._scrubber, self._test_id = lock, policy, scrubber, test_id
         self._latched: deque[BaseException] = deque(maxlen=policy.memory)
         self._late_calls = 0
+        self._is_judged = False
         self._abandoned: threading.Thread | None = None
         self._quiet_until: dict[str, float] = {}
         self.closed = False
+        self.forks = ForkReports()
+        # Told of each call that is refused after the close, when an error would reach no test.
+        self.on_late: Callable[[str], None] = lambda message: None
         # Going on unobserved would skip a recording or a script, so a harness that has either clears this.
         self.fails_open = policy.only_watches
-        # The test has expected an error of ours, after which its run need not be the recorded one.
-        self.expected_one = False
+        # The kinds of error of ours that the test has expected.
+        self.expected: set[str] = set()
 
     @property
     def errors(self) -> list[BaseException]:
+        self.hear_children()
         return list(self._latched)
+
+    def hear_children(self) -> None:
+        for message in self.forks.receive():
+            self.on_late(message) if self._is_judged else self._latched.append(UsageError(message))
+
+    def note_judged(self) -> None:
+        """The test has its outcome, so whatever goes wrong from now on is late."""
+        self.hear_children()
+        self._is_judged = True
 
     def latch(self, error: E) -> E:
         """Notes an error before it is raised, so that it fails the test even if the agent catches it."""
@@ -55,6 +72,17 @@ class Failures:
                 raise Runaway(f"the agent caught {_MAX_REFUSALS} errors of the harness and kept calling")
         return error
 
+    def latch_miss(self, explain: Callable[[], ReplayError]) -> ReplayError:
+        """A miss fails the test even if its message cannot be built."""
+        __tracebackhide__ = True
+        try:
+            miss = explain()
+        except Exception as fault:
+            problem = f"the run differs from its recording, and {type(fault).__name__} kept us from saying how"
+            miss = ReplayError(problem, reason="changed")
+            miss.__cause__ = fault
+        return self.latch(miss)
+
     def is_latched(self, error: BaseException) -> bool:
         return any(error is latched for latched in self.errors)
 
@@ -62,7 +90,7 @@ class Failures:
         """These no longer fail the test."""
         with self._lock:
             remaining = [error for error in self._latched if not any(error is seen for seen in errors)]
-            self.expected_one |= len(remaining) < len(self._latched)
+            self.expected |= {type(error).__name__ for error in errors if self.is_latched(error)}
             self._latched = deque(remaining, self._policy.memory)
 
     def one_line(self, error: BaseException, width: int = 160) -> str:
@@ -84,16 +112,31 @@ class Failures:
                 raise Runaway(f"the agent caught AbortError {_MAX_REFUSALS} times and kept calling")
             raise run.abort_error()
 
-    def check_open(self) -> None:
+    def check_open(self, what: str = "this call", where: str = "") -> None:
         __tracebackhide__ = True
-        if not self.closed:
+        forked = self.forks.in_child and not self._policy.only_watches
+        if not (self.closed or forked):
             return
         self._late_calls += 1
         if self._late_calls > 2 * _MAX_REFUSALS and threading.current_thread() is self._abandoned:
             threading.Event().wait()
         owner = f"the test {self._test_id}" if self._test_id else "its GraphMind harness"
-        message = f"this call came after the end of {owner}, so it was neither sent nor run.\n"
-        message += "Wrap clients and tools anew for each test, and start a shared worker thread outside the tests."
+        if not where and (line := users_line(stack(sys._getframe()))):
+            where = f"  at {line}\n"
+        if forked:
+            message = (
+                f"{what} came from a forked child of {owner}, so it was neither sent nor run.\n{where}"
+                "Nothing that a child does can be recorded or checked. Use a thread pool in tests, "
+                "or serve the tool that forks."
+            )
+            self.forks.send(message)
+        else:
+            message = (
+                f"{what} came after the end of {owner}, so it was neither sent nor run.\n{where}"
+                "Let the test wait for the threads and tasks that it starts, or stop them. Wrap clients and tools anew "
+                "for each test, and start a worker that tests share in a session fixture."
+            )
+            self.on_late(message)
         raise (Runaway if self._late_calls > _MAX_REFUSALS else AbortError)(message)
 
     def abandon(self, thread: threading.Thread) -> None:
@@ -112,7 +155,7 @@ class Failures:
 
     def warn(self, kind: str, message: str) -> None:
         """Warns once a minute at most about each kind of trouble, and never raises."""
-        now = time.monotonic()
+        now = monotonic()
         if now < self._quiet_until.get(kind, now):
             return
         self._quiet_until[kind] = now + _QUIET_SECONDS

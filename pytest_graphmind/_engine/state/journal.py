@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-import time
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
+from ..._base.clock import monotonic
 from ..._base.event_log import EventLog
 from ..._base.io import unboxed
 from ..._base.json_values import JsonObject
@@ -32,11 +32,13 @@ _LISTED_CALLS = 8
 class Journal:
     def __init__(self, lock: threading.RLock, policy: Policy, failures: Failures) -> None:
         self._lock, self.failures = lock, failures
-        self._lanes = Lanes()
+        self.lanes = Lanes()
         self.log = EventLog(lock, policy.memory)
         self.requests: deque[SentRequest] = deque(maxlen=policy.memory)
         self.calls: deque[Call] = deque(maxlen=policy.memory)
         self.jobs: list[Job] = []
+        # The tools that have been wrapped.
+        self.tool_names: set[str] = set()
         # A Counter is slower to add to, and every call does.
         self.stats: dict[str, int] = defaultdict(int)
         self.tool_sources: dict[Source, int] = defaultdict(int)
@@ -63,12 +65,12 @@ class Journal:
                 numbers = self.call_numbers
                 call.number = numbers[call.node] = numbers[call.node] + 1
                 call.number_of_kind = numbers[call.kind] = numbers[call.kind] + 1
-            call.began = time.perf_counter_ns()
+            call.began = monotonic()
             self.calls.append(call)
             payload = call.event()
             payload["kind"], payload["name"] = call.kind, call.name
             payload |= call.parentage() | details
-            self._lanes.enter(call.id, payload)
+            self.lanes.enter(call.id, payload)
             self.log.emit(call.run.id, "node.started", payload)
 
     @observer
@@ -91,7 +93,7 @@ class Journal:
             if isinstance(call, StepCall):
                 self._end_step(call)
             call.status = status
-            duration = (time.perf_counter_ns() - call.began) // 1000 / 1000
+            duration = (monotonic() - call.began) // 1e-6 / 1000
             payload = call.event()
             payload["status"], payload["durationMs"] = status, duration
             payload |= call.summary()

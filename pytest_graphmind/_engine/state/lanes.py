@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import itertools
-import sys
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
-import sniffio
-
 from ..._base.json_values import JsonObject
-from ..._base.stacks import pool_job
+from ..._base.stacks import flow
 
 
 @dataclass(slots=True)
@@ -35,13 +30,14 @@ class Lanes:
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._home = _owner(threading.current_thread())
+        self.has_forked = False
+        self._home = flow()
         _LANE.set(_Lane(self._home, threading.current_thread(), 0, self, 0))
 
     def enter(self, call_id: int, marks: JsonObject) -> None:
         """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
         thread = threading.current_thread()
-        owner = _owner(thread)
+        owner = flow()
         if owner is self._home:
             _LANE.set(_Lane(owner, thread, 0, self, call_id))
             return
@@ -54,15 +50,6 @@ class Lanes:
             number = marks["lane"] = last.number
         else:
             number = marks["lane"] = next(self._numbers)
+            self.has_forked |= number > 1 or bool(last and last.last_call)
             marks.update({"forkedAfter": last.last_call} if last else {})
         _LANE.set(_Lane(owner, thread, number, self, call_id))
-
-
-def _owner(thread: threading.Thread) -> object:
-    """The task, else the thread pool's job, else the thread."""
-    if asyncio._get_running_loop() and (task := asyncio.current_task()):
-        return task
-    if sniffio.thread_local.name == "trio":
-        with contextlib.suppress(RuntimeError):  # This is one of trio's own callbacks.
-            return sys.modules["trio"].lowlevel.current_task()
-    return (thread is not threading.main_thread() and pool_job()) or thread

@@ -10,7 +10,7 @@ from ..._options import Mode
 _KEPT_WHEN_WATCHING = 5000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Policy:
     may_go_live: bool
     saves: bool
@@ -19,6 +19,10 @@ class Policy:
     only_watches: bool
     # How many events, calls and requests it remembers.
     memory: int | None
+
+    def stop_watching(self) -> None:
+        """A harness that was live only for want of a mode has turned out to be a test's."""
+        self.may_go_live = self.only_watches = False
 
     @classmethod
     def of(cls, mode: Mode) -> Policy:

@@ -15,6 +15,7 @@ from ..._wire.request import Request
 from .calls import AgentCall, Call, Run, ToolCall, ToolUse
 from .failures import observer
 from .journal import Journal
+from .origin import ORIGIN
 from .records import Status
 from .scope import SCOPE, Hooks
 from .steps import StepCall, shown_request
@@ -32,12 +33,13 @@ class Runs:
     def __init__(self, lock: threading.RLock, harness: Hooks, options: Options, journal: Journal) -> None:
         self._lock, self._harness, self._options, self._journal = lock, harness, options, journal
         self._implicit: Run | None = None
+        # It holds the tool calls that finished runs were still asked for.
+        self._left_over = Run(None)
         self._invocation_numbers = itertools.count(1)
         self.failures = journal.failures
         self.open: list[Run] = []
         # What ends each stream that is still being read.
         self.open_streams: dict[Callable[[], None], None] = {}
-        self.tool_names: set[str] = set()
 
     def scope(self) -> tuple[Run | None, Call | None]:
         """The run and the tool call that the context names."""
@@ -94,6 +96,8 @@ class Runs:
                 payload = {"status": agent.status, **({"error": journal.describe(agent.error)} if agent.error else {})}
             run.finished = True
             self.open.remove(run)
+            if status == "ok":
+                self._left_over.awaited = [*self._left_over.awaited, *run.awaited][-_AWAITED:]
             journal.log.emit(run.id, "run.finished", payload)
 
     def start_step(self, request: Request) -> StepCall:
@@ -107,7 +111,7 @@ class Runs:
             run.awaited = [use for use in run.awaited[-_AWAITED:] if use.invocation is not invocation]
             step = StepCall(run, within, request, invocation)
             if invocation.steps == 1:
-                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self.tool_names)})
+                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self._journal.tool_names)})
             self._journal.start(step, {"input": shown_request(request)})
         return step
 
@@ -126,19 +130,28 @@ class Runs:
         return call
 
     def _take_tool_use(self, run: Run | None, name: str, arguments: Json) -> tuple[Run, ToolUse | None]:
+        use = None
         for exact in () if run and not run.awaited else (True, False):
             for candidate in [run] if run else self.open:
                 if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):
                     candidate.awaited.remove(use)
                     return candidate, use
-        return run or self._without_context(), None
+        # A person may approve in one run what the model asked for in an earlier one.
+        if self._left_over.awaited and (use := self._left_over.find_tool_use(name, arguments, exact=True)):
+            self._left_over.awaited.remove(use)
+        return run or self._without_context(), use
+
+    def in_served_tool(self) -> bool:
+        """Replay never runs the body of a served tool, so nothing that the body does is recorded."""
+        origin, (_, call) = ORIGIN.get(), self.scope()
+        if call and (call.served or call.in_served_tool):
+            return True
+        return bool(origin and origin.harness is self._harness and origin.served and not origin.served.status)
 
     def may_be_in_a_served_tool(self) -> bool:
-        """A thread that a tool started has lost the context, so this goes by which bodies are running."""
-        if self.scope()[0] is not None or threading.current_thread() is threading.main_thread():
-            return False
-        calls = list(self._journal.calls)
-        running = [
-            call for call in calls if call.kind == "tool" and call.executions and not (call.status or call.held_at)
-        ]
+        """In doubt: the body has returned and left this work behind, or nothing says whose work it is."""
+        if (origin := ORIGIN.get()) or self.scope()[0] or threading.current_thread() is threading.main_thread():
+            return bool(origin and origin.served)
+        calls = [call for call in list(self._journal.calls) if call.kind == "tool" and call.executions]
+        running = [call for call in calls if not (call.status or call.held_at)]
         return bool(running) and all(call.served or call.in_served_tool for call in running)

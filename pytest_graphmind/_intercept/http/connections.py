@@ -18,13 +18,13 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
-from ..patches import Target
+from ..owners import Patch
 from .messages import Attempt, Begin, Received, Sent
 
 _DRAFT = "_graphmind_draft"
 
 
-def targets(begin: Begin) -> Iterator[Target]:
+def targets(begin: Begin) -> Iterator[Patch]:
     connection = http.client.HTTPConnection
     yield connection, "putrequest", functools.partial(_putrequest, begin)
     yield connection, "send", _send

@@ -15,7 +15,8 @@ from ..._wire.dialects import route_of
 from ..._wire.request import Part, Request
 from ...errors import UsageError
 from ..direct import DIRECT, direct
-from ..patches import Patches, Target
+from ..owners import Patch
+from ..patches import Patches
 from . import connections, file, transports
 from .cleaning import Cleaner
 from .messages import Interaction, Received, Sent, as_text, header
@@ -24,7 +25,7 @@ from .tapes import HttpCassettes
 _PATCHES: Patches[ToolTraffic] = Patches("http")
 
 
-def _targets() -> Iterator[Target]:
+def _targets() -> Iterator[Patch]:
     yield from connections.targets(_begin)
     yield from transports.targets(_begin)
 

@@ -17,12 +17,12 @@ from urllib.parse import urlencode
 from vcr.stubs import httpx_stubs
 
 from ..direct import direct
-from ..patches import Target
+from ..owners import Patch
 from .file import from_vcr, to_vcr
 from .messages import FORM, Attempt, Begin, Received, Sent, as_bytes
 
 
-def targets(begin: Begin) -> Iterator[Target]:
+def targets(begin: Begin) -> Iterator[Patch]:
     for httpx in map(importlib.import_module, filter(find_spec, ("httpx", "httpx2"))):
         yield httpx.HTTPTransport, "handle_request", functools.partial(_handle_request, begin, httpx)
         yield httpx.AsyncHTTPTransport, "handle_async_request", functools.partial(_handle_async_request, begin, httpx)

@@ -10,7 +10,7 @@ from ..._base.io import IO
 from ..._engine.calls.model import ModelCall
 from ..._engine.calls.upstream import NetworkError, Outgoing
 from ..._engine.session import Session
-from ...errors import UnsupportedClientError
+from ...errors import CassetteError, UnsupportedClientError
 from ..httpx_objects import as_response, headers_of
 from .proxy import ClientProxy, SdkClient
 from .upstream import SdkUpstream
@@ -48,7 +48,16 @@ class SdkCall:
                 self._in_sdk = False
             raise error
 
-        result = await self._model.run(through_sdk)
+        try:
+            result = await self._model.run(through_sdk)
+        except Exception as error:
+            # Some clients fetch a token while they build the request.
+            if self._session.policy.saves and not self._sent_anything and proxy.fetches_tokens:
+                cause = self._session.failures.one_line(error)
+                self._session.failures.latch(
+                    CassetteError(f"nothing was saved, because a request could not be sent ({cause})")
+                )
+            raise
         if not proxy.has_middleware:
             if not self._sent_anything and not self._session.policy.only_watches:
                 message = f"{type(self._client).__name__} answered a call without its HTTP client, out of our sight"
@@ -92,6 +101,17 @@ class SdkCall:
         except Exception as error:
             raise lost[-1] if lost and lost[-1].error is error else error from error.__cause__
 
+    async def _fire_hooks(self, event: str, subject: httpx.Request | httpx.Response) -> None:
+        """What httpx does around a live request."""
+        __tracebackhide__ = True
+        try:
+            for hook in self._client._client.event_hooks[event]:
+                await self._io.call(hook, subject)
+        except Exception as error:
+            if event == "response":
+                await self._io.call(getattr(subject, "aclose" if self._io.is_async else "close"))
+            raise NetworkError(error) from None
+
     async def _attempt(self, call: ModelCall[T], request: httpx.Request, options: dict[str, object]) -> httpx.Response:
         __tracebackhide__ = True
         proxy, io = self._proxy, self._io
@@ -106,8 +126,13 @@ class SdkCall:
             )
         finally:
             proxy.was_live = call.source == "live"
+            if has_hooks := bool(call.source and not upstream.was_sent and not proxy.was_live):
+                await self._fire_hooks("request", request)
         if delivery:
-            return as_response(delivery, upstream.library, io, request, upstream.live)
+            response = as_response(delivery, upstream.library, io, request, upstream.live)
+            if has_hooks:
+                await self._fire_hooks("response", response)
+            return response
         try:
             return await upstream.send_untouched()
         except Exception as error:

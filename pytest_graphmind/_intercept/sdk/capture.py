@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from anthropic import _base_client
 
 from ..._engine.session import Session
-from ..patches import Target
+from ..owners import RUNNERS, Patch
 from .clients import CAPTURE, intercept
 from .proxy import PROXY_MARK, SdkClient
 
@@ -21,7 +22,7 @@ def start(session: Session) -> None:
     CAPTURE.start(session, None, _targets)
 
 
-def _targets() -> Iterator[Target]:
+def _targets() -> Iterator[Patch]:
     for client_type in (_base_client.SyncAPIClient, _base_client.AsyncAPIClient):
         yield client_type, "request", _captured
     for name in ("HTTPTransport", "AsyncHTTPTransport"):
@@ -29,14 +30,20 @@ def _targets() -> Iterator[Target]:
             yield _base_client, name, _lazy_transport
 
 
+def pinned() -> AbstractContextManager[None]:
+    return CAPTURE.pinned(_targets)
+
+
 def _captured(original: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(original)
     def request(client: SdkClient, *args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
-        claimed = None if PROXY_MARK in vars(client) else CAPTURE.claim()
-        if claimed is None:
-            return original(client, *args, **kwargs)
-        return intercept(claimed[0], client, original, *args, **kwargs)
+        if PROXY_MARK not in vars(client):
+            if session := CAPTURE.owner():
+                return intercept(session, client, original, *args, **kwargs)
+            if RUNNERS:
+                RUNNERS[-1].note_unowned_call()
+        return original(client, *args, **kwargs)
 
     return request
 

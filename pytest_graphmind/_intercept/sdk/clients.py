@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
@@ -16,9 +17,9 @@ from ...errors import GraphMindWarning, UnsupportedClientError
 from ..httpx_objects import library_of
 from ..patches import Patches
 from .call import SdkCall
-from .proxy import PROXY_MARK, SdkClient
+from .proxy import PROXY_MARK, SdkClient, as_is
 
-_OVERRIDES = ("request", "copy", "with_options", "close", "is_closed")
+_OVERRIDES = ("request", "copy", "with_options", "close", "is_closed", "__reduce_ex__")
 CAPTURE: Patches[None] = Patches("capture")
 T = TypeVar("T")
 
@@ -32,8 +33,8 @@ def intercept(
 
     async def call() -> object:
         __tracebackhide__ = True
-        if session.failures.passes_through:
-            return await io.call(request, client, *args, **kwargs)
+        if session.failures.passes_through or session.is_in_a_served_tools_child:
+            return await io.call(request, as_is(client), *args, **kwargs)
         session.failures.check_open()
         if not library_of(type(client._client)):
             raise session.failures.latch(_refusal(client, "its HTTP client is not from httpx or httpx2"))
@@ -75,8 +76,12 @@ def wrap_client(session: Session, client: T) -> T:
     # A tool's event may hold the key, and reach the debugger, before any request has shown it to us.
     for name in ("api_key", "auth_token"):
         session.keep_secret(getattr(client, name, None))
-    # `client.copy()` would rerun the constructor, which can look for credentials or fail in a subclass.
-    twin: Any = object.__new__(cast(type, type(client)))
+    return cast(T, _twin(session, client, [False]))
+
+
+def _twin(session: Session, client: object, closed: list[bool]) -> object:
+    """`client.copy()` would rerun the constructor, which can look for credentials or fail in a subclass."""
+    twin: Any = object.__new__(type(client))
     for name, value in vars(client).items():
         # Resources are bound to their client. Most are made on first use, and the twin will make its own.
         # Vertex keeps its region and project in such properties too, and those cannot be made again.
@@ -84,7 +89,7 @@ def wrap_client(session: Session, client: T) -> T:
         if name in _OVERRIDES or name == PROXY_MARK or (is_cached and not isinstance(value, str | None)):
             continue
         vars(twin)[name] = type(value)(twin) if isinstance(value, SyncAPIResource | AsyncAPIResource) else value
-    return cast(T, _adopt(session, twin, [False]))
+    return _adopt(session, twin, closed)
 
 
 def _adopt(session: Session, client: Any, closed: list[bool]) -> object:
@@ -93,9 +98,10 @@ def _adopt(session: Session, client: Any, closed: list[bool]) -> object:
     def request(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         # An app may wrap its own client for the debugger. Under a test that replays, it must not go live.
-        if session.failures.fails_open and (test := CAPTURE.claim()) and not test[0].failures.fails_open:
-            return intercept(test[0], client, cls.request, *args, **kwargs)
-        return intercept(session, client, cls.request, *args, **kwargs)
+        test = CAPTURE.owner() if session.failures.fails_open else None
+        return intercept(
+            test if test and not test.failures.fails_open else session, client, cls.request, *args, **kwargs
+        )
 
     def copy(**options: object) -> object:
         return _adopt(session, cls.copy(client, **options), closed)
@@ -110,6 +116,8 @@ def _adopt(session: Session, client: Any, closed: list[bool]) -> object:
     vars(client).update(
         request=request,
         copy=copy,
+        # For `copy.copy`, whose result would otherwise send with this client's settings.
+        __reduce_ex__=lambda protocol: (partial(_twin, session, client, closed), ()),
         with_options=copy,
         close=close_async if isinstance(client, AsyncAPIClient) else close,
         is_closed=lambda: closed[0] or cls.is_closed(client),

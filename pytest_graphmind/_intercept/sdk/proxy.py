@@ -6,9 +6,10 @@ and the steps that need credentials, which wait until a request really goes out.
 
 from __future__ import annotations
 
+import random
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient, get_platform
 
@@ -23,6 +24,13 @@ SdkClient = SyncAPIClient | AsyncAPIClient
 PROXY_MARK = "_graphmind_proxy"
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
 _ACCOUNTS = ("project_id", "workspace_id", "_project")
+
+
+def as_is(client: SdkClient) -> Any:
+    """A copy of the client whose calls `capture` leaves alone."""
+    sdk = object.__new__(type(client))
+    vars(sdk).update(vars(client), **{PROXY_MARK: True})
+    return sdk
 
 
 class _HttpClient:
@@ -64,10 +72,7 @@ class ClientProxy:
         self.credentials = Credentials(client, io, are_deferred=not policy.only_watches)
         self.has_middleware = bool(getattr(client, "_middleware", None))
         getattr(client, "_tracer", None)  # It is made on first use, which would otherwise be on every copy anew.
-        sdk: Any = object.__new__(cast(type, type(client)))
-        self.sdk = sdk
-        vars(sdk).update(vars(client))
-        setattr(sdk, PROXY_MARK, True)
+        self.sdk = sdk = as_is(client)
         sdk.request = client.request
         sdk._client = _HttpClient(client._client, self._method(send))
         sdk._sleep_for_retry = self._method(self._sleep_for_retry)
@@ -76,9 +81,10 @@ class ClientProxy:
             sdk._validate_headers, sdk._prepare_request = self.credentials.postpone_check, unchanged
         else:
             sdk._prepare_request = self._method(partial(call_directly, io, client._prepare_request))
+        self.fetches_tokens = hasattr(sdk, "_azure_ad_token_provider") or hasattr(sdk, "_creds_state")
         if not policy.may_go_live:
             self._do_without_accounts()
-        elif hasattr(sdk, "_azure_ad_token_provider") or hasattr(sdk, "_creds_state"):
+        elif self.fetches_tokens:
             # These two fetch a token while they build the request.
             sdk._prepare_options = self._method(partial(call_directly, io, sdk._prepare_options))
         if self.has_middleware:
@@ -97,8 +103,12 @@ class ClientProxy:
             sdk._skip_auth = True
 
     async def _sleep_for_retry(self, **details: object) -> None:
-        if self.was_live:
-            await self._io.call(self._client._sleep_for_retry, **details)
+        if not self.was_live:
+            return await self._io.let_others_run()
+        sdk = as_is(self._client)
+        if self.credentials.are_deferred:
+            sdk._calculate_retry_timeout = partial(_without_a_draw, self._client._calculate_retry_timeout)
+        await self._io.call(sdk._sleep_for_retry, **details)
 
     async def prepare(self, options: object) -> object:
         """Lets the SDK read the arguments once. A generator among them could not be read again for a retry."""
@@ -107,6 +117,15 @@ class ClientProxy:
             self._client._platform = self.sdk._platform = get_platform()
         prepare = getattr(self._client, "_copy_and_prepare", None)
         return await self._io.call(prepare, options) if prepare else options
+
+
+def _without_a_draw(backoff: Callable[..., float], *args: object, **kwargs: object) -> float:
+    """The SDK takes its jitter from `random`. A replay does not, so a seeded agent would go on differently."""
+    state = random.getstate()
+    try:
+        return backoff(*args, **kwargs)
+    finally:
+        random.setstate(state)
 
 
 async def _unchanged(value: object) -> object:

@@ -13,8 +13,10 @@ from ..._cassettes import secrets
 from ..._engine.calls.model import Delivery
 from ..._engine.calls.upstream import Failure, LiveResponse, Upstream
 from ..._wire.frames import Frame
+from ...errors import ReplayError
 from ..direct import call_directly, step_around_vcrpy
 from ..httpx_objects import HttpxLive, as_response, http_library
+from ..network import NETWORK
 from .proxy import Credentials, SdkClient
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ _CUT = "peer closed connection without sending complete message body (incomplete
 
 class SdkUpstream(Upstream):
     live: httpx.Response | None = None
+    was_sent = False
 
     def __init__(
         self, client: SdkClient, credentials: Credentials, io: IO, request: httpx.Request, options: dict[str, object]
@@ -40,12 +43,17 @@ class SdkUpstream(Upstream):
 
     async def authenticate(self) -> None:
         __tracebackhide__ = True
+        # A live harness that has scripts of its own keeps its calls, but a replay around it keeps the network closed.
+        if not self._credentials.are_deferred and (test := NETWORK.owner()) and not test.policy.may_go_live:
+            message = "a live harness inside a replay tried to call the API. Script all of its replies, or none."
+            raise test.failures.latch(ReplayError(message, reason="connection"))
         await self._credentials.add_to(self._request)
 
     async def send(self) -> LiveResponse:
         __tracebackhide__ = True
         if self._credentials.are_deferred:
             step_around_vcrpy()
+        self.was_sent = True
         self.live = await self.send_untouched(stream=True)
         return HttpxLive(self.live, self._io)
 
@@ -66,6 +74,9 @@ class SdkUpstream(Upstream):
         }[kind]
         error: Exception = getattr(self.library, name)(message, request=self._request)
         return error
+
+    def is_timeout(self, error: Exception) -> bool:
+        return isinstance(error, self.library.TimeoutException)
 
     def stream_error(self, event: Frame) -> Exception:
         response = as_response(Delivery(200, []), self.library, self._io, self._request, None)

@@ -1,7 +1,7 @@
 """The dialect of Anthropic's Messages API, also as Bedrock, Vertex and Foundry speak it."""
 
 from .errors import error_body, error_event
-from .events import event_kind, events_of, piece, stream_reader, with_text
+from .events import event_kind, events_of, opened_tool_request, piece, stream_reader, with_text
 from .messages import comparable_message, reply, turn, with_sorted_reports, without_cache_marks
 from .replies import render, repeated, reply_of_event
 from .requests import (

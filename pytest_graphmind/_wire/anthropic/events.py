@@ -35,6 +35,11 @@ def event_kind(frame: Frame) -> EventKind:
     return _KINDS.get(str(frame.get("type"))) or ("error" if EXCEPTION_TYPE in frame else "other")
 
 
+def opened_tool_request(frame: Frame) -> ToolRequest | None:
+    block = as_object(as_object(frame).get("content_block"))
+    return tool_request(block, 0) if block.get("type") == "tool_use" else None
+
+
 def piece(frame: Frame) -> Piece | None:
     match frame:
         # A signature holds no readable text.
