@@ -108,7 +108,7 @@ def wrap_tool(
 
 
 def _register(session: Session, name: str, replay: bool | None) -> None:
-    session.runs.tool_names.add(name)
+    session.journal.tool_names.add(name)
     if replay:
         session.playback.state.served_tools.add(name)
     elif replay is False:
@@ -149,8 +149,8 @@ def _gate(
 
     def gated(io: IO, args: tuple[object, ...], kwargs: dict[str, object]) -> Awaitable[object]:
         __tracebackhide__ = True
-        if session.failures.closed:
-            if session.failures.passes_through:
+        if session.failures.closed or session.failures.forks.in_child:
+            if session.failures.passes_through or session.is_in_a_served_tools_child:
                 return io.call(function, *args, **kwargs)
             session.failures.check_open()
         try:
