@@ -136,6 +136,19 @@ class Misses:
         lines += ["To record the whole stream (this calls the API):", self.command("rerecord")]
         return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
 
+    def unwritten(self, call: int, subject: str, number: int) -> ReplayError:
+        file = self._state.main
+        problem = (
+            f"the stream of call {call} waits for write {number} to {printable(subject)}, which the run has not made"
+        )
+        lines = [
+            problem,
+            *self._file(file),
+            "If a slow tool makes it, wrap that tool, and the stream waits while it runs.",
+        ]
+        lines += ["If the change is intended, record again (this calls the API):", self.command("rerecord")]
+        return ReplayError("\n".join(lines), reason="unplayed", cassette=file.path, call=call)
+
     def unplayed(self, exchanges: list[Exchange]) -> ReplayError:
         file = self._state.main
         call = file.recording.exchanges.index(exchanges[0]) + 1

@@ -36,6 +36,8 @@ class Route(NamedTuple):
     # Some clouds name the model, or ask for a stream, in the URL.
     model: str | None = None
     framing: type[Framing] | None = None
+    # What it is about, if a stream can report on that while other requests write to it.
+    subject: str | None = None
 
 
 @dataclass(eq=False, slots=True)

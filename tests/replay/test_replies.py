@@ -199,8 +199,8 @@ def test_a_whole_message_arrives_whole(server, streamed, form, more):
             gm.on("llm:step").inject(whole)
         else:
             gm.answer(whole if form == "dict" else anthropic.types.beta.BetaMessage.construct(**whole))
-        message = think(gm.wrap_client(connect(server)), streamed).to_dict(mode="json", warnings=False)
-    assert {name: message[name] for name in whole} == whole
+        message = think(gm.wrap_client(connect(server)), streamed).to_dict(mode="json", exclude_none=True)
+    assert {name: message.get(name) for name in whole} == whole
     assert {name: gm.calls("llm:step")[0].output[name] for name in whole} == whole
     assert (gm.usage.input_tokens, gm.usage.output_tokens, gm.usage.cache_read_input_tokens) == (120, 7, 30)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from ..._base.io import IO
@@ -18,6 +19,7 @@ from ..playback.playback import Attempt
 from ..session import Session
 from ..state.records import Source
 from ..state.steps import StepCall
+from .feeds import LiveFeed, StoredFeed
 from .live import LiveAttempt
 from .sources import FrameSource, StoredSource
 from .stream import Relay, StepRelay
@@ -126,6 +128,8 @@ class ModelCall(Generic[T]):
         try:
             return await self._answer(outgoing)
         except (NetworkError, AbortError):
+            if self.source == "live":
+                self._count_write(-1)  # It is not recorded, so no replay makes it.
             raise
         except Exception as error:
             # Whatever kept a recording from answering must fail the test, even if the agent catches it.
@@ -198,6 +202,12 @@ class ModelCall(Generic[T]):
         __tracebackhide__ = True
         self._journal.note_request(self._attempt.request, source, self.step)
         self.source, self._journal.offline = source, source != "live"
+        self._count_write(1)
+
+    def _count_write(self, count: int) -> None:
+        request, session = self._attempt.request, self._session
+        if request.route.subject and request.method != "GET" and not session.runs.in_served_tool():
+            self._journal.writes.add(request.route.subject, count)
 
     async def _fail(self, step: StepCall, fault: Fault) -> Delivery:
         __tracebackhide__ = True
@@ -244,7 +254,10 @@ class ModelCall(Generic[T]):
             return None
         headers = [(name, value) for name, value in await live.send() if name.lower() not in _ENCODING_HEADERS]
         if live.is_stream:
-            return self._streamed(live.response.status, headers, live.stream())
+            source: FrameSource = live.stream()
+            if subject := self._attempt.request.route.subject:
+                source = LiveFeed(source, live.response, self._session, subject)
+            return self._streamed(live.response.status, headers, source)
         content = await live.read_whole()
         return self._whole(live.response, headers, content)
 
@@ -261,7 +274,11 @@ class ModelCall(Generic[T]):
         def past_the_end() -> Exception:
             return session.failures.latch_miss(lambda: session.playback.misses.past_abandoned_stream(number))
 
-        source = StoredSource(response, dialect_of(self._attempt.request), self._io, upstream, past_the_end)
+        subject, is_abandoned = self._attempt.request.route.subject, response.ended == "abandoned"
+        events = replace(response, ended=None) if subject and is_abandoned else response
+        source: FrameSource = StoredSource(events, dialect_of(self._attempt.request), self._io, upstream, past_the_end)
+        if subject:
+            source = StoredFeed(source, is_abandoned, session, upstream, self._io, subject, number)
         return self._streamed(response.status, headers, source)
 
     def _whole(self, response: Response, headers: Headers, content: bytes) -> Delivery:

@@ -25,6 +25,7 @@ from .lanes import Lanes
 from .policy import Policy
 from .records import SentRequest, Source, Status
 from .steps import ServerToolCall, StepCall
+from .writes import Writes
 
 _LISTED_CALLS = 8
 
@@ -37,6 +38,7 @@ class Journal:
         self.requests: deque[SentRequest] = deque(maxlen=policy.memory)
         self.calls: deque[Call] = deque(maxlen=policy.memory)
         self.jobs: list[Job] = []
+        self.writes = Writes()
         # Those whose results have not come, by id.
         self._server_tools: dict[str, ServerToolCall] = {}
         # The tools that have been wrapped.

@@ -32,6 +32,7 @@ _STEP = re.compile(
     r"|/model/(?P<bedrock>.+)/invoke(?P<frames>-with-response-stream)?"
     r"|/publishers/anthropic/models/(?!count-tokens)(?P<vertex>.+):(?:rawPredict|streamRawPredict)"
 )
+_SESSION = re.compile(r"/v1/sessions/[^/?]+")
 _SETTINGS = ("system", "max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "thinking", "tool_choice")
 _SERVER_TOOLS = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
 
@@ -43,7 +44,8 @@ def endpoint(path: str) -> str | None:
 
 def route(method: str, endpoint: str) -> Route:
     if (step := _STEP.fullmatch(endpoint.partition("?")[0])) is None:
-        return Route("anthropic", "messages")
+        session = _SESSION.match(endpoint)
+        return Route("anthropic", "messages", subject=session[0] if session else None)
     framing = AwsFraming if step["frames"] else None
     return Route("anthropic", "messages", method == "POST", step["bedrock"] or step["vertex"], framing)
 
