@@ -139,7 +139,7 @@ def _start(original: Callable[[threading.Thread], None]) -> Callable[[threading.
                 try:
                     work()
                 finally:
-                    vars(thread).pop("run")
+                    vars(thread).pop("run", None)  # We are here twice if another library has patched on top of us.
                     vars(thread).update({"run": own} if own else {})
 
             vars(thread)["run"] = run

@@ -117,8 +117,7 @@ def _register(session: Session, name: str, replay: bool | None) -> None:
 
 def _wrap_toolset(session: Session, toolset: Any, replay: dict[str, bool | None]) -> object:
     """Each member is a tool under its own name, which is the one that the model calls."""
-    earlier: dict[str, bool | None]
-    toolset, earlier = getattr(toolset, _WRAPPING, (toolset, {}))
+    toolset, earlier = getattr(toolset, _WRAPPING, (toolset, replay))
     replay = {name: earlier.get(name) if choice is None else choice for name, choice in replay.items()}
     for name, choice in replay.items():
         _register(session, name, choice)

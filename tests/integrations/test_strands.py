@@ -9,6 +9,8 @@ strands = pytest.importorskip("strands")
 from strands.models.anthropic import AnthropicModel  # noqa: E402
 from strands.tools.tools import PythonAgentTool  # noqa: E402
 
+# Strands has OpenTelemetry patch threads, on top of the harness's patches.
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 paid = []
 
 
