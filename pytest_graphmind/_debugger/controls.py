@@ -6,7 +6,6 @@ import math
 import sys
 import threading
 import time
-from typing import Any
 
 from .._base.event_log import STEP
 from .._base.io import IO
@@ -50,7 +49,7 @@ class Controls:
         if session.gates.debugger is not self:  # It left while the call was on its way here.
             self.release(visit, "detached")
             return
-        timeout = session.options.pause_timeout
+        timeout = session.options.debugger.pause_timeout
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not await io.wait(visit.released, max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
             # Ctrl-C only reaches the main thread, which may then wait for this one, as a thread pool does.
@@ -113,11 +112,11 @@ class Controls:
 
 
 def _main_thread_is_interrupted() -> bool:
-    handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
     return isinstance(handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt)  # A tuple in 3.11.
 
 
-def _as_reply(value: Any) -> Any:
+def _as_reply(value: object) -> object:
     """A person is likely to edit the output that the debugger showed them, so that shape is a reply too."""
     if not isinstance(value, dict) or "type" in value or not value.keys() & {"text", "toolCalls"}:
         return value
