@@ -295,10 +295,13 @@ class GraphMind:
         __tracebackhide__ = True
         assertions.order(self._session.journal, nodes)
 
-    def assert_at_most_once(self, node: str) -> None:
-        """Fails if this tool had its effect twice with the same arguments. A served result counts as an effect."""
+    def assert_at_most_once(self, node: str, *, by: Collection[str] | None = None) -> None:
+        """Fails if this tool had its effect twice with the same arguments. A served result counts as an effect.
+
+        With `by`, only the arguments of these names are compared.
+        """
         __tracebackhide__ = True
-        assertions.at_most_once(self._session, node)
+        assertions.at_most_once(self._session, node, by)
 
     def assert_usage(self, *, max_input_tokens: int | None = None, max_output_tokens: int | None = None) -> None:
         __tracebackhide__ = True

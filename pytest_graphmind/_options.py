@@ -21,6 +21,14 @@ T = TypeVar("T")
 _A_MONTH = 30 * 24 * 3600
 # Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
 OPENED_FILES: Counter[Path] = Counter()
+# The `scrub` patterns of the ini file and of the running test. They hold for a harness that is built by hand too.
+SHARED_SCRUB: list[Mapping[str, Replacement]] = []
+
+
+def share_scrub(patterns: Mapping[str, Replacement]) -> Callable[[], None]:
+    """Returns its undoing."""
+    SHARED_SCRUB.append(patterns)
+    return lambda: SHARED_SCRUB.remove(patterns)
 
 
 class Arguments(TypedDict, total=False):

@@ -27,7 +27,10 @@ _NAME = re.compile(
     r"""(?P<KEY>(.*[-_])?
         (authorization|(api|private|secret)[-_]?key|secret|password|cookie|(access|auth|api|refresh)[-_]?token))
     |(?!.*(page|next|continuation|cursor|sync|idempotency))(
-        (?P<CREDENTIAL>.*(secret|passw(or)?d|credentials?|authorization|cookie)
+        (?P<CREDENTIAL>.*(secret([-_]?(value|string))?|passw(or)?d|passphrase|credentials?|authorization|cookie)
+            |(db|database|smtp|ftp|admin)[-_]?(pass|pwd)
+            |.*(signing|encryption|master|admin|service|ssh|anthropic|openai|stripe)[-_]?key
+            |(.*[-_])?(github|gitlab|gh|slack|bot|hf|npm|admin|vault)[-_]?token
             |.*(api|access|auth|app|secret|private|licen[cs]e|subscription|client|consumer)[-_]?key([-_]?id)?
             |.*(access|refresh|auth|api|id|session|bearer|security)[-_]?token)
         |(?P<LIKELY>(.*[-_])?token|.*signature|sig|jwt|(client_)?assertion))

@@ -15,6 +15,7 @@ from .._base.diff import dotted, shared_length
 from .._base.event_log import Envelope, RawEvent
 from .._base.json_values import Json, JsonObject, as_list, objects_in
 from .._wire.dialects import DEFAULT
+from ..errors import CassetteError
 from ..events import _PAYLOADS, Event, Payload
 from . import files
 from .scrub import Scrubber
@@ -108,10 +109,20 @@ def _scrubbed(payload: JsonObject, scrubber: Scrubber, is_standard: bool) -> Jso
             result[name] = value
         elif of_tool and name == "input":
             result[name] = scrubber.arguments(value)
+        elif of_tool and name == "output":
+            result[name] = scrubber.result(value)
         else:
-            user_data = name == "meta" or (of_tool and name == "output")
-            result[name] = scrubber.value(value, user_data)
+            result[name] = scrubber.value(value, user_data=name == "meta")
     return result
+
+
+def needs_scrubbing(path: Path, scrubber: Scrubber) -> bool:
+    """Whether a file holds what would not be written now. Its streamed text is also in the replies."""
+    try:
+        payloads = [(event["type"], event["payload"]) for event in load(path) if event["type"] != "node.token"]
+    except CassetteError:
+        return path.exists() and path.stat().st_size > 0  # A run may have had no events.
+    return any(_scrubbed(payload, scrubber, kind in _PAYLOADS) != payload for kind, payload in payloads)
 
 
 def dumps(envelopes: Iterable[Envelope]) -> str:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import gzip
 import hashlib
 import itertools
 import json
 import os
 import re
+import sys
+import tempfile
+import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .._base.diff import printable
@@ -23,6 +27,7 @@ TOO_LARGE = "it is larger than 256 MB when unpacked, which is the limit"
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limit"
 
 _CHUNK = 1 << 20
+_LOCK_SECONDS = 60
 _LAST_TOKEN = re.compile(r"[\w\\.+-]{0,12}\s*")
 _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
 _CONFLICT = re.compile(r"\n(?:<{7}|>{7})(?: |\r?\n)")
@@ -34,8 +39,10 @@ class Unreadable(Exception):
 
 def shown(path: Path) -> str:
     """The path as the user would type it."""
-    here = Path.cwd()
-    return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+    # The working folder may be gone, and some test tools forbid asking for it inside an event loop.
+    with contextlib.suppress(Exception):
+        path = path.relative_to(Path.cwd())
+    return printable(str(path))
 
 
 def unreadable(path: Path, cause: object) -> CassetteError:
@@ -136,19 +143,13 @@ def replace_files(contents: Mapping[Path, str | None]) -> None:
 
     The last one is replaced last, so it is the one to trust after a crash.
     """
-    from filelock import FileLock
-
     main = list(contents)[-1]
-    for path in contents:
-        if path.exists() and not path.is_file():
-            raise CassetteError(f"cannot write {shown(path)}: it is not a regular file", path=path)
-    # Fixed names, used under the lock, so that the next save clears what a killed one left.
-    drafts = {path: _scratch(path, "tmp") for path in contents}
-    # It is beside the cassette because two users, or two containers, may share no other folder.
-    lock = _scratch(main, "lock")
-    try:
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock, timeout=60):
+    with _writing(main, contents):
+        # Fixed names, used under the lock, so that the next save clears what a killed one left.
+        drafts = {path: _scratch(path, "tmp") for path in contents}
+        drafts[main].parent.mkdir(parents=True, exist_ok=True)
+        # It is beside the cassette because two users, or two containers, may share no other folder.
+        with _locked(_scratch(main, "lock")):
             try:
                 for path, text in contents.items():
                     if text is not None:
@@ -159,12 +160,62 @@ def replace_files(contents: Mapping[Path, str | None]) -> None:
                     else:
                         drafts[path].replace(path.resolve())
             finally:
-                for leftover in (*drafts.values(), lock):
+                for draft in drafts.values():
                     with contextlib.suppress(OSError):
-                        leftover.unlink()
+                        draft.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """Raises what a save would, before anything is paid for. It leaves nothing behind, not even a folder."""
+    with _writing(path, [path]):
+        folder = next(folder for folder in path.resolve().parents if folder.exists())
+        tempfile.TemporaryFile(prefix=".graphmind-", dir=folder).close()
+
+
+@contextlib.contextmanager
+def _writing(main: Path, paths: Iterable[Path]) -> Iterator[None]:
+    try:
+        for path in paths:
+            if path.exists() and not path.is_file():
+                raise CassetteError(f"cannot write {shown(path)}: it is not a regular file", path=path)
+        yield
     except OSError as error:
         cause = printable(str(error.strerror or error))
         raise CassetteError(f"cannot write {shown(main)}: {cause}", path=main) from None
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The lock's file is gone afterwards."""
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(path, timeout=_LOCK_SECONDS):
+            yield
+        return
+    import fcntl
+
+    # Tries are counted, because a test may have frozen the clock.
+    for _ in range(_LOCK_SECONDS * 100):
+        with path.open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Whoever held it last has removed it, and a lock on a file that is gone keeps nobody out.
+                is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
+            except (BlockingIOError, FileNotFoundError):
+                is_ours = False
+            except OSError as error:  # On a file system without locks, a lone save is still whole.
+                if not (is_ours := error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)):
+                    raise
+            if is_ours:
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                return
+        time.sleep(0.01)
+    raise TimeoutError(f"another process has held {path.name} for {_LOCK_SECONDS} s")
 
 
 def _scratch(path: Path, kind: str) -> Path:

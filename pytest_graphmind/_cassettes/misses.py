@@ -137,7 +137,7 @@ class Misses:
         return ReplayError("\n".join(lines), reason="unplayed", cassette=own.path, call=call)
 
     def unserved(self, result: ToolResult) -> ReplayError:
-        own, arguments = self._state.own, show(result.arguments, 80)
+        own, arguments = self._state.own, show(self._state.scrubber.arguments(result.arguments), 80)
         lines = [
             f"the run never made a recorded call of the tool {printable(result.name)}, with {arguments}",
             *self._file(own),

@@ -47,6 +47,7 @@ class Recording:
     served_tools: set[str] = field(default_factory=set)
     tool_results: list[ToolResult] = field(default_factory=list)
     # Of a vcrpy cassette: the credentials found in its headers, which must not reach a file of ours.
+    # Of one of ours: the masks by which a secret can be recognised.
     secrets: set[str] = field(default_factory=set)
     foreign: bool = False
     # How many of its requests went elsewhere than to Anthropic.

@@ -12,7 +12,7 @@ from .._wire.request import Request
 from .format import encode
 from .match import Key, Matcher, digest
 from .recording import Exchange, Recording, ToolResult
-from .store import scrubbed
+from .store import learn_from_tools, scrubbed
 
 
 class IndexedCassette:
@@ -24,6 +24,7 @@ class IndexedCassette:
         self.recording = recording or Recording()
         self._matcher = matcher
         matcher.scrubber.learn(self.recording.secrets)
+        learn_from_tools(self.recording, matcher.scrubber)
 
     @cached_property
     def exchanges(self) -> dict[Key, list[Exchange]]:
@@ -120,6 +121,10 @@ class ReplayState:
     def add_unanswered(self, key: Key, request: Request) -> None:
         self._unanswered.setdefault(key, request)
 
+    def recorded_arguments(self, name: str) -> list[Json]:
+        results = [*self.own.recording.tool_results, *self.base.recording.tool_results]
+        return [result.arguments for result in results if result.name == name]
+
     def play_tool(self, name: str, arguments: Json) -> ToolResult | None:
         key = name, digest(self.scrubber.arguments(arguments))
         results = self.own.tool_results.get(key) or self.base.tool_results.get(key)
@@ -165,7 +170,7 @@ class ReplayState:
             or new.served_tools != old.served_tools
             or set(map(self.matcher.key, new.unanswered)) != set(self.own.unanswered)
             # A pattern may have been added because the file holds a secret.
-            or bool(self.scrubber.patterns and encode(scrubbed(old, self.scrubber)) != encode(old))
+            or encode(scrubbed(old, self.scrubber.for_storing())) != encode(old)
         )
 
     @property

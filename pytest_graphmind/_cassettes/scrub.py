@@ -2,76 +2,179 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import hashlib
 import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Literal, cast
 
-from .._base.json_values import Json, JsonObject
-from .._options import Replacement
+from .._base.json_values import Json, JsonObject, as_object, whole_numbers
+from .._base.jsonable import HIDDEN, Sealed
+from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
 from .._wire.dialects import DEFAULT, dialect_of
 from .._wire.frames import Frame
-from .._wire.meaning import Channel
+from .._wire.meaning import Channel, ModelReply
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from ..errors import UsageError
-from . import secrets
+from . import secrets, shapes
+from .known_secrets import MASK, KnownSecrets, compared_mask, letters
 from .recording import Exchange
 
 _STRUCTURE, _ARGUMENTS = DEFAULT.VOCABULARY.structure, DEFAULT.VOCABULARY.arguments
+# What can stand between the quotes of a JSON string.
+_IN_QUOTES = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++')
+_MAX_ESCAPING = 24
+_Purpose = Literal["showing", "storing", "replaying"]
+# What follows the text of an object, in place of what it holds.
+CONTENTS = re.compile(r" <contents (?:[a-p]{12}|unseen)>")
+UNSEEN = " <contents unseen>"
 
 
 class Scrubber:
+    """As it is made, it scrubs for showing. Its views for other purposes share what it has learned."""
+
     def __init__(self, patterns: Mapping[str, Replacement] | None = None, memory: int | None = None) -> None:
-        """With `memory`, only that many of the latest secrets are kept: a signature is new on every request."""
-        self.patterns = [_compile(pattern, replacement) for pattern, replacement in (patterns or {}).items()]
-        self._memory = memory
-        self._latest: dict[str, None] = {}
-        self._secrets: tuple[str, ...] = ()
+        patterns = {pattern: text for source in (*SHARED_SCRUB, patterns or {}) for pattern, text in source.items()}
+        self.patterns = [_compile(pattern, replacement) for pattern, replacement in patterns.items()]
+        self._given = patterns
+        self._known = KnownSecrets(memory)
+        self._purpose: _Purpose = "showing"
+        self._done: dict[str, str] | None = None
+
+    def for_matching(self) -> Scrubber:
+        """It gives a text the same form all through the run, so that a new secret cannot part it from its recording."""
+        return self._view("showing", {})
+
+    def for_storing(self) -> Scrubber:
+        return self._view("storing", None)
+
+    def for_replaying(self) -> Scrubber:
+        return self._view("replaying", None)
+
+    def _view(self, purpose: _Purpose, done: dict[str, str] | None) -> Scrubber:
+        view = copy.copy(self)
+        view._purpose, view._done = purpose, done  # noqa: SLF001 (it is of this class)
+        return view
+
+    @property
+    def changes_replies(self) -> bool:
+        return bool(self.patterns) or self._known.has_met_tags
 
     def learn(self, candidates: Iterable[object]) -> None:
         """Remembers credentials, so that they are also caught where a body repeats them."""
-        met = [str(secret) for secret in candidates if secrets.is_distinctive(secret) and secret != secrets.REDACTED]
-        is_news = any(secret not in self._latest for secret in met)
-        for secret in met:
-            self._latest.pop(secret, None)
-            self._latest[secret] = None
-        if is_news:
-            self._latest = dict.fromkeys(list(self._latest)[-(self._memory or 0) :])
-            self._secrets = tuple(sorted(self._latest, key=len, reverse=True))
+        for secret in candidates:
+            if isinstance(secret, str) and secrets.is_distinctive(secret):
+                self._known.add(secret)
+
+    def learn_from(self, value: Json, is_public: bool = False) -> None:
+        """Remembers those in what a tool takes or gives. What the model has chosen is public, unless it is a key."""
+        credentials = secrets.Credentials(are_arguments=False)
+        credentials.masked(value)
+        for secret, may_be_data in credentials.found.items():
+            is_no_word = len(secret) >= 16 or not (secret.isalpha() or secret.isdigit())
+            if is_no_word and not (is_public and may_be_data):
+                self._known.add(secret, may_be_data)
+
+    def learn_from_talk(self, requests: Iterable[Request], replies: Iterable[ModelReply | None]) -> None:
+        """Remembers those in the requests' fields, and in the calls and results of tools, wrapped or not."""
+        seen: set[Part] = set()
+        for request in requests:
+            for name, part in request.fields.items():
+                if part not in seen:
+                    self.redact_field(name, part.value)
+            for part in {*(request.messages or ())} - seen:
+                turn = dialect_of(request).turn(part.value)
+                self.learn_from([report.text for report in turn.reports])
+                self.learn_from([call.input for call in turn.requests], is_public=True)
+            seen.update(request.fields.values(), request.messages or ())
+        self.learn_from([call.input for reply in replies if reply for call in reply.requests], is_public=True)
 
     def may_continue(self, text: str) -> bool:
         """Whether text that is still being streamed could be in the middle of something to scrub."""
-        if self.patterns:
-            return True
-        if not text or text[-1].isspace():
-            return False
-        word = text.rsplit(None, 1)[-1]
-        return any(shape in word for shape in secrets.SHAPE_OPENINGS) or any(
-            word.endswith(secret[:length])
-            for secret in (*self._secrets, *secrets.SHAPE_OPENINGS)
-            for length in range(1, min(len(secret), len(word) + 1))
-        )
+        return bool(self.patterns) or shapes.may_end_inside_one(text) or self._known.may_end_inside_one(text)
 
     def text(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, secrets.REDACTED)
-        text = secrets.without_known_shapes(text)
+        if type(text) is Sealed:
+            return self._with_digest(text)
+        if self._done is None:
+            return self._text(text)
+        if (done := self._done.get(text)) is None:
+            done = self._done[text] = self._text(text)
+        return done
+
+    def _text(self, text: str, depth: int = 0) -> str:
+        has_shape = self._purpose != "replaying" and shapes.may_hold_one(text)
+        if (has_shape or self.patterns or self._known.may_be_escaped) and "\\" in text and depth < _MAX_ESCAPING:
+            text = _IN_QUOTES.sub(partial(self._unescaped, depth + 1), text)
+        if self._purpose == "replaying":
+            text = self._known.revealed(text)
+        else:
+            text = self._known.masked(text, for_a_cassette=self._purpose == "storing")
+        if has_shape:
+            text = shapes.without_known_shapes(text)
         for substitute in self.patterns:
             text = substitute(text)
         return text
 
+    def _unescaped(self, depth: int, match: re.Match[str]) -> str:
+        """Agents put JSON into strings, and JSON into that, where an escape hides what it stands for."""
+        if "\\" not in match[0]:
+            return match[0]
+        scrubbed = self._text(plain := json.loads(f'"{match[0]}"'), depth)
+        return match[0] if scrubbed == plain else json.dumps(scrubbed, ensure_ascii=match[0].isascii())[1:-1]
+
+    def _with_digest(self, sealed: Sealed) -> str:
+        if not sealed.is_seen:
+            return self._text(str(sealed)) + UNSEEN
+        contents = self._view("showing", None).arguments(sealed.contents)
+        if sealed == HIDDEN:  # As a served result has it, so that a replay gives the digest that its recording did.
+            contents = {name: self.hidden(item) for name, item in as_object(contents).items()}
+        digest = hashlib.sha256(json.dumps(whole_numbers(contents), sort_keys=True).encode()).digest()
+        return f"{self._text(str(sealed))} <contents {letters(digest, 12)}>"
+
+    def hidden(self, scrubbed: Json) -> Json:
+        """The value of a field that its class hides."""
+        if self._purpose == "replaying" or not isinstance(scrubbed, str) or not secrets.is_short_text(scrubbed):
+            return scrubbed
+        is_replaced = any(isinstance(text, str) and text and text in scrubbed for text in self._given.values())
+        return scrubbed if is_replaced else compared_mask(scrubbed)
+
+    def number(self, number: str) -> str:
+        """A number that a pattern matches whole gives way to a round one that it matches too.
+
+        So it stays a number, and as text it is scrubbed to the same as the real one.
+        """
+        sign, digits = number[: number.startswith("-")], number.removeprefix("-")
+        for pattern in self._given if self._purpose != "replaying" else ():
+            if re.fullmatch(pattern, digits):
+                zeros = re.sub(r"\d", "0", digits)
+                for head in (*"123456789", *(digits[:length] for length in range(2, min(7, len(digits) // 2)))):
+                    # Python drops the zeros at the end of a fraction.
+                    rounded = head + (zeros[:-1] + "1" if "." in digits else zeros)[len(head) :]
+                    if re.fullmatch(pattern, rounded):
+                        return sign + rounded
+                return self._text(number)
+        return number
+
     def value(self, value: Json, user_data: bool = False) -> Json:
-        """Scrubs every string. In the user's own data, such as tool arguments, that includes keys."""
+        """Scrubs every string. In the user's own data, such as tool arguments, that includes keys and numbers."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list):
             return [self.value(item, user_data) for item in value]
         if not isinstance(value, dict):
+            if user_data and self.patterns and type(value) in (int, float):
+                number = self.number(repr(value))
+                with contextlib.suppress(ValueError):
+                    return int(number) if type(value) is int else float(number)
+                return number
             return value
         if user_data:
             return self.mapping(value, partial(self.value, user_data=True))
@@ -82,7 +185,11 @@ class Scrubber:
 
     def arguments(self, arguments: Json) -> Json:
         """Those of a tool call."""
-        return self.value(secrets.without_credentials(arguments), user_data=True)
+        return secrets.Credentials(are_arguments=True).masked(self.value(arguments, user_data=True))
+
+    def result(self, result: Json) -> Json:
+        """That of a tool call, to show."""
+        return secrets.Credentials(are_arguments=False).masked(self.value(result, user_data=True))
 
     def mapping(self, mapping: JsonObject, scrub_item: Callable[[Json], Json]) -> JsonObject:
         scrubbed: JsonObject = {}
@@ -108,10 +215,13 @@ class Scrubber:
         scrubbed = self._json_text(whole) if is_json else self.text(whole)
         if scrubbed == whole:
             return pieces
-        result, start = [], 0
+        result, start, masks = [], 0, list(MASK.finditer(scrubbed))
         for piece in pieces[:-1]:
-            result.append(scrubbed[start : start + len(piece)])
-            start += len(piece)
+            # A mask stays whole, so that it can be found in the file.
+            stop = start + len(piece)
+            stop = next((mask.end() for mask in masks if mask.start() < stop < mask.end()), stop)
+            result.append(scrubbed[start:stop])
+            start = stop
         return [*result, scrubbed[start:]]
 
     def _json_text(self, text: str) -> str:

@@ -1,32 +1,32 @@
-"""Finding credentials and account ids in headers, URLs and request fields."""
+"""Finding credentials and account ids in headers, URLs, request fields and what tools take and give, by their names."""
 
 from __future__ import annotations
 
+import contextlib
+import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 
-from .._base.json_values import Json
+from .._base.json_values import Json, as_object
+from .._base.jsonable import HIDDEN, Sealed
 from .._base.secret_names import Secrecy, secrecy
 from .._wire.dialects import DIALECTS
+from .known_secrets import compared_mask
+from .known_secrets import is_distinctive as is_distinctive
+from .shapes import REDACTED as REDACTED
 
-REDACTED = "<redacted>"
-_VOCABULARIES = [dialect.VOCABULARY for dialect in DIALECTS.values()]
-_KEY_PREFIXES = [prefix for vocabulary in _VOCABULARIES for prefix in vocabulary.key_prefixes]
-# How the secrets begin that `without_known_shapes` finds.
-SHAPE_OPENINGS = (*_KEY_PREFIXES, "arn:aws")
-# A mark that is quick to look for, the pattern, and its replacement.
-_SHAPES = [
-    *((prefix, re.compile(rf"{re.escape(prefix)}[\w-]{{8,}}"), REDACTED) for prefix in _KEY_PREFIXES),
-    *(
-        (domain, re.compile(rf"(?<![\w-])[\w-]+(?={re.escape(domain)})"), "resource")
-        for vocabulary in _VOCABULARIES
-        for domain in vocabulary.account_domains
-    ),
-    ("arn:aws", re.compile(r"(arn:aws[\w-]*:[\w-]+:[\w-]*:)\d{12}"), r"\g<1>000000000000"),
-]
-_USER_DATA = {name for vocabulary in _VOCABULARIES for name in vocabulary.user_data}
+_USER_DATA = {name for dialect in DIALECTS.values() for name in dialect.VOCABULARY.user_data}
 _HARMLESS_HEADER = re.compile(r"(?i)ratelimit|token-count|idempotency|authenticate|code$")
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
+_ADDRESS_NAME = re.compile(r"(?i)dsn|conn")
+_IN_ADDRESS = re.compile(r"(?<![\w-])([\w-]+)=([^\s&;#]+)|://[^\s/:@]*:([^\s/@]+)@")
+# These are also words of commerce: an authorization can be "approved", and a cookie "chocolate chip".
+_VAGUE_NAME = re.compile(r"(?i)(authorization|cookie|credential)s?$")
+_WORDS = re.compile(r"(?!Bearer |Basic )[A-Za-z][a-z]{0,15}([ _][A-Za-z][a-z]{0,15})*[.!]?")
+# These name a thing more than they open one, so a change must show.
+_NAMES_A_THING = re.compile(r"(?i)licen[cs]e|key[-_]?id$")
+_TOKEN = re.compile(r"(Bearer )?(?!0x)((?=\S*\d)[\w.~+/=:|%-]{12,}|[\w.~+/=:|%-]{20,})")
 
 
 def is_secret(name: str, value: object, in_url: bool = False) -> bool:
@@ -47,7 +47,7 @@ def in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
             cookies = value.split(";")
             yield from (cookie.partition("=")[2] for cookie in cookies[: 1 if "set-" in name.lower() else None])
         else:
-            yield value.rpartition(" ")[2]
+            yield last if is_distinctive(last := value.rpartition(" ")[2]) else value
 
 
 def in_request(url: str, headers: Iterable[tuple[str, str]]) -> list[str]:
@@ -55,18 +55,6 @@ def in_request(url: str, headers: Iterable[tuple[str, str]]) -> list[str]:
     if "?" in url or "@" in url:
         redact_url(url, found)
     return found
-
-
-def is_distinctive(secret: object) -> bool:
-    """A dummy such as "test" is also an ordinary word, and replacing it would mangle prompts."""
-    return isinstance(secret, str) and (len(secret) >= 16 or (len(secret) >= 8 and any(map(str.isdigit, secret))))
-
-
-def without_known_shapes(text: str) -> str:
-    for mark, shape, replacement in _SHAPES:
-        if mark in text:
-            text = shape.sub(replacement, text)
-    return text
 
 
 def redact_url(url: str, found: list[str]) -> str:
@@ -82,27 +70,79 @@ def redact_url(url: str, found: list[str]) -> str:
     return _URL_SECRET.sub(redact, url)
 
 
-def without_credentials(arguments: Json) -> Json:
-    """Blanks what an app passes to a tool as a key, a password or such a header. Plain `token` is often a cursor."""
-    if isinstance(arguments, list):
-        return list(map(without_credentials, arguments))
-    if not isinstance(arguments, dict):
-        return arguments
-    return {
-        name: REDACTED if isinstance(item, str) and secrecy(name) is Secrecy.KEY else without_credentials(item)
-        for name, item in arguments.items()
-    }
-
-
-def redact_field(name: str, value: Json, found: list[str]) -> Json:
-    """Blanks fields such as `mcp_servers[].authorization_token`, and adds what they held to `found`."""
+def redact_field(name: str, value: Json, found: list[str], in_login: bool = False) -> Json:
+    """Blanks the credentials in a field of the API's own, and adds what they held to `found`."""
     if name in _USER_DATA:
         return value
     if isinstance(value, dict):
-        return {key: redact_field(key, item, found) for key, item in value.items()}
+        return {key: redact_field(key, item, found, name in ("auth", "headers")) for key, item in value.items()}
     if isinstance(value, list):
         return [redact_field(name, item, found) for item in value]
-    if isinstance(value, str) and secrecy(name) >= (Secrecy.LIKELY if name.endswith("_token") else Secrecy.KEY):
-        found.append(value.rpartition(" ")[2])
+    if not isinstance(value, str):
+        return value
+    least = Secrecy.LIKELY if name.endswith("_token") else Secrecy.CREDENTIAL
+    if (secrecy(name) >= least and not name.endswith("_id")) or (in_login and name in ("token", "key", "value")):
+        found.append(value)
         return REDACTED
-    return redact_url(value, found) if isinstance(value, str) and name.endswith("url") else value
+    return redact_url(value, found) if name.endswith("url") else value
+
+
+def is_short_text(value: object) -> bool:
+    """A class hides a long field to spare the reader, and a short one to keep it secret."""
+    return isinstance(value, str) and 0 < len(value) <= 256 and "\n" not in value and REDACTED not in value
+
+
+class Credentials:
+    """Finds those in what a tool takes or gives."""
+
+    def __init__(self, are_arguments: bool) -> None:
+        self._are_arguments = are_arguments
+        # Each, with whether it may be mere data.
+        self.found: dict[str, bool] = {}
+
+    def masked(self, value: Json, name: str = "", in_login: bool = False) -> Json:
+        if isinstance(value, dict):
+            in_login = name == "auth" or secrecy(name.removesuffix("s")) >= Secrecy.CREDENTIAL
+            # Headers and variables often come as a name and a value.
+            label = value["name"] if isinstance(value.get("name"), str) else "value"
+            return {key: self.masked(item, label if key == "value" else key, in_login) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.masked(item, name, in_login) for item in value]
+        if isinstance(value, Sealed):
+            self.masked(value.contents)
+            for item in as_object(value.contents).values() if value == HIDDEN else ():
+                if isinstance(item, str) and is_short_text(item) and len(item) > 7:
+                    self.found.setdefault(item, True)
+            return REDACTED if secrecy(name) >= Secrecy.CREDENTIAL else value
+        if not isinstance(value, str):
+            return REDACTED if type(value) is int and secrecy(name) is Secrecy.KEY and self._are_arguments else value
+        return self._mask(name, value, in_login or name == "auth") or self._inside(name, value)
+
+    def _mask(self, name: str, value: str, is_suspect: bool) -> str | None:
+        if (level := secrecy(name)) < Secrecy.LIKELY and not is_suspect:
+            return None
+        if level >= Secrecy.CREDENTIAL and not _NAMES_A_THING.search(name):
+            if not (_VAGUE_NAME.search(name) and _WORDS.fullmatch(value)):
+                self.found[value] = False
+            return REDACTED if value in self.found or (self._are_arguments and level is Secrecy.KEY) else None
+        if value and value in os.environ.values():
+            self.found[value] = False
+            return REDACTED
+        if not _TOKEN.fullmatch(value) or (name.endswith("signature") and not is_suspect):
+            return None
+        self.found.setdefault(value, True)
+        return compared_mask(value)
+
+    def _inside(self, name: str, text: str) -> str:
+        """A text may be JSON, a URL or a connection string."""
+        if text[:1] in "{[" and '":' in text:
+            with contextlib.suppress(ValueError, RecursionError):
+                masked = self.masked(value := json.loads(text))
+                return text if masked == value else json.dumps(masked, ensure_ascii=False)
+        is_address = ("://" in text and not any(map(str.isspace, text))) or ("=" in text and _ADDRESS_NAME.search(name))
+        return _IN_ADDRESS.sub(self._in_address, text) if is_address else text
+
+    def _in_address(self, match: re.Match[str]) -> str:
+        name, value = match[1] or "password", match[2] or match[3]
+        mask = self._mask("password" if name.lower() == "pwd" else name, value, "sig" in name.lower())
+        return (mask or value).join(match[0].rsplit(value, 1))

@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from .._wire.dialects import dialect_of, reply_in
 from .._wire.request import Part
 from ..errors import CassetteError, GraphMindWarning
 from . import files, format, values, vcr_layouts
+from .known_secrets import tagged_masks
 from .recording import Recording
 from .scrub import Scrubber
 
@@ -37,7 +39,7 @@ def load(path: Path) -> Recording:
 
             document = parse_yaml(text)
         if isinstance(document, dict) and document.get("format") == format.NAME:
-            return format.decode(document)
+            return replace(format.decode(document), secrets=tagged_masks(text))
         if isinstance(document, dict) and vcr_layouts.is_vcr(document):
             return vcr_layouts.decode(document)
         raise files.Unreadable("it is neither a pytest-graphmind cassette nor a vcrpy one")
@@ -47,12 +49,20 @@ def load_if_there(path: Path | None) -> Recording | None:
     return load(path) if path and path.exists() else None
 
 
+def learn_from_tools(recording: Recording, scrubber: Scrubber) -> None:
+    for result in recording.tool_results:
+        scrubber.learn_from(result.arguments, is_public=True)
+        scrubber.learn_from(result.outcome)
+
+
 def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
     scrubber.learn(recording.secrets)
-    # A secret in the last request's fields may stand in the first one's prompt.
-    requests = [exchange.request for exchange in recording.exchanges] + recording.unanswered
-    for name, part in {item for request in requests for item in request.fields.items()}:
-        scrubber.redact_field(name, part.value)
+    # A secret in the last request may stand in the first one's prompt.
+    learn_from_tools(recording, scrubber)
+    scrubber.learn_from_talk(
+        [exchange.request for exchange in recording.exchanges] + recording.unanswered,
+        (reply_in(item.response, dialect_of(item.request)) for item in recording.exchanges if item.request.is_step),
+    )
     done: dict[tuple[str, Part], Part] = {}
     return Recording(
         [
@@ -71,7 +81,7 @@ def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
 def render(path: Path, recording: Recording, scrubber: Scrubber) -> str:
     """The text of the cassette, free of secrets. What could not be loaded again is refused."""
     try:
-        text = format.encode(scrubbed(recording, scrubber))
+        text = format.encode(scrubbed(recording, scrubber.for_storing()))
         size = len(text.encode(errors="backslashreplace"))
         if size > files.MAX_BYTES:
             raise files.Unreadable(files.TOO_LARGE)

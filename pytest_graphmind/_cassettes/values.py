@@ -13,15 +13,17 @@ import decimal
 import enum
 import math
 import pathlib
+import re
 import sys
 import uuid
 import zoneinfo
 from collections.abc import Callable
 from typing import Any, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
-from .._base.json_values import Json
+from .._base.json_values import Json, JsonObject, as_list, as_object
+from .._base.objects import hidden_fields
 from .scrub import Scrubber
 
 _TAG = "$kind"
@@ -38,13 +40,18 @@ def _read_datetime(text: str) -> datetime.datetime:
     return value.astimezone(zoneinfo.ZoneInfo(zone)) if zone else value
 
 
+def _unfrozen(kind: type) -> type:
+    """freezegun puts subclasses in place of `date` and `datetime`, in every module, for as long as it is on."""
+    return next(base for base in kind.__mro__ if base.__module__ != "freezegun.api")
+
+
 # kind: (type, to text, from text)
 _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "uuid": (uuid.UUID, str, uuid.UUID),
-    "datetime": (datetime.datetime, _write_datetime, _read_datetime),
-    "date": (datetime.date, str, datetime.date.fromisoformat),
+    "datetime": (_unfrozen(datetime.datetime), _write_datetime, _read_datetime),
+    "date": (_unfrozen(datetime.date), str, lambda text: datetime.date.fromisoformat(text)),
     "time": (datetime.time, str, datetime.time.fromisoformat),
     "timedelta": (
         datetime.timedelta,
@@ -57,9 +64,11 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
         lambda value: value.decode(errors="surrogateescape"),
         lambda text: text.encode(errors="surrogateescape"),
     ),
+    "secret": (SecretStr, lambda value: value.get_secret_value(), SecretStr),
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "ordered": collections.OrderedDict, "counter": collections.Counter}
+_BASES = (dict, list, tuple, str)
 
 
 class Unstorable(Exception):
@@ -88,17 +97,27 @@ def restore(data: Json) -> object:
 
 
 def scrub(data: Json, scrubber: Scrubber) -> Json:
-    """Scrubs the text in an encoded value. Type names, dates and numbers have to stay readable."""
+    """Scrubs an encoded value, so that it can still be restored: type names, dates and ids stay readable."""
     if isinstance(data, list):
         return [scrub(item, scrubber) for item in data]
     if not isinstance(data, dict):
-        return scrubber.value(data)
+        return scrubber.value(data, user_data=True)
     if _TAG not in data:
         return scrubber.mapping(data, lambda item: scrub(item, scrubber))
-    if data[_TAG] in (_SCALARS.keys() - {"path", "bytes"}) | {"enum"}:
+    if data[_TAG] == "decimal":
+        number = scrubber.number(data["value"])
+        return {**data, "value": number if re.fullmatch(r"-?[\d.]+", number) or number == data["value"] else "0"}
+    if data[_TAG] in (_SCALARS.keys() - {"path", "bytes", "secret"}) | {"enum"}:
         return data
-    fields = {name: scrub(item, scrubber) for name, item in data.get("fields", {}).items()}
-    return {**data, "value": scrub(data.get("value"), scrubber), **({"fields": fields} if fields else {})}
+    # What the class hides is only noted until it is masked.
+    scrubbed = {name: item for name, item in data.items() if name != "hidden"}
+    hidden = as_list(data.get("hidden"))
+    scrubbed["value"] = data["value"] if data[_TAG] == "model" else scrub(data["value"], scrubber)
+    if data[_TAG] == "secret" and hidden:
+        scrubbed["value"] = scrubber.hidden(scrubbed["value"])
+    if fields := {name: scrub(item, scrubber) for name, item in as_object(data.get("fields")).items()}:
+        scrubbed["fields"] = {name: scrubber.hidden(item) if name in hidden else item for name, item in fields.items()}
+    return scrubbed
 
 
 def _encode(value: Any) -> Json:
@@ -110,8 +129,8 @@ def _encode(value: Any) -> Json:
     if kind is dict and _TAG not in value and all(type(key) is str for key in value):
         return {key: _encode(item) for key, item in value.items()}
     for name, (scalar, write, _) in _SCALARS.items():
-        if kind is scalar:
-            return {_TAG: name, "value": write(value)}
+        if _unfrozen(kind) is scalar:
+            return {_TAG: name, "value": write(value), **({"hidden": ["value"]} if kind is SecretStr else {})}
     for name, container in (_COLLECTIONS | _MAPPINGS).items():
         if kind is container:
             items = map(list, value.items()) if name in _MAPPINGS else value
@@ -135,13 +154,32 @@ def _encode_instance(value: object) -> Json:
         kind, fields = "dataclass", {**declared, **getattr(value, "__dict__", {})}
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
         kind, content = "namedtuple", list(value)
+    elif base := _plain_base(type(value)):
+        kind, content, fields = (
+            "subclass",
+            str.__str__(value) if base is str else base(value),
+            getattr(value, "__dict__", {}),
+        )
+        # A private class, such as the SDK's for the results of MCP tools, may be gone after an upgrade.
+        is_private = type(value).__name__.startswith("_") or "<locals>" in type(value).__qualname__
+        if is_private and all(name.startswith("_") for name in fields):
+            return _encode(content)
     else:
         raise Unstorable(f"a {type(value).__qualname__} cannot be stored")
     name = f"{type(value).__module__}:{type(value).__qualname__}"
     if _find_class(name) is not type(value):
         raise Unstorable(f"{name} is not the class that its module holds under that name")
-    encoded = {key: _encode(item) for key, item in fields.items()}
-    return {_TAG: kind, "class": name, "value": _encode(content), **({"fields": encoded} if encoded else {})}
+    parts: JsonObject = {
+        "fields": {key: _encode(item) for key, item in fields.items()},
+        "hidden": sorted(hidden_fields(value)),
+    }
+    return {_TAG: kind, "class": name, "value": _encode(content), **{key: part for key, part in parts.items() if part}}
+
+
+def _plain_base(kind: type) -> type | None:
+    """The standard library's own subclasses, such as defaultdict, hold more than their items and attributes."""
+    base = next(base for base in kind.__mro__ if base.__module__ in sys.stdlib_module_names)
+    return base if base in _BASES else None
 
 
 def _decode(data: Json) -> Any:
@@ -172,10 +210,12 @@ def _decode_instance(kind: str, cls: Any, content: Any, fields: dict[str, Any]) 
         if cls.__pydantic_root_model__:
             return cls.model_construct(fields["root"])
         return BaseModel.model_construct.__func__(cls, set(content), **fields)  # type: ignore[attr-defined]
-    if kind == "exception" and issubclass(cls, BaseException):
+    if (kind == "exception" and issubclass(cls, BaseException)) or (kind == "subclass" and _plain_base(cls)):
         builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        content = content if kind == "exception" else [content]
         instance = builtin.__new__(cls, *content)
-        builtin.__init__(instance, *content)
+        if builtin not in (str, tuple):
+            builtin.__init__(instance, *content)
     elif kind == "dataclass" and dataclasses.is_dataclass(cls):
         instance = object.__new__(cls)  # type: ignore[arg-type]
     else:

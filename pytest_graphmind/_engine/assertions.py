@@ -5,15 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from .._base.diff import printable, show
-from .._base.json_values import Json, whole_numbers
-from .._base.jsonable import jsonable
-from .._cassettes.arguments import fingerprint
-from .._cassettes.match import digest
+from .._base.json_values import JsonObject, as_object
+from .._base.jsonable import jsonable, unsealed
+from .._cassettes.arguments import fingerprint, with_defaults
 from ..errors import InvariantError, UsageError
 from .gates.pause import check_node
 from .gates.table import Gates
@@ -45,7 +44,7 @@ def raises(journal: Journal, expected: type[E] | tuple[type[E], ...], match: str
     if not found:
         raise journal.explain(f"{getattr(expected, '__name__', expected)} was expected, but not raised.")
     if match is not None and not re.search(match, str(found[0])):
-        raise InvariantError(f"the error does not match {match!r}:\n{found[0]}")
+        raise InvariantError(f"the error does not match {match!r}:\n{journal.failures.scrubber.text(str(found[0]))}")
     raised.value = found[0]
     journal.failures.expect(found)
 
@@ -77,21 +76,27 @@ def order(journal: Journal, nodes: Sequence[str]) -> None:
             raise InvariantError("\n".join(map(printable, lines)))
 
 
-def at_most_once(session: Session, node: str) -> None:
+def at_most_once(session: Session, node: str, by: Collection[str] | None = None) -> None:
     __tracebackhide__ = True
     check_node(node)
+    names = [by] if isinstance(by, str) else by
+    if names is not None and not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+        raise UsageError(f"by= takes the names of arguments, such as ['order_id'], not {by!r}")
     calls = [call for call in list(session.journal.calls) if call.is_of(node)]
     wrapped = sorted(f"tool:{name}" for name in list(session.runs.tool_names))
     if not calls and node not in ("llm:step", "tool:*", *wrapped):
         known = f"The wrapped tools are {_listed(wrapped)}." if wrapped else "No tool is wrapped."
         raise UsageError(printable(f"{node} is not a wrapped tool, so its effects cannot be seen. {known}"))
-    alike = defaultdict(list)
-    for call in calls:
-        alike[call.node, _fingerprint(call)].append(call)
-    for group in alike.values():
+    given = {call: _arguments(call) for call in calls}
+    taken = {name for arguments in given.values() for name in arguments}
+    if calls and (unknown := [name for name in names or () if name not in taken]):
+        listed = _listed(sorted(taken)) or "none"
+        raise UsageError(printable(f"by= names {unknown[0]!r}, which no call of {node} has. Its arguments: {listed}"))
+    for group in _alike(given, names):
         if (times := sum(map(_effects, group))) > 1:
             first = group[0]
-            arguments = show(session.scrubber.value(_arguments(first), True), 200)
+            shown = first.arguments if isinstance(first, ToolCall) and names is None else _only(given[first], names)
+            arguments = show(session.scrubber.arguments(unsealed(shown, str)), 200)
             lines = [f"{printable(first.node)} had its effect {times} times with the same arguments: {arguments}"]
             raise InvariantError("\n".join(lines + [f"  {_attempts(call)}" for call in group[:_LISTED]]))
 
@@ -118,14 +123,29 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[: 3 * _LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _arguments(call: Call) -> Json:
-    return call.arguments if isinstance(call, ToolCall) else jsonable(call.input)
+def _arguments(call: Call) -> JsonObject:
+    if not isinstance(call, ToolCall):
+        return as_object(jsonable(call.input))
+    snapshot = call.arguments if call.is_sealed else jsonable(call.given, sealed=True)
+    return with_defaults(snapshot, call.given, call.function)
 
 
-def _fingerprint(call: Call) -> bytes:
-    if isinstance(call, ToolCall):
-        return fingerprint(call.arguments, call.given, call.function)
-    return digest(whole_numbers(_arguments(call)))
+def _only(arguments: JsonObject, names: Collection[str] | None) -> JsonObject:
+    return arguments if names is None else {name: arguments.get(name) for name in names}
+
+
+def _alike(given: Mapping[Call, JsonObject], names: Collection[str] | None) -> Iterable[list[Call]]:
+    """The calls with equal arguments. An object that a call changed is still the same argument when it comes again."""
+    groups: dict[tuple[str, bytes], list[Call]] = defaultdict(list)
+    changed_from: dict[tuple[str, bytes], tuple[str, bytes]] = {}
+    for call, arguments in given.items():
+        key = call.node, fingerprint(_only(arguments, names))
+        key = changed_from.get(key, key)
+        groups[key].append(call)
+        if isinstance(call, ToolCall) and (left := as_object(call.left)):
+            changed = {name: item for name, item in left.items() if item == arguments.get(name)}
+            changed_from[call.node, fingerprint(_only(arguments | changed, names))] = key
+    return groups.values()
 
 
 def _effects(call: Call) -> int:

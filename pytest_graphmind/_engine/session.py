@@ -36,6 +36,7 @@ from .state.journal import Journal
 from .state.policy import Policy
 from .state.runs import Runs
 from .state.scope import OPEN_HARNESSES, SCOPE, Scope
+from .state.steps import StepCall
 
 _SECRETS_WHEN_WATCHING = 64
 
@@ -96,7 +97,7 @@ class Session:
         path = options.cassette
         if self.lender and self.lender.playback.state.went_live:
             path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
-        matcher = Matcher(self.scrubber, options.ignore)
+        matcher = Matcher(self.scrubber.for_matching(), options.ignore)
         state = ReplayState(
             IndexedCassette(path, own if policy.reads_own_cassette else None, matcher),
             IndexedCassette(options.base, load_if_there(options.base), matcher),
@@ -201,11 +202,15 @@ class Session:
         elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
             text = store.render(path, state.to_keep(), self.scrubber)
             changes |= {events: event_file.dumps(self.stored_events()), path: text}
+        elif event_file.needs_scrubbing(events, self.scrubber):
+            changes |= {events: event_file.dumps(self.stored_events())}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)
 
     def stored_events(self) -> list[Envelope]:
+        steps = [call for call in list(self.journal.calls) if isinstance(call, StepCall)]
+        self.scrubber.learn_from_talk([step.request for step in steps], [step.reply for step in steps])
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
 
     # For providers

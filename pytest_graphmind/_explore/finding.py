@@ -10,6 +10,7 @@ from types import TracebackType
 
 from .._base.diff import clip, printable
 from .._base.jsonable import error_text
+from .._cassettes.scrub import Scrubber
 from .._engine.checks.tool_results import mistakes_with_tools
 from ..errors import GraphMindError, InvariantError, ReplayError
 from .trial import Trial
@@ -27,7 +28,10 @@ IN_A_THREAD = (
 def finding(trial: Trial, problem: BaseException, run: int) -> InvariantError:
     steps, source = trial.script.steps, repr(trial.script)
     when = f"when {' and '.join(map(str, steps))}" if steps else "with nothing planted"
-    lines = [printable(f"run {run} fails {when}"), *(f"  {line}" for line in _describe(problem))]
+    lines = [
+        printable(f"run {run} fails {when}"),
+        *(f"  {line}" for line in _describe(problem, trial.session.scrubber)),
+    ]
     if "What did happen:" not in error_text(problem):
         lines += ["  What did happen:", *(f"    {line}" for line in trial.session.journal.history())]
     lines += _hints(trial, problem)
@@ -57,11 +61,11 @@ def _trim(error: BaseException | None, seen: set[int]) -> None:
         _trim(other, seen)
 
 
-def _describe(problem: BaseException) -> list[str]:
+def _describe(problem: BaseException, scrubber: Scrubber) -> list[str]:
     if isinstance(problem, BaseExceptionGroup):
-        return [line for error in problem.exceptions[:3] for line in _describe(error)]
+        return [line for error in problem.exceptions[:3] for line in _describe(error, scrubber)]
     name = "" if isinstance(problem, InvariantError) else f"{type(problem).__name__}: "
-    text = (name + error_text(problem)).removesuffix(": ")
+    text = (name + scrubber.text(error_text(problem))).removesuffix(": ")
     lines = [printable(clip(line, 240)) for line in text.split("\n")[:_SHOWN_LINES]]
     if isinstance(problem, GraphMindError):
         return lines

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from .._base.io import ASYNC, IO, SYNC, run_sync
+from .._base.objects import drawn
 from .._engine.calls.tool import ToolWork
 from .._engine.session import Session
 from ..errors import UsageError
@@ -94,6 +95,8 @@ def _gate(
             session.failures.check_open()
         try:
             served = name in served_tools if replay is None else replay
+            if served:  # Its result is filed under its arguments, so they must be seen whole.
+                args, kwargs = tuple(map(drawn, args)), {key: drawn(value) for key, value in kwargs.items()}
             call = session.runs.start_tool(name, namer(args, kwargs), declared, served)
         except Exception as fault:
             if not session.failures.forgives(fault):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .._options import Options
+from .._options import Options, share_scrub
 from ..errors import GraphMindError, UsageError
 from . import settings
 from .names import Names, named_path
@@ -37,6 +37,7 @@ class Lifecycle:
         self.collected: list[pytest.Item] = []
         self._owners: dict[str, dict[str, None]] = defaultdict(dict)
         self._failed: set[str] = set()
+        config.add_cleanup(share_scrub(settings.usable_ini_scrub(config)))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
@@ -82,6 +83,7 @@ class Lifecycle:
             )
         harness = harness_for(session := Session(options))
         item.stash[SESSION] = session
+        session.undo.callback(share_scrub(options.scrub))
         return harness
 
     @pytest.hookimpl(wrapper=True)

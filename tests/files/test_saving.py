@@ -17,7 +17,6 @@ from .conftest import posix_only, run_python
 # Each save is made in a fork, which spares importing everything again.
 SAVER = """
 import json, os, pathlib, resource, signal, sys, tempfile, warnings
-import filelock
 from pytest_graphmind._cassettes import event_file
 from pytest_graphmind._cassettes import files, store
 

@@ -8,11 +8,12 @@ from typing import cast
 
 from ..._base.diff import printable
 from ..._base.io import ASYNC, IO, raisable, unboxed
-from ..._base.json_values import Json
-from ..._base.jsonable import jsonable
+from ..._base.json_values import Json, as_object
+from ..._base.jsonable import holds_sealed, jsonable
 from ..._cassettes import values
-from ..._cassettes.arguments import with_contents
+from ..._cassettes.arguments import recorded_as
 from ..._cassettes.recording import ToolResult
+from ..._cassettes.scrub import UNSEEN
 from ...errors import CassetteError, GraphMindError, UsageError
 from ..gates.scripts import PlannedFault
 from ..session import Session
@@ -30,6 +31,7 @@ class ToolWork:
 
     def __init__(self, session: Session, call: ToolCall, io: IO, body: Callable[[], object]) -> None:
         self._session, self.call, self._io, self._body = session, call, io, body
+        session.scrubber.learn_from(call.arguments, is_public=call.use is not None)
         for order in session.gates.orders:
             session.playback.branches.reordered |= order.enrol(call)
 
@@ -66,7 +68,8 @@ class ToolWork:
         raise raisable(fault.raised)
 
     async def substitute(self, value: object) -> object:
-        self.call.output, self.call.shown_output = value, jsonable(value)
+        self.call.output, self.call.shown_output = value, jsonable(value, self.call.is_sealed)
+        self._session.scrubber.learn_from(self.call.shown_output)
         return value
 
     async def _run(self) -> object:
@@ -79,6 +82,8 @@ class ToolWork:
             result = await (pending or self._io.call(self._body))
         finally:
             SCOPE.reset(token)
+            if call.is_sealed and holds_sealed(call.arguments):
+                call.left = jsonable(call.given, sealed=True)
         if type(result) is CoroutineType and not self._io.is_async:
             if call.served:
                 result.close()
@@ -90,7 +95,7 @@ class ToolWork:
     async def _serve(self) -> object:
         __tracebackhide__ = True
         call, session = self.call, self._session
-        self._key = self._key or with_contents(call.arguments, call.given, session.scrubber)
+        self._key = self._key or self._filed_under()
         # Retrying a call that succeeded must not repeat its side effect, nor take another call's result.
         if self._served is None or self._served.raised:
             self._served = session.playback.find_result(call.name, self._key)
@@ -98,7 +103,7 @@ class ToolWork:
             return await (self._record() if session.policy.saves else self._run())
         session.journal.note_effect(call, "recorded")
         try:
-            outcome = values.restore(values.scrub(self._served.outcome, session.scrubber))
+            outcome = values.restore(values.scrub(self._served.outcome, session.scrubber.for_replaying()))
             if self._served.raised and not isinstance(outcome, Exception):
                 raise values.Unstorable("what it raised is not an exception")
         except Exception as cause:
@@ -108,6 +113,21 @@ class ToolWork:
         if self._served.raised:
             raise raisable(cast(Exception, outcome))
         return outcome
+
+    def _filed_under(self) -> Json:
+        __tracebackhide__ = True
+        call, session, state = self.call, self._session, self._session.playback.state
+        key = recorded_as(call.arguments, call.given, state.recorded_arguments(call.name), state.scrubber)
+        for name, value in as_object(key).items() if holds_sealed(call.arguments) else ():
+            if UNSEEN in str(value):
+                message = (
+                    f"the served tool {printable(call.name)} would take any {printable(name)}= for the recorded one, "
+                    "since not all that it holds can be read.\n"
+                    "Pass a list or bytes in place of an iterator or a stream, or give the object that holds one "
+                    "a __repr__ of what matters. Otherwise let the body run, with replay=False."
+                )
+                raise session.failures.latch(UsageError(message))
+        return key
 
     async def _record(self) -> object:
         __tracebackhide__ = True

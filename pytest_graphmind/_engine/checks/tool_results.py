@@ -10,6 +10,7 @@ from itertools import islice
 
 from ..._base.diff import printable, show
 from ..._base.jsonable import error_text
+from ..._cassettes.scrub import Scrubber
 from ..._wire.dialects import dialect_of
 from ..._wire.meaning import Turn
 from ..gates.table import Gates
@@ -23,27 +24,29 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-f]{4})|[nrt])")
 def mistakes_with_tools(journal: Journal, gates: Gates) -> Iterator[str]:
     last_step: dict[object, StepCall] = {}
     tools: list[ToolCall] = []
-    any_failed = False
+    any_failed, scrubber = False, journal.failures.scrubber
     for call in list(journal.calls):
         if isinstance(call, StepCall):
             last_step[call.run, call.within] = call
             for order in gates.orders:
-                yield from _crossed_results([each for each in order.calls if isinstance(each, ToolCall)], call)
+                yield from _crossed_results(
+                    [each for each in order.calls if isinstance(each, ToolCall)], call, scrubber
+                )
             if any_failed:
-                yield from _shifted_results(tools, call)
+                yield from _shifted_results(tools, call, scrubber)
         elif isinstance(call, ToolCall):
             tools.append(call)
             any_failed |= call.status == "error"
             if step := last_step.get((call.run, call.within)):
-                yield from _half_a_call(call, step)
+                yield from _half_a_call(call, step, scrubber)
 
 
-def _half_a_call(call: ToolCall, step: StepCall) -> Iterator[str]:
+def _half_a_call(call: ToolCall, step: StepCall, scrubber: Scrubber) -> Iterator[str]:
     """Only a block that has ended lends its id to a call."""
     if step.faults and step.status == "error" and step.reply and call.use is None:
         for request in step.reply.requests:
             if request.name == call.name and request.index not in step.announced:
-                arguments = show(call.arguments, 80)
+                arguments = show(scrubber.arguments(call.arguments), 80)
                 yield f"{call} was made with {arguments}, although the stream of {step} broke off inside that call"
 
 
@@ -52,7 +55,7 @@ def _turns(step: StepCall) -> Iterator[Turn]:
     return (dialect_of(step.request).turn(part.value) for part in reversed(step.request.messages or ()))
 
 
-def _crossed_results(calls: Sequence[ToolCall], step: StepCall) -> Iterator[str]:
+def _crossed_results(calls: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[str]:
     """Agents reword results, so this goes by the words that only one of the parallel calls returned."""
     done = {call.instance_id: call for call in calls if call.status == "ok" and call.id < step.id}
     turns = [*islice(_turns(step), len(calls) + 1)][::-1]
@@ -71,10 +74,10 @@ def _crossed_results(calls: Sequence[ToolCall], step: StepCall) -> Iterator[str]
     for id, other in sources.items():
         # One result that mentions another proves nothing. A swap does, and so does a copy.
         if other in sources or sent[id] == sent[other]:
-            yield _crossing(step, done[id], done[other], sent[id])
+            yield _crossing(step, done[id], done[other], sent[id], scrubber)
 
 
-def _shifted_results(tools: Sequence[ToolCall], step: StepCall) -> Iterator[str]:
+def _shifted_results(tools: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[str]:
     """A call that failed has no result, and an agent that pairs by position gives it its neighbour's."""
     latest = {call.instance_id: call for call in tools}
     newest = itertools.takewhile(lambda turn: not turn.by_model, _turns(step))
@@ -93,9 +96,9 @@ def _shifted_results(tools: Sequence[ToolCall], step: StepCall) -> Iterator[str]
             # One word, or what the same tool said, may be the agent's default.
             copied = theirs == text and other.name != call.name and len(_words(text)) > 1
             if copied or not any(_carries(sent[each].text, other) for each in sent if each is not call):
-                yield _crossing(step, call, other, text)
+                yield _crossing(step, call, other, text, scrubber)
     if failed:
-        yield from _crossed_results(list(sent), step)
+        yield from _crossed_results(list(sent), step, scrubber)
 
 
 def _names(text: str, error: BaseException | None) -> bool:
@@ -109,12 +112,12 @@ def _carries(text: str, call: ToolCall) -> bool:
     return bool(words and returned) and (words >= returned or words <= returned)
 
 
-def _crossing(step: StepCall, call: ToolCall, other: ToolCall, text: str) -> str:
-    outcome = f"returned {show(call.shown_output, 80)}" if call.status == "ok" else "failed"
+def _crossing(step: StepCall, call: ToolCall, other: ToolCall, text: str, scrubber: Scrubber) -> str:
+    outcome = f"returned {show(scrubber.result(call.shown_output), 80)}" if call.status == "ok" else "failed"
     return (
         f"{step} gives the model the result of {other} as that of {call}\n"
         f"  {call} {outcome}\n"
-        f"  but its id, {printable(call.instance_id)}, carries {show(text, 80)}"
+        f"  but its id, {printable(call.instance_id)}, carries {show(scrubber.text(text), 80)}"
     )
 
 

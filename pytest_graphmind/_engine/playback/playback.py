@@ -104,7 +104,7 @@ class Playback:
         with self._lock:
             key = self._key(request)
             if key and (exchange := self.state.play(key, consume)):
-                return scrubber.response(exchange) if scrubber.patterns else exchange.response
+                return scrubber.for_replaying().response(exchange) if scrubber.changes_replies else exchange.response
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]

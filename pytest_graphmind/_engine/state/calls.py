@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ from typing import Literal
 from ..._base.diff import printable
 from ..._base.event_log import STEP, new_run_id
 from ..._base.json_values import Json, JsonObject, as_object
+from ..._base.jsonable import jsonable, opened, unsealed
+from ..._base.objects import copy_of
 from ..._wire.meaning import ToolRequest
 from ...errors import AbortError
 from .conversations import Conversations, Invocation
@@ -151,6 +152,11 @@ class ToolCall(Call):
     given: dict[str, object]
     arguments: Json
     function: Callable[..., object]
+    # Whether its snapshots look into objects, and copies of those arguments that are not JSON.
+    is_sealed = False
+    copies: dict[str, object]
+    # The snapshot of arguments that hold objects, as the body left them.
+    left: Json = None
     shown_output: Json = None
 
     def parentage(self) -> JsonObject:
@@ -161,11 +167,14 @@ class ToolCall(Call):
     @property
     def input(self) -> dict[str, object]:
         # A body that changes its arguments must not change what the test sees.
-        snapshot = as_object(self.arguments)
-        return {
-            name: copy.deepcopy(snapshot.get(name)) if type(value) in (dict, list) else value
-            for name, value in self.given.items()
-        }
+        return {name: self._as_given(name, value) for name, value in self.given.items()}
+
+    def _as_given(self, name: str, value: object) -> object:
+        snapshot = as_object(self.arguments).get(name)
+        if type(value) in (dict, list):
+            return unsealed(snapshot, str)
+        has_changed = name in self.copies and opened(jsonable(value, sealed=True)) != opened(snapshot)
+        return copy_of(self.copies[name], {}) if has_changed else value
 
     def summary(self) -> JsonObject:
         sources = [*self.sources]

@@ -30,7 +30,7 @@ class Runaway(BaseException):
 
 class Failures:
     def __init__(self, lock: threading.RLock, policy: Policy, scrubber: Scrubber, test_id: str | None) -> None:
-        self._lock, self._policy, self._scrubber, self._test_id = lock, policy, scrubber, test_id
+        self._lock, self._policy, self.scrubber, self._test_id = lock, policy, scrubber, test_id
         self._latched: deque[BaseException] = deque(maxlen=policy.memory)
         self._late_calls = 0
         self._abandoned: threading.Thread | None = None
@@ -66,7 +66,7 @@ class Failures:
             self._latched = deque(remaining, self._policy.memory)
 
     def one_line(self, error: BaseException, width: int = 160) -> str:
-        text = self._scrubber.text(error_text(error)).partition("\n")[0]
+        text = self.scrubber.text(error_text(error)).partition("\n")[0]
         return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), width))
 
     # Refusing calls

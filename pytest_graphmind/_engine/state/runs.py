@@ -10,6 +10,7 @@ from functools import cache
 
 from ..._base.json_values import Json, JsonObject, as_object
 from ..._base.jsonable import jsonable
+from ..._base.objects import copy_of
 from ..._options import Options
 from ..._wire.request import Request
 from .calls import AgentCall, Call, Run, ToolCall, ToolUse
@@ -19,6 +20,7 @@ from .records import Status
 from .scope import SCOPE, Hooks
 from .steps import StepCall, shown_request
 
+_JSON = (str, int, float, bool, type(None), dict, list)
 _AWAITED = 1000
 
 
@@ -115,13 +117,17 @@ class Runs:
         self, name: str, given: dict[str, object], function: Callable[..., object], served: bool
     ) -> ToolCall:
         __tracebackhide__ = True
-        arguments = jsonable(given)
+        # Only a test is worth the cost of looking into objects.
+        is_tested = not self._journal.failures.fails_open or self._options.test_id is not None
+        arguments = jsonable(given, sealed=is_tested)
+        copies = {name: copy_of(value, {}) for name, value in given.items() if is_tested and type(value) not in _JSON}
         run, within = self.scope()
         with self._lock:
             run, use = self._take_tool_use(run, name, arguments)
             instance_id = use.request.id if use else f"call_{self._journal.call_numbers['tool'] + 1}"
             call = ToolCall(run, name, instance_id, within)
             call.use, call.given, call.arguments, call.function, call.served = use, given, arguments, function, served
+            call.copies, call.is_sealed = copies, is_tested
             self._journal.start(call, {"input": arguments, "served": True} if served else {"input": arguments})
         return call
 

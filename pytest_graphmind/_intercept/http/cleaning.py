@@ -94,7 +94,7 @@ class Cleaner:
         if not secrets.is_secret(name, value, in_url):
             self._learn_from_text(value)
             return value
-        self._scrubber.learn([value.rpartition(" ")[2]])
+        self._scrubber.learn([value])
         if _MAY_BE_DATA.fullmatch(name) and secrets.is_distinctive(value) and not DUMMY.search(value):
             return f"{REDACTED}.{hashlib.sha256(as_bytes(value)).hexdigest()[:6]}"
         return REDACTED
