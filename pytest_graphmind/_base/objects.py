@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import datetime
 import enum
@@ -13,6 +14,7 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterator
 from itertools import chain, islice
+from types import SimpleNamespace
 
 from pydantic import BaseModel
 
@@ -129,6 +131,10 @@ def copy_of(value: object, copies: dict[int, object]) -> object:
             copies[id(value)] = {key: copy_of(item, copies) for key, item in value.items()}
         elif type(value) in (list, tuple, set, bytearray) and isinstance(value, Collection):
             copies[id(value)] = type(value)(copy_of(item, copies) for item in value)  # type: ignore[call-arg]
+        elif type(value) is SimpleNamespace:
+            copies[id(value)] = SimpleNamespace(**{name: copy_of(item, copies) for name, item in vars(value).items()})
+        elif type(value).__module__ == "collections":
+            copies[id(value)] = copy.copy(value)
         elif not (callable(value) or _is_resource(value) or isinstance(value, enum.Enum)) and (
             state := _attributes(value)
         ):

@@ -21,9 +21,12 @@ _HARMLESS_HEADER = re.compile(r"(?i)ratelimit|token-count|idempotency|authentica
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
 _ADDRESS_NAME = re.compile(r"(?i)dsn|conn")
 _IN_ADDRESS = re.compile(r"(?<![\w-])([\w-]+)=([^\s&;#]+)|://[^\s/:@]*:([^\s/@]+)@")
+_IN_REPR = re.compile(r"'([\w-]+)': '([^'\\]+)'")
 # These are also words of commerce: an authorization can be "approved", and a cookie "chocolate chip".
 _VAGUE_NAME = re.compile(r"(?i)(authorization|cookie|credential)s?$")
 _WORDS = re.compile(r"(?!Bearer |Basic )[A-Za-z][a-z]{0,15}([ _][A-Za-z][a-z]{0,15})*[.!]?")
+# What an API says of a field, such as "The password is too short."
+_SENTENCE = re.compile(r"[A-Z][a-z]*( [\w,']+){2,}\.")
 # These name a thing more than they open one, so a change must show.
 _NAMES_A_THING = re.compile(r"(?i)licen[cs]e|key[-_]?id$")
 _TOKEN = re.compile(r"(Bearer )?(?!0x)((?=\S*\d)[\w.~+/=:|%-]{12,}|[\w.~+/=:|%-]{20,})")
@@ -122,7 +125,7 @@ class Credentials:
         if (level := secrecy(name)) < Secrecy.LIKELY and not is_suspect:
             return None
         if level >= Secrecy.CREDENTIAL and not _NAMES_A_THING.search(name):
-            if not (_VAGUE_NAME.search(name) and _WORDS.fullmatch(value)):
+            if not (_SENTENCE.fullmatch(value) or (_VAGUE_NAME.search(name) and _WORDS.fullmatch(value))):
                 self.found[value] = False
             return REDACTED if value in self.found or (self._are_arguments and level is Secrecy.KEY) else None
         if value and value in os.environ.values():
@@ -135,7 +138,9 @@ class Credentials:
 
     def _inside(self, name: str, text: str) -> str:
         """A text may be JSON, a URL or a connection string."""
-        if text[:1] in "{[" and '":' in text:
+        if text.startswith(("{'", "[{'")):  # Python's repr.
+            self.masked([{key: value} for key, value in _IN_REPR.findall(text)])
+        if text[:1] in '{["' and '":' in text:
             with contextlib.suppress(ValueError, RecursionError):
                 masked = self.masked(value := json.loads(text))
                 return text if masked == value else json.dumps(masked, ensure_ascii=False)

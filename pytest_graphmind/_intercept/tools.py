@@ -95,7 +95,8 @@ def _gate(
             session.failures.check_open()
         try:
             served = name in served_tools if replay is None else replay
-            if served:  # Its result is filed under its arguments, so they must be seen whole.
+            # A served result is filed under the arguments, so they must be seen whole.
+            if served and not session.failures.fails_open:
                 args, kwargs = tuple(map(drawn, args)), {key: drawn(value) for key, value in kwargs.items()}
             call = session.runs.start_tool(name, namer(args, kwargs), declared, served)
         except Exception as fault:

@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pytest_graphmind import CassetteError, GraphMind, GraphMindWarning
-from pytest_graphmind._cassettes import event_file, store
+from pytest_graphmind._cassettes import event_file, files, store
 
 from ..conftest import ask, connect
 from ..server import Raw
@@ -192,3 +193,35 @@ def test_odd_characters_in_a_header_or_a_reply_still_load(server, cassette):
     events = cassette.with_name(BOTH[0])
     assert cassette.read_bytes().isascii()
     assert len(events.read_text("ascii").splitlines()) == len(event_file.load(events))
+
+
+def test_many_saves_at_once_take_turns_and_leave_nothing_behind(tmp_path, monkeypatch):
+    inside, counts, write = [], [], files._write
+
+    def counted(path, text, compress):
+        inside.append(text)
+        write(path, text, compress)
+        counts.append(len(inside))
+        inside.remove(text)
+
+    monkeypatch.setattr(files, "_write", counted)
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(lambda number: files.replace_files({tmp_path / "tape.json": str(number)}), range(240)))
+    assert (counts, os.listdir(tmp_path)) == ([1] * 240, ["tape.json"])
+
+
+@pytest.mark.parametrize("name", ["folder", "file/tape.json", "file/below/tape.json", "x" * 300])
+def test_a_path_is_refused_in_advance_as_a_save_would_refuse_it(tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    for attempt in (files.check_writable, lambda path: files.replace_files({path: "text"})):
+        with pytest.raises(CassetteError, match=f"cannot write .*{name}: "):
+            attempt(tmp_path / name)
+    files.check_writable(tmp_path / "new" / "tape.json")
+    assert sorted(os.listdir(tmp_path)) == ["file", "folder"]
+
+
+def test_a_path_is_shown_without_a_working_folder(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getcwd", lambda: 1 / 0)
+        assert files.shown(tmp_path / "tape.json") == str(tmp_path / "tape.json")

@@ -119,7 +119,7 @@ class ToolWork:
         call, session, state = self.call, self._session, self._session.playback.state
         key = recorded_as(call.arguments, call.given, state.recorded_arguments(call.name), state.scrubber)
         for name, value in as_object(key).items() if holds_sealed(call.arguments) else ():
-            if UNSEEN in str(value):
+            if UNSEEN in str(value) and not session.failures.fails_open:
                 message = (
                     f"the served tool {printable(call.name)} would take any {printable(name)}= for the recorded one, "
                     "since not all that it holds can be read.\n"
