@@ -29,6 +29,8 @@ _WORDS = re.compile(r"(?!Bearer |Basic )[A-Za-z][a-z]{0,15}([ _][A-Za-z][a-z]{0,
 _SENTENCE = re.compile(r"[A-Z][a-z]*( [\w,']+){2,}\.")
 # These name a thing more than they open one, so a change must show.
 _NAMES_A_THING = re.compile(r"(?i)licen[cs]e|key[-_]?id$")
+# Only in a URL does this open something. Elsewhere it is of a function, a letter or a transaction.
+_SIGNED = re.compile(r"(?i)sig(nature)?$")
 _TOKEN = re.compile(r"(Bearer )?(?!0x)((?=\S*\d)[\w.~+/=:|%-]{12,}|[\w.~+/=:|%-]{20,})")
 
 
@@ -131,14 +133,14 @@ class Credentials:
         if value and value in os.environ.values():
             self.found[value] = False
             return REDACTED
-        if not _TOKEN.fullmatch(value) or (name.endswith("signature") and not is_suspect):
+        if not _TOKEN.fullmatch(value) or (_SIGNED.search(name) and not is_suspect):
             return None
         self.found.setdefault(value, True)
         return compared_mask(value)
 
     def _inside(self, name: str, text: str) -> str:
         """A text may be JSON, a URL or a connection string."""
-        if text.startswith(("{'", "[{'")):  # Python's repr.
+        if "{'" in text[:4]:  # Python's repr.
             self.masked([{key: value} for key, value in _IN_REPR.findall(text)])
         if text[:1] in '{["' and '":' in text:
             with contextlib.suppress(ValueError, RecursionError):
@@ -149,5 +151,5 @@ class Credentials:
 
     def _in_address(self, match: re.Match[str]) -> str:
         name, value = match[1] or "password", match[2] or match[3]
-        mask = self._mask("password" if name.lower() == "pwd" else name, value, "sig" in name.lower())
+        mask = self._mask("password" if name.lower() == "pwd" else name, value, bool(_SIGNED.search(name)))
         return (mask or value).join(match[0].rsplit(value, 1))
