@@ -89,8 +89,9 @@ class ReplayState:
     def knows(self, key: Key) -> bool:
         return any(key in file.exchanges or key in file.unanswered for file in (self.own, self.base))
 
-    def knows_request(self, request: Request) -> bool:
-        return self.has_recording and self.knows(self.matcher.key(request))
+    def was_scripted(self, request: Request) -> bool:
+        """While recording, too."""
+        return self.has_recording and self.matcher.key(request) in self.main.unanswered
 
     def times_played(self, key: Key) -> int:
         return self._played[key]

@@ -1,7 +1,6 @@
 """The event stream, as GraphMind's protocol describes it."""
 
 import json
-import time
 
 import jsonschema
 import pytest
@@ -77,7 +76,8 @@ def test_deltas_arrive_on_their_channels_in_batches(gm, server, monkeypatch):
     server.say(Says([THOUGHT, text("word " * 40), use("pay", cents=5)], piece=2))
     stream = gm.wrap_client(connect(server)).messages.create(**ask(stream=True))
     with monkeypatch.context() as patch:
-        patch.setattr(time, "perf_counter", lambda: now)
+        patch.setattr("pytest_graphmind._engine.calls.stream.monotonic", lambda: now)
+        patch.setattr("pytest_graphmind._engine.calls.stream.StepRelay._flush_on_time", lambda relay: None)
         now = 0
         for _ in stream:
             now = next(clock) / 100

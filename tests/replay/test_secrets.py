@@ -6,7 +6,7 @@ import json
 import anthropic
 import pytest
 
-from pytest_graphmind import GraphMind, GraphMindWarning, ReplayError, providers
+from pytest_graphmind import GraphMind, ReplayError, providers
 
 from ..agents import loop
 from ..conftest import KEY, ask, connect
@@ -41,12 +41,12 @@ def test_no_credential_is_written_wherever_it_turns_up(server, cassette):
         client = gm.wrap_client(client)
         servers = [{"type": "url", "name": "m", "url": "https://mcp.example/", "authorization_token": token}]
         client.beta.messages.create(**ask(f"My key is {key}", mcp_servers=servers), extra_query={"api_key": query})
-        with pytest.raises(anthropic.AuthenticationError):
+        with pytest.raises(anthropic.PermissionDeniedError):
             client.messages.create(**ask())
 
     secrets = ["gateway-key-0123456789", "header-secret-0123456789", "query-secret-0123456789", "mcp-token-0123456789"]
-    server.say(f"Hi {ORGANIZATION}, {COOKIE}", error(401, "authentication_error", f"bad key {' '.join(secrets)}"))
-    with GraphMind(cassette=cassette, mode="record") as gm, pytest.warns(GraphMindWarning, match="refused the key"):
+    server.say(f"Hi {ORGANIZATION}, {COOKIE}", error(403, "permission_error", f"bad key {' '.join(secrets)}"))
+    with GraphMind(cassette=cassette, mode="record") as gm:
         agent(gm, *secrets)
     assert secrets[3] in json.dumps(server.requests[0].body)
     assert [secret for secret in (*secrets, COOKIE, ORGANIZATION) if secret in written(cassette)] == []

@@ -156,13 +156,14 @@ def test_recording_again_runs_a_served_body_only_for_new_arguments(cassette):
     assert ran == [1, 2]
 
 
-def test_repeated_calls_get_their_results_in_order_and_then_the_last(cassette):
+def test_repeated_calls_get_their_results_in_order_and_in_a_disturbed_run_the_last_again(cassette):
     with GraphMind(cassette=cassette, mode="record") as gm:
         now = gm.tool("now", itertools.count().__next__, replay=True)
         assert [now(), now()] == [0, 1]
     with GraphMind(cassette=cassette) as gm:
         now = gm.tool("now", never)
-        assert [now(), now(), now()] == [0, 1, 1]
+        gm.on("tool:now", call=3).inject(7)
+        assert [now(), now(), now(), now()] == [0, 1, 7, 1]
 
 
 def test_a_served_tool_with_other_arguments_is_a_miss(cassette):

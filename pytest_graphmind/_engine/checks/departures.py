@@ -25,7 +25,7 @@ def departures(journal: Journal, playback: Playback) -> set[str]:
         elif "fault" in call.sources and call.status != "ok" and not _was_answered_later(call, playback):
             found.add(f"{call}: fault")
         elif (
-            isinstance(call, StepCall) and "scripted" in call.sources and not playback.state.knows_request(call.request)
+            isinstance(call, StepCall) and "scripted" in call.sources and not playback.state.was_scripted(call.request)
         ):
             found.add(f"{call}: scripted")
     return found
