@@ -9,8 +9,8 @@ import pytest
 from ._options import INI_HELP, KINDS
 from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.lifecycle import Lifecycle
+from ._pytest.snapshots import Snapshots
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
-from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_compare
 from ._pytest.summary import Summary
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("give --graphmind-record or --graphmind-rerecord, not both")
     config.pluginmanager.register(Lifecycle(config), "graphmind-lifecycle")
     config.pluginmanager.register(Summary(config), "graphmind-summary")
+    config.pluginmanager.register(Snapshots(config), "graphmind-snapshots")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report
 

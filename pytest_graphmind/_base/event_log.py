@@ -38,6 +38,10 @@ class RawEvent(NamedTuple):
     type: str
     payload: JsonObject
 
+    @classmethod
+    def from_wire(cls, envelope: Envelope) -> RawEvent:
+        return cls(envelope["seq"], envelope["ts"], envelope["runId"], envelope["type"], envelope["payload"])
+
     def to_wire(self) -> Envelope:
         """Its payload is shared, so nobody may change it."""
         return Envelope(gm=1, seq=self.seq, ts=self.ts, runId=self.run_id, type=self.type, payload=self.payload)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections import defaultdict
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 
 from .._base.diff import dotted, shared_length
 from .._base.event_log import Envelope, RawEvent
-from .._base.json_values import Json, JsonObject, as_list, objects_in
+from .._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from .._wire.dialects import DEFAULT
 from ..events import _PAYLOADS, Event, Payload
 from . import files
@@ -22,36 +23,100 @@ from .scrub import Scrubber
 # The protocol's own words, which a `scrub` pattern must not touch.
 _VOCABULARY = {"kind", "status", "point", "reason", "action", "by", "cause", "sources", "pauseId", "sdk"}
 _REPEATED = DEFAULT.VOCABULARY.repeated
+_MAX_REPEATED = 20_000_000
 _CASSETTE_START = re.compile(r'\s*(\{\s*"(format|calls|version|interactions)"|(interactions|requests|version):)')
 
 
 def stored_form(events: Iterable[RawEvent], scrubber: Scrubber) -> list[Envelope]:
-    """Envelopes that are safe to write anywhere.
-
-    A step's input holds only the messages added since the previous step of its invocation, with
-    `messagesBefore` counting the rest. It leaves out a system prompt or tools that have not changed.
-    """
-    shortened = []
-    previous: dict[str, JsonObject] = {}
+    """Envelopes that are safe to write anywhere. A step's input refers back to what earlier steps have sent."""
+    shortener, shortened = _Shortener(), []
+    references: dict[int, JsonObject] = {}
     for event in events:
         if step := _step_input(event):
-            invocation, whole = step
-            event = event._replace(payload={**event.payload, "input": _news(whole, previous.get(invocation, {}))})
-            previous[invocation] = whole
+            news, references[event.seq] = shortener.split(event.seq, *step)
+            event = event._replace(payload={**event.payload, "input": news})
         shortened.append(event)
-    return [event.to_wire() for event in scrubbed(shortened, scrubber)]
+    safe = scrubbed(shortened, scrubber)
+    # These numbers come in last, where no `scrub` pattern can reach them.
+    for event in safe:
+        if event.seq in references:
+            as_object(event.payload["input"]).update(references[event.seq])
+    return [event.to_wire() for event in safe]
+
+
+class _Shortener:
+    """Writes each stretch of a history once, wherever in it something changes. docs/formats.md has the layout."""
+
+    def __init__(self) -> None:
+        # Steps share their messages, so each is read once. The events keep them alive.
+        self._texts: dict[int, str] = {}
+        self._previous: dict[str, tuple[JsonObject, list[str]]] = {}
+        self._histories: dict[int, list[str]] = {}
+        # The latest step and index at which each message stood, with the one that followed it.
+        self._places: dict[tuple[str, str], tuple[int, int]] = {}
+
+    def _text(self, message: Json) -> str:
+        if id(message) not in self._texts:
+            self._texts[id(message)] = json.dumps(DEFAULT.without_cache_marks(message), sort_keys=True)
+        return self._texts[id(message)]
+
+    def split(self, seq: int, invocation: str, given: JsonObject) -> tuple[JsonObject, JsonObject]:
+        """What is new in the input of a step, and the references to the rest."""
+        messages = as_list(given.get("messages"))
+        texts = [self._text(message) for message in messages]
+        earlier, before = self._previous.get(invocation, ({}, []))
+        at = known = shared_length(texts, before)
+        new, repeats = [], []
+        while at < len(texts):
+            # The last message is what the step is about, so it is always there to read.
+            if at < len(texts) - 2 and (place := self._places.get((texts[at], texts[at + 1]))):
+                source, start = place
+                length = shared_length(texts[at:-1], self._histories[source][start:])
+                repeats.append({"at": at, "seq": source, "start": start, "stop": start + length})
+                at += length
+            else:
+                new.append(messages[at])
+                at += 1
+        self._previous[invocation], self._histories[seq] = (given, texts), texts
+        self._places.update({pair: (seq, index) for index, pair in enumerate(itertools.pairwise(texts))})
+        kept = {name: value for name, value in given.items() if name not in _REPEATED or earlier.get(name) != value}
+        return {**kept, "messages": new}, {
+            "messagesBefore": known,
+            **({"messagesRepeated": repeats} if repeats else {}),
+        }
+
+
+def left_out(given: JsonObject) -> int:
+    """How many messages a stored input only refers to."""
+    known = given.get("messagesBefore")
+    return (known if isinstance(known, int) else 0) + sum(stop - start for _, _, start, stop in _repeats(given))
+
+
+def _repeats(given: JsonObject) -> Iterator[tuple[int, int, int, int]]:
+    for repeat in as_list(given.get("messagesRepeated")):
+        match repeat:
+            case {"at": int(at), "seq": int(seq), "start": int(start), "stop": int(stop)}:
+                yield at, seq, start, stop
 
 
 def with_whole_inputs(envelopes: Iterable[Envelope]) -> Iterator[RawEvent]:
-    """Puts back what `stored_form` leaves out."""
+    """Puts back what `stored_form` leaves out. Raises Unreadable."""
     previous: dict[str, JsonObject] = {}
-    for envelope in envelopes:
-        event = RawEvent(envelope["seq"], envelope["ts"], envelope["runId"], envelope["type"], envelope["payload"])
+    histories: dict[int, list[Json]] = {}
+    total = 0
+    for event in map(RawEvent.from_wire, envelopes):
         match _step_input(event):
             case invocation, {"messagesBefore": int(known), "messages": list(added), **rest}:
                 earlier = previous.get(invocation, {})
+                messages = as_list(earlier.get("messages"))[:known] + added
+                for at, seq, start, stop in _repeats(rest):
+                    messages[at:at] = repeated = histories.get(seq, [])[start:stop]
+                    # References can double a history at each step.
+                    if (total := total + len(repeated)) > _MAX_REPEATED:
+                        raise files.Unreadable(f"its steps repeat more than {_MAX_REPEATED:,} messages, the limit")
+                rest.pop("messagesRepeated", None)
                 whole = {name: value for name, value in earlier.items() if name in _REPEATED} | rest
-                previous[invocation] = {**whole, "messages": as_list(earlier.get("messages"))[:known] + added}
+                previous[invocation], histories[event.seq] = {**whole, "messages": messages}, messages
                 event = event._replace(payload={**event.payload, "input": previous[invocation]})
         yield event
 
@@ -62,17 +127,6 @@ def _step_input(event: RawEvent) -> tuple[str, JsonObject] | None:
         case "node.started", {"kind": "llm", "instanceId": str(step), "input": dict(given)}:
             return f"{event.run_id} {step.rpartition(':')[0]}", given
     return None
-
-
-def _news(current: JsonObject, earlier: JsonObject) -> JsonObject:
-    messages, before = as_list(current.get("messages")), as_list(earlier.get("messages"))
-    known = shared_length(messages, before)
-    while known < min(len(messages), len(before)) and (
-        DEFAULT.without_cache_marks(messages[known]) == DEFAULT.without_cache_marks(before[known])
-    ):
-        known += 1
-    kept = {name: value for name, value in current.items() if name not in _REPEATED or earlier.get(name) != value}
-    return {**kept, "messages": messages[known:], "messagesBefore": known}
 
 
 def scrubbed(events: Iterable[RawEvent], scrubber: Scrubber) -> list[RawEvent]:

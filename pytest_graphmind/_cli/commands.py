@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -34,11 +35,13 @@ def diff(arguments: Namespace) -> int:
 def import_(arguments: Namespace) -> int:
     source, output = arguments.file, arguments.output
     _check_output(output, [source], ".json", ".json.gz")
+    # The events of an earlier recording under that name would not be those of this one.
+    events = store.companion(output, ".events.ndjson")
+    _check_free(arguments, output, events)
     recording = store.load(source)
     if not recording.exchanges:
         raise CassetteError(f"{files.shown(source)} holds no call to Anthropic, so nothing was written")
-    # The events of an earlier recording under that name would not be those of this one.
-    store.save(output, recording, Scrubber(dict(arguments.scrub)), {store.companion(output, ".events.ndjson"): None})
+    store.save(output, recording, Scrubber(dict(arguments.scrub)), {events: None})
     if recording.passed_over:
         tell(f"warning: left out {count(recording.passed_over, 'request')} to other services")
     tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
@@ -48,6 +51,7 @@ def import_(arguments: Namespace) -> int:
 def export(arguments: Namespace) -> int:
     source, output = arguments.file, arguments.output
     _check_output(output, [source], ".yaml", ".yml", ".json")
+    _check_free(arguments, output)
     recording = store.scrubbed(store.load(source), Scrubber())
     files.replace_files({output: render(recording, output, arguments.base_url)})
     for loss in losses(recording):
@@ -69,17 +73,21 @@ def push(arguments: Namespace) -> int:
     from .._debugger import push
 
     envelopes = event_file.load(arguments.file)
-    try:
-        write([printable(push.push(envelopes, arguments.url))])
-    except GraphMindError as error:
-        raise GraphMindError(f"cannot push {files.shown(arguments.file)}: {error}") from None
+    with files.reading(arguments.file):
+        try:
+            sent = push.push(envelopes, arguments.url)
+        except GraphMindError as error:
+            raise GraphMindError(f"cannot push {files.shown(arguments.file)}: {error}") from None
+    write([printable(sent)])
     return 0
 
 
 def report(arguments: Namespace) -> int:
-    from .._views.report.page import report_of_files
+    from .._views.report.page import is_replaceable, report_of_files
 
     _check_output(arguments.output, arguments.files, ".html", ".htm")
+    if not is_replaceable(arguments.output):
+        _check_free(arguments, arguments.output)
     files.replace_files({arguments.output: report_of_files(arguments.files)})
     tell(f"wrote {files.shown(arguments.output)}")
     return 0
@@ -88,7 +96,7 @@ def report(arguments: Namespace) -> int:
 def serve(arguments: Namespace) -> int:
     from .serve import Service, serve_until_done
 
-    service = Service(arguments.file, arguments.ignore, dict(arguments.scrub))
+    service = Service(arguments.file, arguments.ignore, dict(arguments.scrub), arguments.run_tools)
     status = serve_until_done(service, arguments.port, arguments.program)
     is_true = service.conclude(arguments.allow_unplayed)
     return status or (0 if is_true else 1)
@@ -99,3 +107,9 @@ def _check_output(output: Path, sources: list[Path], *suffixes: str) -> None:
         raise UsageError(f"cannot write {files.shown(output)}: its name must end in {' or '.join(suffixes)}")
     if output.exists() and any(source.exists() and output.samefile(source) for source in sources):
         raise UsageError(f"{files.shown(output)} is also the input; give -o another name")
+
+
+def _check_free(arguments: Namespace, *paths: Path) -> None:
+    for path in paths:
+        if os.path.lexists(path) and not arguments.force:
+            raise UsageError(f"{files.shown(path)} exists and would be lost; give -o another name, or pass --force")

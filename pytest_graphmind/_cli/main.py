@@ -140,8 +140,8 @@ def _parser() -> argparse.ArgumentParser:
         "answer the Messages API from a cassette, on loopback",
         "It runs the program after -- with ANTHROPIC_BASE_URL set, or prints its URL and waits for Ctrl-C.\n"
         "Exits with 1 if a request missed or a recorded call was never made.",
-        "cassettes/refund.json -- node agent.js",
-        "cassettes/refund.json --port 8787",
+        "cassettes/chat.json -- node agent.js",
+        "cassettes/refund.json --run-tools --port 8787",
     )
     command.usage = "%(prog)s FILE [options] [-- PROGRAM ...]"
     _add_cassette(command)
@@ -151,6 +151,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_scrub(command)
     command.add_argument("--allow-unplayed", action="store_true", help="let recorded calls go unused")
+    command.add_argument(
+        "--run-tools", action="store_true", help="let the program run the tools that a test would serve"
+    )
     return parser
 
 
@@ -164,6 +167,7 @@ def _add_events(command: argparse.ArgumentParser) -> None:
 
 def _add_output(command: argparse.ArgumentParser, meaning: str) -> None:
     command.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help=meaning)
+    command.add_argument("--force", action="store_true", help="replace OUT if it exists")
 
 
 def _add_scrub(command: argparse.ArgumentParser) -> None:

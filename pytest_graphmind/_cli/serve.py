@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -28,13 +29,19 @@ _WORDS = DEFAULT.VOCABULARY
 class Service:
     """An engine that replays one cassette, and the tally of its misses."""
 
-    def __init__(self, path: Path, ignore: list[str], scrub: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, ignore: list[str], scrub: Mapping[str, str], run_tools: bool = False) -> None:
         if not path.exists():
             raise CassetteError(f"cannot read {files.shown(path)}: No such file or directory")
         options = Options.parse({"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off"})
         command = "run the test that owns this cassette with --graphmind-{mode}"
         self.session = Session(replace(options, record_command=command))
         self._misses: list[str] = []
+        if not run_tools and (served := self.session.playback.state.own.recording.served_tools):
+            self.session.dispose()
+            raise UsageError(
+                f"{files.shown(path)} serves the results of {', '.join(sorted(served))} to a test, but a program "
+                "would really run the tools. If that is safe, pass --run-tools"
+            )
 
     @contextlib.contextmanager
     def listening(self, port: int) -> Iterator[Server]:
@@ -91,8 +98,10 @@ def _run(program: list[str], url: str) -> int:
     environment = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
     unproxied = ",".join(filter(None, [HOST, environment.get("no_proxy") or environment.get("NO_PROXY")]))
     environment |= {_WORDS.url_variable: url, _WORDS.key_variables[0]: _DUMMY_KEY}
+    # Windows only finds `npm.cmd` under its full name.
+    command = [shutil.which(program[0]) or program[0], *program[1:]]
     try:
-        process = subprocess.Popen(program, env=environment | {"NO_PROXY": unproxied, "no_proxy": unproxied})
+        process = subprocess.Popen(command, env=environment | {"NO_PROXY": unproxied, "no_proxy": unproxied})
     except OSError as error:
         raise UsageError(f"cannot run {program[0]}: {error.strerror}") from None
     try:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import sys
 import threading
-import time
 
+from .._base import clock
 from .._base.event_log import STEP
 from .._base.io import IO
 from .._engine.gates.machine import Decision, GateVisit
@@ -50,12 +50,12 @@ class Controls:
             self.release(visit, "detached")
             return
         timeout = session.options.debugger.pause_timeout
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not await io.wait(visit.released, max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
+        deadline = math.inf if timeout is None else clock.monotonic() + timeout
+        while not await io.wait(visit.released, max(0, min(_POLL_SECONDS, deadline - clock.monotonic()))):
             # Ctrl-C only reaches the main thread, which may then wait for this one, as a thread pool does.
             if _main_thread_is_interrupted():
                 session.gates.machine.resume(visit, Decision("abort", cause="interrupted"))
-            elif time.monotonic() >= deadline:
+            elif clock.monotonic() >= deadline:
                 self.release(visit, "timeout")
 
     # In the link's thread

@@ -7,11 +7,10 @@ import atexit
 import contextlib
 import os
 import threading
-import time
 
 from websockets.asyncio.client import ClientConnection
 
-from .._base import switches
+from .._base import clock, switches
 from .._base.io import IO, Signal
 from .._engine.session import Session
 from ..errors import UsageError
@@ -82,8 +81,8 @@ class Link:
         session, wait = self._session, self._session.options.debugger.wait_for_attach
         with session.lock:
             seconds = READY_SECONDS if wait is None or wait is True else wait
-            self._first_use_ends = self._first_use_ends or time.monotonic() + seconds
-        remaining = max(0, self._first_use_ends - time.monotonic())
+            self._first_use_ends = self._first_use_ends or clock.monotonic() + seconds
+        remaining = max(0, self._first_use_ends - clock.monotonic())
         # A test is over in milliseconds, so it waits unasked, but only for as long as a debugger may be answering.
         await (io.wait(self._tried, remaining) if wait is None else self.ready(io, remaining))
         session.gates.first_use = None
@@ -143,7 +142,7 @@ class Link:
 
     def _run(self) -> None:
         try:
-            with contextlib.suppress(asyncio.CancelledError), asyncio.Runner() as runner:
+            with contextlib.suppress(asyncio.CancelledError), protocol.runner() as runner:
                 runner.run(self._keep_dialling())
         except Exception as fault:  # Such as a test plugin that forbids sockets.
             self._warn_of(fault)
@@ -161,10 +160,10 @@ class Link:
         self._task, self._loop = task, asyncio.get_running_loop()
         delay = _FIRST_RETRY
         while True:
-            began = time.monotonic()
+            began = clock.monotonic()
             await self._attend_one_debugger()
             self._tried.set()
-            if time.monotonic() - began > _LAST_RETRY:
+            if clock.monotonic() - began > _LAST_RETRY:
                 delay = _FIRST_RETRY
             self._news.clear()
             if not self._closing:

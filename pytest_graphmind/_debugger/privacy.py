@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .._base.event_log import RawEvent
-from .._base.json_values import Json, JsonObject, as_object, objects_in
+from .._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from .._base.switches import Hidden
 from .._cassettes.event_file import scrubbed
 from .._cassettes.scrub import Scrubber
+from .._wire.dialects import DEFAULT
 
 HIDDEN = "__REDACTED__"
 
@@ -84,6 +85,18 @@ class Censor:
             if deltas:
                 payload["redaction"] = {"count": len(deltas), "keys": ["deltas"]}
         elif event.type in ("node.started", "node.finished", "exec.resumed"):
+            if not of_tool:
+                self._hide_tools_in_step(payload)
             fields = [name for name, hide in (("input", inputs), ("output", outputs)) if hide and name in payload]
             if fields:
                 payload |= {**dict.fromkeys(fields, HIDDEN), "redaction": {"count": len(fields), "keys": fields}}
+
+    def _hide_tools_in_step(self, payload: JsonObject) -> None:
+        """The model's reply holds a tool's arguments too, and the next prompt both them and its result."""
+        arguments, results = (HIDDEN if on else None for on in (self._hidden.tool_args, self._hidden.tool_results))
+        if messages := as_list((given := as_object(payload.get("input"))).get("messages")):
+            given["messages"] = [DEFAULT.with_tools_masked(message, arguments, results) for message in messages]
+        if "output" in payload:  # An injected reply is a message.
+            payload["output"] = DEFAULT.with_tools_masked(payload["output"], arguments, results)
+        for call in objects_in(as_object(payload.get("output")).get("toolCalls")) if arguments else ():
+            call.update({name: HIDDEN for name in ("input", "inputText") if name in call})

@@ -15,6 +15,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidURI, WebSocketException
 from websockets.uri import parse_uri
 
+from .._base import clock
 from .._base.diff import clip, dotted, printable
 from .._base.event_log import RawEvent
 from .._base.json_values import Json, JsonObject
@@ -91,6 +92,17 @@ def check_address(url: str) -> None:
         parse_uri(url)
     except (InvalidURI, ValueError):
         raise UsageError(f"a debugger's address looks like ws://host:port/ingest, not like '{shown(url)}'") from None
+
+
+class _RealTimeLoop(asyncio.SelectorEventLoop):
+    """Its timeouts come even while a test has frozen the clock."""
+
+    def time(self) -> float:
+        return clock.monotonic()
+
+
+def runner() -> asyncio.Runner:
+    return asyncio.Runner(loop_factory=_RealTimeLoop)
 
 
 @contextlib.asynccontextmanager

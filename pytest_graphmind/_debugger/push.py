@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -26,7 +25,8 @@ def push(envelopes: list[Envelope], url: str | None) -> str:
     events = [ready for event in _as_new_runs(envelopes) for ready in censor.admit(event)]
     if not events:
         raise GraphMindError("nothing was sent, because there are no events of a run")
-    asyncio.run(_send(events, url))
+    with protocol.runner() as runner:
+        runner.run(_send(events, url))
     runs = list(dict.fromkeys(event.run_id for event in events))
     named = runs[0] if len(runs) == 1 else f"{len(runs)} runs"
     return f"sent {count(len(events), 'event')} to {protocol.shown(url)} as {named}"

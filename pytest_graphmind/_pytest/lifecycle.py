@@ -61,7 +61,7 @@ class Lifecycle:
         arguments = settings.resolve(item, configured)
         is_default = "cassette" not in arguments
         if is_default and arguments["mode"] != "live":
-            arguments["cassette"] = self.names.default_path(item)
+            arguments["cassette"] = self.names.default_path(item, only_read=arguments["mode"] == "replay")
         name = item.nodeid.partition("::")[2]
         command = shlex.quote(f"{os.path.relpath(item.path, self._config.invocation_params.dir)}::{name}")
         attach = self._config.getoption("graphmind_attach")

@@ -42,9 +42,12 @@ def _portable(name: str, hashed: bool = False) -> str:
 
 
 def default_folder(config: pytest.Config, test_file: Path) -> Path:
-    root = config.rootpath
-    file = test_file.relative_to(root) if test_file.is_relative_to(root) else Path(test_file.name)
-    return cassette_dir(config).joinpath(*map(_portable, (*file.parent.parts, file.name.removesuffix(".py"))))
+    root, name = config.rootpath, test_file.name.removesuffix(".py")
+    if test_file.is_relative_to(root):
+        return cassette_dir(config).joinpath(*map(_portable, (*test_file.relative_to(root).parent.parts, name)))
+    # Two files outside the rootdir can have one name. On Windows, no relative path leads to another drive.
+    way = Path(os.path.relpath(test_file, root)) if test_file.anchor == root.anchor else test_file
+    return cassette_dir(config) / f"{_portable(name)}-{hashlib.sha256(os.fsencode(way.as_posix())).hexdigest()[:8]}"
 
 
 class Names:
@@ -60,7 +63,12 @@ class Names:
             name = _own_name(item)
             self._spellings[item.path, name.casefold()].add(name)
 
-    def default_path(self, item: pytest.Item) -> Path:
+    def default_path(self, item: pytest.Item, only_read: bool = False) -> Path:
         name = _own_name(item)
         clashes = len(self._spellings[item.path, name.casefold()]) > 1
-        return default_folder(self._config, item.path) / f"{_portable(name, hashed=clashes)}.json"
+        path = default_folder(self._config, item.path) / f"{_portable(name, hashed=clashes)}.json"
+        if only_read and not item.path.is_relative_to(self._config.rootpath) and not path.exists():
+            # Release 0.1 left the digest out. Such a file may be another test's, so it is never written.
+            earlier = path.parent.with_name(path.parent.name.rpartition("-")[0]) / path.name
+            return earlier if earlier.exists() else path
+        return path

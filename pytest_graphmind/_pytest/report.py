@@ -6,16 +6,22 @@ import json
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 from _pytest.terminal import TerminalReporter
 
 from .._base.diff import count
-from ..errors import CassetteError
+from ..errors import CassetteError, UsageError
+from . import settings
 from .lifecycle import SESSION, uses_graphmind
+from .snapshots import is_graph
 
-_FAILURES = pytest.StashKey[list[tuple[str, str]]]()
+if TYPE_CHECKING:
+    from .._cassettes.scrub import Scrubber
+    from .._views.report.outcomes import Failure
+
+_FAILURES = pytest.StashKey[list["Failure"]]()
 _SNAPSHOTS = pytest.StashKey[list[tuple[object, object]]]()
 _FAILED = ("failed", "error")
 _NO_RUN = "No run was captured here. pytest's own output has the details."
@@ -26,12 +32,20 @@ class Report:
         self._config = config
         given = config.getoption("graphmind_report")
         self._path = config.invocation_params.dir / os.path.expanduser(given)
-        # `--graphmind-report tests/test_x.py` takes the tests for the report's name.
-        if self._path.is_dir() or (self._path.exists() and self._path.suffix.lower() not in (".html", ".htm")):
-            raise pytest.UsageError(f"--graphmind-report would replace {given}; give it a name such as report.html")
         self._is_worker = hasattr(config, "workerinput")
-        self._tests: dict[str, dict[str, Any]] = {}
+        # `--graphmind-report tests/test_x.py` takes the tests for the report's name.
+        if not self._is_worker and self._path.exists() and not _is_replaceable(self._path):
+            raise pytest.UsageError(
+                f"--graphmind-report would replace {given}; "
+                "it is no report of ours, so give another name, such as graphmind.html, or delete it"
+            )
+        # By file and id: outside the rootdir, an id does not name its file.
+        self._tests: dict[tuple[str, str], dict[str, Any]] = {}
+        self._compared: tuple[str, object, object] | None = None
         self._summary = ""
+
+    def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
+        self._compared = op, left, right
 
     # The outermost wrapper, so that the report is final.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -40,17 +54,20 @@ class Report:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         session = item.stash.get(SESSION, None)
+        compared, self._compared = self._compared, None
         if not (session or uses_graphmind(item)):
             return report
+        from .._views.report import outcomes
+
         if call.when == "setup":
             item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
         if report.longrepr:
-            item.stash[_FAILURES].append(self._failure(report))
+            failure = outcomes.Failure(*self._failure(report))
+            item.stash[_FAILURES].append(_with_operands(failure, call, compared))
             item.stash[_SNAPSHOTS] = list(_failed_snapshots(item)) or item.stash[_SNAPSHOTS]
         if call.when == "teardown":
-            from .._views.report import outcomes
-
-            described = outcomes.describe(item.nodeid, session, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
+            scrubber = _scrubber(item, session.scrubber if session else None)
+            described = outcomes.describe(item.nodeid, session, scrubber, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
             # As ASCII text, which xdist can always carry.
             report.graphmind_page = json.dumps(described)  # type: ignore[attr-defined]
         return report
@@ -67,14 +84,15 @@ class Report:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._tests[report.nodeid] = {"outcome": "error", "line": 0}
+            self._tests["", report.nodeid] = {"outcome": "error", "line": 0}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._is_worker:
             return
-        if report.when == "setup" or report.nodeid not in self._tests:
-            self._tests[report.nodeid] = {"outcome": "passed", "seconds": 0, "line": report.location[1] or 0}
-        test = self._tests[report.nodeid]
+        key = report.location[0], report.nodeid
+        if report.when == "setup" or key not in self._tests:
+            self._tests[key] = {"outcome": "passed", "seconds": 0, "line": report.location[1] or 0}
+        test = self._tests[key]
         is_subtest = hasattr(report, "context")
         test["seconds"] += 0 if is_subtest else report.duration
         if test["outcome"] not in _FAILED and (report.failed or not is_subtest):
@@ -85,13 +103,13 @@ class Report:
         if self._is_worker or self._config.getoption("collectonly"):
             return
         from .._cassettes import files
-        from .._cassettes.scrub import Scrubber
         from .._views.report import page
 
+        scrubber = _scrubber(session, None)
         # Other tests are listed only if they failed, so that the page never looks greener than the run.
         shown = [
-            test if "name" in test else {**test, "name": Scrubber().text(nodeid), "note": _NO_RUN}
-            for nodeid, test in self._tests.items()
+            test if "name" in test else {**test, "name": scrubber.text(nodeid), "note": _NO_RUN}
+            for (_, nodeid), test in self._tests.items()
             if "name" in test or test["outcome"] in _FAILED
         ]
         # Under xdist they arrive in no order.
@@ -111,6 +129,42 @@ class Report:
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         if self._summary:
             terminalreporter.write_line(f"graphmind: {self._summary}")
+
+
+def _is_replaceable(path: Path) -> bool:
+    from .._views.report.page import is_replaceable
+
+    return is_replaceable(path)
+
+
+def _scrubber(node: pytest.Item | pytest.Session, of_harness: Scrubber | None) -> Scrubber:
+    """The harness's. Where there is none, one with the patterns of the ini file and the markers."""
+    from .._cassettes.scrub import Scrubber
+    from .._wire.dialects import KEY_VARIABLES
+
+    scrubber = of_harness
+    if scrubber is None:
+        try:
+            scrubber = Scrubber(settings.resolve(cast(pytest.Item, node), {})["scrub"])
+        except (UsageError, AttributeError):  # Patterns that nobody can apply.
+            scrubber = Scrubber()
+    # A harness learns a key from the requests that it sees, and a test can fail before it makes one.
+    scrubber.learn(map(os.environ.get, KEY_VARIABLES))
+    return scrubber
+
+
+def _with_operands(
+    failure: Failure, call: pytest.CallInfo[None], compared: tuple[str, object, object] | None
+) -> Failure:
+    """`compared` is the latest comparison that pytest has explained."""
+    if call.excinfo is None or call.excinfo.type is not AssertionError:
+        return failure
+    if compared and any(map(is_graph, compared)):  # Those words are ours, from what was scrubbed whole.
+        return failure
+    # The page drops what pytest has cut, and shows the operands in its place.
+    if compared and "..." in failure.message and f" {compared[0]} " in failure.message:
+        failure = failure._replace(operands=compared[1:])
+    return failure._replace(is_explained=True)
 
 
 def _outcome(report: pytest.TestReport) -> str | None:

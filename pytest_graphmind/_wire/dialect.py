@@ -108,6 +108,9 @@ class Dialect(Protocol):
     def wording(self, tool_names: Mapping[str, str]) -> Wording:
         """`tool_names` has the names to show for ids of tool calls whose replies it will not be given."""
 
+    def with_tools_masked(self, message: Json, arguments: str | None, results: str | None) -> Json:
+        """The message with these texts in place of its tools' arguments and results. None leaves them."""
+
     def reply_of_event(self, value: Json) -> Reply:
         """An injected reply as a test writes it. Its event leaves out the ids and signatures that are made up."""
 

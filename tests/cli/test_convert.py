@@ -123,7 +123,7 @@ def test_an_import_replays_and_drops_secrets(cli, server, leaky, tmp_path):
     assert all(secret in original for secret in SECRETS)
     (tmp_path / "ours.events.ndjson").write_text("the events of another recording")
 
-    ran = cli("import", leaky, "-o", "ours.json", "--scrub", r"\w+@example\.com", "<email>")
+    ran = cli("import", leaky, "-o", "ours.json", "--force", "--scrub", r"\w+@example\.com", "<email>")
     assert (ran.status, ran.err) == (0, "pytest-graphmind: wrote 2 calls to ours.json\n")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ours.json", "theirs.yaml"]
     assert leaky.read_text() == original
@@ -152,7 +152,7 @@ def test_no_other_command_passes_those_secrets_on(cli, leaky, tmp_path):
         ("export tape.json -o out.yaml --base-url localhost", "--base-url takes an address"),
         ("import tape.json -o out.json --scrub ( x", "scrub cannot replace '('"),
         ("import tape.json -o tape.json/out.json", "cannot write tape.json/out.json"),
-        ("import none.yaml -o tape.json", "none.yaml holds no call to Anthropic"),
+        ("import none.yaml -o tape.json --force", "none.yaml holds no call to Anthropic"),
     ],
 )
 def test_a_refusal_changes_nothing(cli, cassette, tmp_path, words, cause):
@@ -173,3 +173,29 @@ def test_an_import_drops_a_tools_key_and_says_that_it_left_its_request_out(cli, 
     assert "left out 1 request to other services" in cli("import", "old.yaml", "-o", "new.json").err
     assert secret in (tmp_path / "old.yaml").read_text()
     assert secret not in (tmp_path / "new.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "victim"),
+    [
+        ("import", "mine.json", "mine.json"),
+        ("import", "mine.json", "mine.events.ndjson"),
+        ("export", "package.json", "package.json"),
+        ("export", "compose.yaml", "compose.yaml"),
+        ("report", "index.html", "index.html"),
+    ],
+)
+def test_a_file_is_only_replaced_by_force(cli, record, tmp_path, command, output, victim):
+    source, file = record("source.json", ask()), tmp_path / victim
+    file.write_text("precious")
+    ran = cli(command, source, "-o", output)
+    assert (ran.status, file.read_text()) == (2, "precious")
+    assert f"{victim} exists" in ran.err and "--force" in ran.err
+    assert cli(command, source, "-o", output, "--force").status == 0
+    assert not file.exists() or file.read_text() != "precious"
+
+
+def test_a_report_replaces_an_earlier_report(cli, record, tmp_path):
+    for words in ("first words", "second words"):
+        assert cli("report", record("source.json", ask(words)), "-o", "report.html").status == 0
+        assert words in (tmp_path / "report.html").read_text("utf-8")

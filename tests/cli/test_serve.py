@@ -22,7 +22,7 @@ from .conftest import COMMAND
 @contextlib.contextmanager
 def serving(path, ignore=(), scrub=()):
     """The server in this process, which is quicker than the command."""
-    service = Service(path, list(ignore), dict(scrub))
+    service = Service(path, list(ignore), dict(scrub), run_tools=True)
     with service.listening(0) as server:
         yield server, service
 
@@ -49,17 +49,17 @@ def test_it_prints_its_address_and_serves_until_a_signal(server, cassette, words
 
 def test_calls_that_were_never_made_fail_the_command(cli):
     idle = ["--", sys.executable, "-c", ""]
-    ran = cli("serve", CASSETTE, *idle)
+    ran = cli("serve", CASSETTE, "--run-tools", *idle)
     assert ran.status == 1
     assert "the run never made 11 of its 11 recorded calls" in ran.err
-    assert cli("serve", CASSETTE, "--allow-unplayed", *idle).status == 0
+    assert cli("serve", CASSETTE, "--run-tools", "--allow-unplayed", *idle).status == 0
 
 
 def test_the_program_keeps_its_status_and_never_sees_a_real_key(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-real-key")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "dummy-real-token")
     program = "import os, sys; print(dict(os.environ), sys.argv, file=open('seen', 'w')); sys.exit(7)"
-    assert cli("serve", CASSETTE, "--", sys.executable, "-c", program, "--help", "--").status == 7
+    assert cli("serve", CASSETTE, "--run-tools", "--", sys.executable, "-c", program, "--help", "--").status == 7
     seen = (tmp_path / "seen").read_text()
     assert "'ANTHROPIC_BASE_URL': 'http://127.0.0.1:" in seen
     assert seen.endswith("['-c', '--help', '--']\n")
@@ -68,7 +68,7 @@ def test_the_program_keeps_its_status_and_never_sees_a_real_key(cli, monkeypatch
 
 def test_a_port_in_use_and_a_missing_program(cli, server):
     for words, cause in [(["--port", server.url.rpartition(":")[2]], "cannot listen"), (["--", "./no"], "cannot run")]:
-        ran = cli("serve", CASSETTE, *words)
+        ran = cli("serve", CASSETTE, "--run-tools", *words)
         assert (ran.status, ran.err.count("\n")) == (2, 1)
         assert cause in ran.err
 
@@ -143,3 +143,20 @@ def test_reading_further_than_that_is_a_miss(monkeypatch):
     with serving(CASSETTE) as (address, service), pytest.raises(anthropic.APIStatusError, match="reads further"):
         list(connect(address).messages.create(**ask("Leave", stream=True)))
     assert not service.conclude(allow_unplayed=True)
+
+
+def test_a_program_would_really_run_a_served_tool_so_it_is_not_started(cli, tmp_path):
+    program = ["--", sys.executable, "-c", "open('paid', 'w')"]
+    for words in (program, []):
+        ran = cli("serve", CASSETTE, *words)
+        assert (ran.status, ran.out) == (2, "")
+        assert "charge, now" in ran.err and "--run-tools" in ran.err
+    assert not (tmp_path / "paid").exists()
+    assert cli("serve", CASSETTE, "--run-tools", "--allow-unplayed", *program).status == 0
+    assert (tmp_path / "paid").exists()
+
+
+def test_a_program_is_started_under_the_name_that_the_system_finds_for_it(cli, monkeypatch):
+    """Windows finds `npm` as `npm.cmd`, but cannot start it as `npm`."""
+    monkeypatch.setattr("shutil.which", {"npm": sys.executable}.get)
+    assert cli("serve", CASSETTE, "--run-tools", "--", "npm", "-c", "raise SystemExit(7)").status == 7

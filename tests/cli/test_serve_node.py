@@ -49,7 +49,7 @@ def record(server, cassette, how):
 
 
 def serve_to_node(cassette, *words):
-    command = [*COMMAND, "serve", cassette, "--", "node", NODE / "agent.js", *words]
+    command = [*COMMAND, "serve", cassette, "--run-tools", "--", "node", NODE / "agent.js", *words]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=45)
     return done, json.loads(done.stdout)
 

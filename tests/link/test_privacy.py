@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from pytest_graphmind import GraphMindWarning, reply
+from pytest_graphmind import GraphMindWarning, reply, tool_use
 
 from ..conftest import ask, connect
 from ..server import Says, text, use
@@ -83,7 +83,7 @@ def test_an_event_that_cannot_be_scrubbed_is_not_sent(debugger):
         ("INPUTS", "0", "prompt said asked tokens streamed argument result injected scripted"),
         ("INPUTS", "1", "said asked tokens result injected scripted"),
         ("OUTPUTS", "true", "prompt argument"),
-        ("TOOL_ARGS", "YES", "prompt said asked tokens result injected scripted"),
+        ("TOOL_ARGS", "YES", "prompt said tokens result injected scripted"),
         ("TOOL_RESULTS", " on ", "prompt said asked tokens streamed argument scripted"),
     ],
 )
@@ -103,6 +103,21 @@ def test_what_each_switch_hides(debugger, server, monkeypatch, switch, value, vi
     seen |= {name for name, channel in [("tokens", "text"), ("streamed", "tool-args")] if streamed(debugger, channel)}
     assert seen == set(visible.split())
     assert gm.calls("tool:pay")[0].output == "<result>"
+
+
+@pytest.mark.parametrize(("switch", "visible"), [("TOOL_ARGS", {"result"}), ("TOOL_RESULTS", {"asked", "injected"})])
+def test_what_a_tool_switch_hides_is_not_in_a_step_either(debugger, server, monkeypatch, switch, visible):
+    monkeypatch.setenv(f"GRAPHMIND_HIDE_{switch}", "1")
+    server.say([use("pay", why="<asked>")])
+    with attached(debugger) as gm:
+        client, request = gm.wrap_client(connect(server)), ask()
+        said = client.messages.create(**request).content
+        result = {"type": "tool_result", "tool_use_id": said[0].id, "content": [text("<result>")]}
+        request["messages"] += [{"role": "assistant", "content": said}, {"role": "user", "content": [result]}]
+        gm.on("llm:step").inject(reply(tool_use("pay", {"why": "<injected>"})))
+        client.messages.create(**request)
+    assert set(re.findall(r"<(\w+)>", json.dumps(debugger.frames))) == visible
+    assert {"asked", "result"} <= set(re.findall(r"<(\w+)>", json.dumps([event.to_wire() for event in gm.events])))
 
 
 def nested(depth, width):

@@ -150,11 +150,54 @@ def test_a_run_that_could_not_start_does_not_look_green(run):
     assert data["note"] == "pytest stopped before the end."
 
 
-def test_a_test_file_is_never_taken_for_the_report(project):
-    file = project.makepyfile(test_it="def test_it(): ...")
-    result = project.runpytest("--graphmind-report", "test_it.py")
-    result.stderr.fnmatch_lines(["*--graphmind-report would replace test_it.py; give it a name such as report.html"])
+@pytest.mark.parametrize("name", ["test_it.py", "index.html"])
+def test_only_an_earlier_report_is_replaced(project, name):
+    (file := project.path / name).write_text("def test_it(): ...")
+    result = project.runpytest("--graphmind-report", name)
+    result.stderr.fnmatch_lines([f"*--graphmind-report would replace {name}; it is no report of ours*"])
     assert file.read_text() == "def test_it(): ..."
+
+
+def test_no_piece_of_a_secret_that_an_assertion_has_cut_reaches_the_page(run, monkeypatch):
+    secret = "QQa1QQb2QQc3QQd4QQe5QQf6QQg7QQh8QQi9QQj0QQk1QQl2QQm3QQn4QQo5QQp6QQq7QQr8QQs9QQt0QQu1QQv2"
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", secret)
+    tests = """
+import unittest
+S = os.environ["ANTHROPIC_AUTH_TOKEN"]
+pytestmark = pytest.mark.graphmind
+
+def test_text(): assert S + " today" == S + " tomorrow"
+def test_mapping(): assert {"a": S, "cents": 1999} == {"a": S, "cents": 2999}
+def test_inside(): assert "refund" in S * 9
+def test_call(): assert (S * 9).startswith("refund"), "the refund is missing"
+
+class TestOld(unittest.TestCase):
+    def test_equal(self): self.assertEqual(S + " today", S + " tomorrow")
+"""
+    html = run(tests)
+    assert "QQ" not in html
+    text, mapping, _, call, _ = data_of(html)["tests"]
+    assert text["comparisons"][0]["rows"] == [
+        {"old": ["<redacted> ", "today", ""], "new": ["<redacted> ", "tomorrow", ""]}
+    ]
+    assert {"old": ['  "cents": ', "1999", ""], "new": ['  "cents": ', "2999", ""]} in mapping["comparisons"][0]["rows"]
+    assert "the refund is missing" in call["failures"][0]["message"]
+
+
+def test_patterns_apply_to_a_test_that_never_got_a_harness(run):
+    tests = """
+@pytest.fixture(scope="module")
+def account(): raise ValueError("no account for ann@x.org with card 4242")
+
+@pytest.mark.graphmind(scrub={"4242": "CARD"})
+def test_setup(account): ...
+
+@pytest.mark.parametrize("who", ["ann@x.org"])
+def test_other(who): assert False
+"""
+    other, setup = data_of(run(tests, "-o", "graphmind_scrub=ann@x.org => EMAIL"))["tests"]
+    assert other["name"] == "test_it.py::test_other[EMAIL]"
+    assert setup["failures"][0]["message"] == "ValueError: no account for EMAIL with card CARD"
 
 
 def test_a_report_that_cannot_be_written_fails_the_run(project):

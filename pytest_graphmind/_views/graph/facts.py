@@ -27,8 +27,8 @@ class View:
     arguments: bool | frozenset[str] = frozenset()
     results: bool | frozenset[str] = frozenset()
     text: bool = False
-    # Rewrites a tool's arguments or its result, for syrupy's filters and matchers.
-    rewrite: Callable[[Json], Json] = lambda value: value
+    # Rewrites a tool's arguments or its result, for syrupy's filters and matchers. It also gets the original.
+    rewrite: Callable[[Json, object], Json] = lambda value, original: value
 
 
 class Describer:
@@ -62,7 +62,7 @@ class Describer:
         if kind not in ("run", "step") and self._view.arguments is not True:
             given = node.started.get("input")
             named = given if isinstance(given, dict) else {} if given is None else {"input": given}
-            arguments = as_object(self._view.rewrite(self._steady(named, self._view.arguments or ())))
+            arguments = as_object(self._view.rewrite(self._steady(named, self._view.arguments or ()), node.given))
             entry.arguments = {name: clipped(value) for name, value in arguments.items()}
         return entry
 
@@ -85,10 +85,10 @@ class Describer:
                 yield "effects", effects
             if view.results is not True and "output" in finished:
                 output = _without_noise(finished["output"]) if finished.get("serverExecuted") else finished["output"]
-                yield "returns", clipped(view.rewrite(self._steady(output, view.results or ())))
+                yield "returns", clipped(view.rewrite(self._steady(output, view.results or ()), node.returned))
             if view.results is not True and node.reported:
-                told = clipped(view.rewrite(self._steady(reported_result(node.reported), view.results or ())))
-                yield "reports error" if node.reported.is_error else "reports", told
+                told = self._steady(reported_result(node.reported), view.results or ())
+                yield "reports error" if node.reported.is_error else "reports", clipped(view.rewrite(told, told))
         if status == "aborted" or (status == "error" and not node.incidents):
             yield "status", status
         elif status is None and node.kind not in ("agent", "asked"):

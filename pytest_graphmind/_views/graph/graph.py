@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..._base.json_values import Json
 from ..._cassettes import event_file, store
+from ..._engine.state.calls import ToolCall
 from ...errors import UsageError
 from . import changes, mermaid, outline
 from .facts import Describer, View
@@ -74,7 +75,7 @@ class Graph:
         return hash(repr(self))
 
 
-def rewritten(graph: Graph, rewrite: Callable[[Json], Json]) -> Graph:
+def rewritten(graph: Graph, rewrite: Callable[[Json, object], Json]) -> Graph:
     return Graph(graph._root, replace(graph._view, rewrite=rewrite))  # noqa: SLF001 (not a method, because Graph's are public)
 
 
@@ -82,7 +83,12 @@ def graph_of(session: Session) -> Graph:
     events = session.journal.log.snapshot()
     if events and events[0].seq > 1:
         raise UsageError(f"a live harness keeps only its last {len(events)} events, so its graph would be incomplete")
-    return Graph(gather(session.stored_events()), View())
+    root = gather(session.stored_events())
+    tools: dict[Json, ToolCall] = {call.id: call for call in list(session.journal.calls) if isinstance(call, ToolCall)}
+    for node in root.walk():
+        if call := tools.get(node.started.get("callId")):
+            node.given, node.returned = call.given, call.output
+    return Graph(root, View())
 
 
 def _widened(hidden: bool | frozenset[str], more: object, option: str) -> bool | frozenset[str]:

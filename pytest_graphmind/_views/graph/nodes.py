@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..._base.event_log import Envelope, RawEvent
 from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from ..._cassettes import files
+from ..._cassettes.event_file import left_out
 from ..._wire.dialects import DEFAULT
 from ..._wire.meaning import ToolReport
 
@@ -51,6 +52,9 @@ class Node:
     children: list[Node] = field(default_factory=list)
     # Of a tool that was only asked for: what the agent sent back.
     reported: ToolReport | None = None
+    # Of a tool in this process: its arguments and its result as Python objects.
+    given: object = None
+    returned: object = None
     # Of the root: the pauses and resumes whose beginnings are not among the events.
     strays: list[Envelope] = field(default_factory=list)
 
@@ -84,7 +88,7 @@ class Node:
 
     @property
     def opens_conversation(self) -> bool:
-        alone = not self.request.get("messagesBefore") and len(as_list(self.request.get("messages"))) == 1
+        alone = not left_out(self.request) and len(as_list(self.request.get("messages"))) == 1
         return alone and self.instance_id.endswith(":s0")
 
     def walk(self) -> Iterator[Node]:

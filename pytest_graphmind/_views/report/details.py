@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from ..._base.diff import clip, count
 from ..._base.json_values import Json, as_list, as_object
+from ..._cassettes.event_file import left_out
 from ..._wire.dialects import DEFAULT
 from ..._wire.wording import Wording
 from ..graph.nodes import Node, Raised, reported_result
 
 _LONGEST_SECTION, _LONGEST_SUMMARY = 20_000, 140
 _INSTRUCTIONS = DEFAULT.VOCABULARY.instructions
-_SHOWN_ELSEWHERE = ("model", _INSTRUCTIONS, "messages", "messagesBefore")
+_SHOWN_ELSEWHERE = ("model", _INSTRUCTIONS, "messages", "messagesBefore", "messagesRepeated")
 
 _Sections = Iterator[tuple[str, Json]]
 
@@ -68,8 +69,8 @@ def _of_tool(node: Node) -> _Sections:
 
 def _of_step(node: Node, wording: Wording) -> _Sections:
     request = node.request
-    earlier = request.get("messagesBefore")
-    title = f"Input, after {count(earlier, 'earlier message')}" if earlier and isinstance(earlier, int) else "Input"
+    earlier, where = left_out(request), "without" if "messagesRepeated" in request else "after"
+    title = f"Input, {where} {count(earlier, 'earlier message')}" if earlier else "Input"
     entries = (entry for message in as_list(request.get("messages")) for entry in wording.message(message))
     messages = "\n\n".join(f"{label}:\n{text}" for label, text in entries)
     yield title, messages or node.started.get("input")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..._base.json_values import JsonObject
+from ..._base.jsonable import jsonable
 from ..._cassettes.misses import sides_of
 from ..._cassettes.scrub import Scrubber
-from ..._wire.dialects import KEY_VARIABLES
 from ..graph import changes, outline
 from . import details, runs, sides
 
@@ -18,31 +17,61 @@ if TYPE_CHECKING:
     from ..._engine.session import Session
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# Where the values start in a message of pytest's or of unittest's, and how those mark a cut.
+_ASSERT = re.compile(r"(?m)^(AssertionError: )?assert |^AssertionError: (?=.*\[\d+ chars\])")
+_CUT = re.compile(r"\.\.\.|\[\d+ chars\]")
 _MAX_COMPARISONS = 3
 
 
+class Failure(NamedTuple):
+    place: str
+    message: str
+    # Whether pytest wrote the message from the values of an `assert`, and the operands if it was a comparison.
+    is_explained: bool = False
+    operands: tuple[object, object] | None = None
+
+
 def describe(
-    name: str, session: Session | None, failures: list[tuple[str, str]], snapshots: Iterable[tuple[object, object]]
+    name: str,
+    session: Session | None,
+    scrubber: Scrubber,
+    failures: list[Failure],
+    snapshots: Iterable[tuple[object, object]],
 ) -> JsonObject:
-    """`failures` are places and messages. `snapshots` are the stored and received texts of those that differed."""
-    scrubber = session.scrubber if session else Scrubber()
-    # A harness learns a key from the requests that it sees, and a test can fail before it makes one.
-    scrubber.learn(map(os.environ.get, KEY_VARIABLES))
-    described: JsonObject = {
-        "name": scrubber.text(name),
-        "failures": [
-            {"place": scrubber.text(place), "message": details.shortened(scrubber.text(_COLOUR.sub("", message)))}
-            for place, message in failures
-        ],
-    }
+    """`snapshots` are the stored and received texts of those that differed."""
+    described: JsonObject = {}
+    comparisons: list[JsonObject] = []
+    # The run comes first, because the scrubber learns secrets from it that a message may repeat.
     if session:
         events = session.journal.log.snapshot()
         described["run"] = {**runs.describe(session.stored_events()), "timed": True}
         if events and events[0].seq > 1:
             described["note"] = f"A live harness keeps only its last {len(events):,} events."
-        if failures:
-            described["comparisons"] = [*_misses(session), *_snapshots(snapshots, scrubber)]
-    return described
+        comparisons += [*_misses(session), *_snapshots(snapshots, scrubber)] if failures else []
+    comparisons += [_operands(failure.operands, scrubber) for failure in failures if failure.operands]
+    messages = [{"place": scrubber.text(failure.place), "message": _message(failure, scrubber)} for failure in failures]
+    described |= {"name": scrubber.text(name), "failures": messages}
+    return described | {"comparisons": comparisons} if comparisons else described
+
+
+def _message(failure: Failure, scrubber: Scrubber) -> str:
+    text = scrubber.text(_COLOUR.sub("", failure.message))
+    if failure.is_explained and (start := _ASSERT.search(text)):
+        # pytest cuts long values and splits them over the lines of a diff, and no scrubber knows a piece of a secret.
+        claim, *more = text[start.end() :].split("\n")
+        kept = [claim, *(line for line in more if line.startswith(" +"))]
+        text = text[: start.end()] + "\n".join(map(_without_cut_text, kept))
+    return details.shortened(text)
+
+
+def _without_cut_text(line: str) -> str:
+    """Drops all between the quotation marks on either side of a cut."""
+    return "".join("..." if _CUT.search(part) else part for part in re.split("(['\"])", line))
+
+
+def _operands(operands: tuple[object, object], scrubber: Scrubber) -> JsonObject:
+    left, right = (details.pretty(scrubber.arguments(jsonable(side)), sort=True) for side in operands)
+    return {"title": "Assertion", "changes": [], "names": ["Left", "Right"], "rows": sides.rows(left, right)}
 
 
 def _misses(session: Session) -> Iterator[JsonObject]:

@@ -38,8 +38,19 @@ def report_of_files(paths: list[Path]) -> str:
     for path in paths:
         envelopes, timed = recordings.events_of(path)
         run = {**runs.describe(envelopes), "timed": timed}
-        tests.append({"name": files.shown(path), "outcome": "recording", "run": run, "note": "" if timed else _UNTIMED})
+        is_cut = envelopes and envelopes[0]["seq"] > 1
+        note = _UNTIMED if not timed else "This file lacks the start of its run." if is_cut else ""
+        tests.append({"name": files.shown(path), "outcome": "recording", "run": run, "note": note})
     return render(tests)
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether the file is empty or a page of ours, so that replacing it loses nothing."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(1000)
+    return not start or b"<title>pytest-graphmind report</title>" in start
 
 
 def _asset(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..._cassettes import event_file, files, store
 from ..._cassettes.recording import Exchange
 from ..._cassettes.scrub import Scrubber
 from ..._engine.state.steps import shown_reply, shown_request, shown_usage
-from ..._wire.dialects import dialect_of, reply_in
+from ..._wire.dialects import KEY_VARIABLES, dialect_of, reply_in
 
 _EVENTS = re.compile(r'\s*\{[^\n]*"gm"\s*:\s*\d+[^\n]*\}[ \t\r]*(\n|$)')
 
@@ -20,6 +21,7 @@ _EVENTS = re.compile(r'\s*\{[^\n]*"gm"\s*:\s*\d+[^\n]*\}[ \t\r]*(\n|$)')
 def events_of(path: Path) -> tuple[list[Envelope], bool]:
     """Also says whether they are real, and so have times."""
     scrubber = Scrubber()
+    scrubber.learn(map(os.environ.get, KEY_VARIABLES))
     with files.reading(path):
         is_events = path.suffix in (".ndjson", ".jsonl") or _EVENTS.match(files.read_text(path)[:10_000])
     if not is_events:
@@ -32,13 +34,9 @@ def events_of(path: Path) -> tuple[list[Envelope], bool]:
             return event_file.stored_form(raw, scrubber), False
         path = beside
     # Another program may have written the file, and a report gets passed around.
-    envelopes = event_file.load(path)
-    for event in envelopes:
-        event["type"], event["payload"] = (
-            scrubber.text(event["type"]),
-            as_object(scrubber.value(event["payload"], True)),
-        )
-    return envelopes, True
+    events = event_file.scrubbed(map(RawEvent.from_wire, event_file.load(path)), scrubber)
+    safe = (event._replace(payload=as_object(scrubber.value(event.payload, user_data=True))) for event in events)
+    return [event.to_wire() for event in safe], True
 
 
 def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, JsonObject]]:
@@ -52,10 +50,10 @@ def _implied(number: str, exchange: Exchange) -> Iterator[tuple[str, JsonObject]
         yield "node.error", {**step, "error": error}
         yield "node.finished", {**step, "status": "error", "sources": ["recorded"]}
         return
-    for call, output, _ in reply.server_tools:
+    for call, output, failed in reply.server_tools:
         tool: JsonObject = {"nodeId": f"tool:{call.name}", "instanceId": call.id, "serverExecuted": True}
         place: JsonObject = {"parentId": STEP, "toolUseIndex": call.index}
         yield "node.started", {**tool, **place, "kind": "tool", "name": call.name, "input": call.input}
-        yield "node.finished", {**tool, "status": "ok", "output": output}
+        yield "node.finished", {**tool, "status": "error" if failed else "ok", "output": output}
     usage, output = shown_usage(reply.usage.counts()), shown_reply(reply, response.ended is None)
     yield "node.finished", {**step, "status": "ok", "sources": ["recorded"], "usage": usage, "output": output}

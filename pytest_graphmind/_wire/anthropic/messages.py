@@ -54,6 +54,19 @@ def with_sorted_reports(message: Json) -> Json:
     return {**as_object(message), "content": ordered + blocks[len(reports) :]}
 
 
+def with_tools_masked(message: Json, arguments: str | None, results: str | None) -> Json:
+    def masked(block: Json) -> Json:
+        match block:
+            case {"type": str(kind)} if arguments and kind.endswith("tool_use"):
+                return {**as_object(block), "input": arguments}
+            case {"type": str(kind), "content": _} if results and kind.endswith("tool_result"):
+                return {**as_object(block), "content": results}
+        return block
+
+    content = as_object(message).get("content")
+    return {**as_object(message), "content": [*map(masked, content)]} if isinstance(content, list) else message
+
+
 def comparable_message(message: Json) -> Json:
     if isinstance(message, dict) and isinstance(content := message.get("content"), list):
         return {**message, "content": _without_sdk_defaults(content)}
