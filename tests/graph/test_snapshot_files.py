@@ -48,7 +48,8 @@ def test_tests_whose_names_come_out_alike_have_their_own_files(project, write, m
     write(one_for_each(ids))
     result = project.runpytest("--snapshot-update")
     result.assert_outcomes(passed=len(ids))
-    result.stdout.no_fnmatch_line("*Can not relate*")
+    if hasattr(SingleFileSnapshotExtension, "matches_test_location"):  # An older syrupy warns of such names.
+        result.stdout.no_fnmatch_line("*Can not relate*")
     files = stored(project)
     assert len({name.casefold() for name in files}) == len(set(files.values())) == 2 * len(ids)
     assert project.runpytest().ret == 0
