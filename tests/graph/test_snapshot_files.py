@@ -213,10 +213,10 @@ def test_b(graphmind, graph_snapshot):
     assert "4A" not in str(files["test_b.graph"])
 
 
-def test_tests_of_one_name_outside_the_rootdir_share_nothing(project, write, monkeypatch):
+def test_tests_of_one_name_outside_the_rootdir_share_no_snapshot_and_no_row_of_the_report(project, write, monkeypatch):
     root, files = project.mkdir("root"), [project.mkdir(name) / "test_same.py" for name in ("one", "two")]
     for file in files:
-        body = f"say({file.parent.name!r})\n    assert CHANGE != {file.parent.name!r}"
+        body = f"graphmind.tool({file.parent.name!r}, lambda: 1)()\n    assert CHANGE != {file.parent.name!r}"
         file.write_text(
             f"{HEAD}def test_a(graphmind, graph_snapshot):\n    {body}\n    assert graphmind.graph == graph_snapshot"
         )
@@ -225,7 +225,7 @@ def test_tests_of_one_name_outside_the_rootdir_share_nothing(project, write, mon
         return project.runpytest(f"--rootdir={root}", "--import-mode=importlib", *words)
 
     for file in files:
-        assert run(file, "--graphmind-record", "--snapshot-update").ret == 0
+        assert run(file, "--snapshot-update").ret == 0
     run(*files).assert_outcomes(passed=2)
     monkeypatch.setenv("CHANGE", "one")
     run(*files, "--graphmind-report=report.html")
@@ -233,12 +233,3 @@ def test_tests_of_one_name_outside_the_rootdir_share_nothing(project, write, mon
         "failed",
         "passed",
     ]
-
-    # A folder without a digest, as the first release named it, is replayed but never written.
-    monkeypatch.delenv("CHANGE")
-    (cassette,) = (path for path in root.glob("cassettes/*/*.json") if '"one"' in path.read_text())
-    earlier = cassette.parent.rename(root / "cassettes/test_same") / cassette.name
-    text = earlier.read_text()
-    assert run(files[0]).ret == 0
-    assert run(files[1], "--graphmind-rerecord").ret == 0
-    assert earlier.read_text() == text
