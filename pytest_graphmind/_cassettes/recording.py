@@ -52,6 +52,7 @@ class Recording:
     departures: set[str] = field(default_factory=set)
     wrapped_late: set[str] = field(default_factory=set)
     # Of a vcrpy cassette: the credentials found in its headers, which must not reach a file of ours.
+    # Of one of ours: the masks by which a secret can be recognised.
     secrets: set[str] = field(default_factory=set)
     foreign: bool = False
     # How many of its requests went elsewhere than to Anthropic.

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from .._base.diff import count
+from .._base.diff import count, printable
 from .unused import Census
 
 _LISTED = 20
@@ -22,9 +22,14 @@ class Summary:
         self._files: dict[str, list[str]] = {"written": [], "removed": [], "unused": [], "pruned": []}
         self._census = Census(config)
         self._not_pruned: str | None = None
+        # Tests that called the model without a harness.
+        self._unseen: list[str] = []
         config.pluginmanager.register(self._census, "graphmind-census")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if calls := getattr(report, "graphmind_unseen", 0):
+            self._counts["live"] += calls
+            self._unseen.append(report.nodeid)
         if outcome := getattr(report, "graphmind", None):
             self._counts["tests"] += 1
             self._counts.update({name: outcome.get(name, 0) for name in ("replayed", "recorded", "live", "scripted")})
@@ -55,6 +60,12 @@ class Summary:
         parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {name}" for name in ("scripted", "live") if counts[name]]
         terminalreporter.write_line(f"graphmind: {', '.join(parts)}, {count(len(files['written']), 'file')} written")
+        if self._unseen:
+            terminalreporter.write_line("graphmind: these tests use no harness, so their model calls went live:")
+            more = [f"and {len(self._unseen) - _LISTED} more"] * (len(self._unseen) > _LISTED)
+            for line in (*sorted(self._unseen)[:_LISTED], *more):
+                terminalreporter.write_line(f"  {printable(line)}")
+            terminalreporter.write_line("To cover every test, add `usefixtures = graphmind` to pytest's ini options.")
         headings = {
             "written": None,
             "removed": "graphmind: removed, because their tests no longer need a recording of their own:",

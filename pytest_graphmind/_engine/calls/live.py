@@ -26,6 +26,7 @@ class LiveAttempt:
 
     async def authenticate(self) -> None:
         __tracebackhide__ = True
+        self._session.playback.check_writable()
         try:
             await self._upstream.authenticate()
         except Exception as error:

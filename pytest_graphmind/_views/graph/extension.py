@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,12 +17,18 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 from syrupy.location import PyTestLocation
 from syrupy.types import PropertyFilter, PropertyMatcher, PropertyPath, SnapshotIndex
 
+from ..._base.diff import printable
 from ..._base.json_values import Json, as_object
 from ..._base.jsonable import jsonable
+from ..._cassettes.scrub import CONTENTS, UNSEEN
 from ...errors import UsageError
 from . import changes, outline
 from .graph import Graph, rewritten
 
+_CURE = (
+    "Use a list or bytes in place of an iterator or a stream, give the object that holds one a __repr__, "
+    "or leave it out with graph.hide(arguments=...) or graph.hide(results=...)."
+)
 _PLACE = pytest.StashKey["_Place"]()
 # Of a name that gets a digest. A file name may have 255.
 _KEPT_BYTES = 200
@@ -98,22 +105,31 @@ class GraphExtension(SingleFileSnapshotExtension):
         if not isinstance(data, Graph):
             raise UsageError(f"graph_snapshot stores a graph, such as graphmind.graph, not a {type(data).__name__}")
 
-        def rewrite(value: Json, original: object, path: PropertyPath = ()) -> Json:
+        def rewrite(value: Json, original: object, path: PropertyPath = (), digests: bool = True) -> Json:
             matched = _matched(matcher, value, original, path) if matcher else value
+            if isinstance(matched, str) and matched.endswith(UNSEEN):
+                raise UsageError(
+                    f"a snapshot cannot see what {printable(matched.removesuffix(UNSEEN))} holds.\n{_CURE}"
+                )
+            if isinstance(matched, str) and not digests:
+                return CONTENTS.sub("", matched)
             if not isinstance(matched, dict | list):
                 return jsonable(matched)
             parts = _parts(original, value) if matched is value else {}
             kept = {
-                key: rewrite(item, parts.get(key, item), (*path, (key, type(item))))
+                key: rewrite(item, parts.get(key, item), (*path, (key, type(item))), digests)
                 for key, item in (matched.items() if isinstance(matched, dict) else enumerate(matched))
                 if not (exclude and exclude(prop=key, path=path)) and (not include or include(prop=key, path=path))
             }
             return as_object(kept) if isinstance(matched, dict) else list(kept.values())
 
+        self._without_digests = rewritten(data, partial(rewrite, digests=False))
         return f"{rewritten(data, rewrite)}\n"
 
     def matches(self, *, serialized_data: object, snapshot_data: object) -> bool:
-        return outline.tidy(str(serialized_data)) == outline.tidy(str(snapshot_data))
+        stored = outline.tidy(str(snapshot_data))
+        # The first release wrote no digests of objects.
+        return stored == outline.tidy(str(serialized_data)) or stored == outline.tidy(str(self._without_digests))
 
     def diff_lines(self, serialized_data: object, snapshot_data: object) -> Iterator[str]:
         yield from changes.explain(str(snapshot_data or outline.HEADER), str(serialized_data))
@@ -122,7 +138,8 @@ class GraphExtension(SingleFileSnapshotExtension):
 def _matched(matcher: PropertyMatcher, value: Json, original: object, path: PropertyPath) -> object:
     """A matcher gets the JSON, and then what the tool really had there, such as a `datetime`."""
     # The original must not bring back what was hidden or scrubbed.
-    is_offered = type(original) is not type(value) and jsonable(original) == value
+    shown = CONTENTS.sub("", value) if isinstance(value, str) else value
+    is_offered = type(original) is not type(value) and jsonable(original) == shown
     errors = []
     for data in [value, original] if is_offered else [value]:
         try:
