@@ -8,6 +8,7 @@ import pytest
 
 import pytest_graphmind
 from pytest_graphmind import AbortError, GraphMind, GraphMindWarning, UsageError
+from pytest_graphmind._engine.state.scope import active_harness
 
 from ..conftest import ask, connect
 from ..flavors import done, on_each_flavor
@@ -176,7 +177,7 @@ def test_an_app_that_forks_and_never_disposes_exits_and_is_heard(debugger):
 def test_a_bad_address_fails_a_test_but_not_an_app(url):
     with pytest.raises(UsageError, match="looks like ws://host:port/ingest") as raised:
         GraphMind(mode="replay", url=url, capture=True)
-    assert not hasattr(anthropic.Anthropic.request, "__wrapped__")  # The capture has been undone.
+    assert active_harness() is None  # It catches nothing.
     assert "hunter2" not in str(raised.value)
     with pytest.warns(GraphMindWarning, match="looks like ws://"), GraphMind(url=url, wait_for_attach=True) as gm:
         assert (gm.ready(PATIENCE), gm.tool(echo)(1)) == (False, 1)
