@@ -69,9 +69,9 @@ class GraphMind:
             return
         try:
             if options.http:
-                from ._intercept.http.traffic import ToolTraffic
+                from ._intercept.http import traffic
 
-                session.traffic = ToolTraffic(session)
+                traffic.start(session)
             if options.capture:
                 capture.start(session)
             if url := options.debugger_url:

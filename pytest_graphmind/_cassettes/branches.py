@@ -62,16 +62,18 @@ class Branches:
         self._faulted.discard(key)
 
     def explains(self, request: Request) -> bool:
+        if request.is_plain:
+            return self.changed_the_run
         matcher = self._state.matcher
         key = matcher.key(request)
         recorded = [(item, matcher.key(item)) for _, item, _ in self._state.recorded_requests()]
-        alike = [item for item, other in recorded if other[:3] == key[:3]]
+        alike = [item for item, other in recorded if other[:3] == key[:3] and _same_betas(key, other)]
         if not alike:
             # Past the recording, a thread names a reply that no recorded request does.
             dialect = dialect_of(request)
             settings = {field for field in key.fields if field[0] != dialect.VOCABULARY.thread}
             return dialect.continued_reply(request) in self._reply_ids and any(
-                other[:2] == key[:2] and settings <= other.fields for _, other in recorded
+                other[:2] == key[:2] and settings <= other.fields and _same_betas(key, other) for _, other in recorded
             )
         conversation = matcher.conversation(request)
         others = [matcher.conversation(item) for item in alike]
@@ -125,3 +127,7 @@ class Branches:
 
     def _unrequested_tool_changed(self, at: int) -> bool:
         return any(length == 0 or length <= at <= length + 1 for length in self._history_lengths)
+
+
+def _same_betas(one: Key, other: Key) -> bool:
+    return one.betas is None or other.betas in (None, one.betas)

@@ -134,7 +134,7 @@ def check_nesting(value: object) -> None:
 def replace_files(contents: Mapping[Path, str | None]) -> None:
     """Writes the files, or removes those given as None. No file changes until all are safely on disk.
 
-    The last one is replaced last, so it is the one to trust after a crash.
+    The last one is replaced last, so it is the one to trust after a crash. Removals come after that.
     """
     from filelock import FileLock
 
@@ -153,7 +153,7 @@ def replace_files(contents: Mapping[Path, str | None]) -> None:
                 for path, text in contents.items():
                     if text is not None:
                         _write(drafts[path], text, compress=path.suffix == ".gz")
-                for path, text in contents.items():
+                for path, text in sorted(contents.items(), key=lambda item: item[1] is None):
                     if text is None:
                         path.unlink(missing_ok=True)
                     else:

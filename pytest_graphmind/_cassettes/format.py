@@ -6,22 +6,23 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .._base.diff import dotted
-from .._base.json_values import Json, JsonObject
-from .._wire.dialect import Dialect
+from .._base.json_values import Json, JsonObject, dump_json
 from .._wire.dialects import dialect_of, route_of
 from .._wire.reader import without_secret_parameters
 from .._wire.request import Part, Request
-from .._wire.response import Response
-from .files import Unreadable, check_nesting, with_escapes
+from .._wire.response import Ending, Response
+from . import plain
+from .compression import unpack
+from .files import MAX_BYTES, Unreadable, check_nesting, with_escapes
 from .recording import Exchange, Recording, ToolResult, kept_headers
 
 NAME = "pytest-graphmind"
-VERSION = 1
+VERSION = 2
 
 _MAX_MESSAGES = 20_000_000
 _TOO_MANY = f"the requests hold more than {_MAX_MESSAGES:,} messages in all, which is the limit"
@@ -45,26 +46,41 @@ class _Request(_Strict):
     method: str
     endpoint: str
     url: str = ""
+    api_version: str | None = None
+    betas: list[str] | None = None
     body: dict[str, Any] = {}
     same_as_call: dict[str, int] = {}
     messages: list[_Span] | None = None
 
 
+class _PlainRequest(_Strict):
+    method: str
+    url: str
+    query: dict[str, Any] = {}
+    headers: dict[str, str] = {}
+    body: Any = None
+    form: dict[str, Any] = {}
+    text: str = ""
+
+
 class _Response(_Strict):
     status: Annotated[int, Field(ge=100, le=999)]
-    headers: dict[str, str]
+    reason: str = ""
+    headers: dict[str, str | list[str]]
     body: Any = None
     events: list[Any] | None = None
     text: str | None = None
     base64: str | None = None
-    ended: Literal["cut", "abandoned"] | None = None
+    compressed: str | None = None
+    ended: Ending | None = None
     key_order: str = ""
 
 
 class _Call(_Strict):
     call: int
     host: str
-    request: _Request
+    request: _Request | None = None
+    http: _PlainRequest | None = None
     response: _Response | None
     in_teardown: bool = False
     optional: bool = False
@@ -99,17 +115,17 @@ def _ascii(text: str) -> str:
 
 def decode(document: JsonObject) -> Recording:
     version = document.get("version")
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         advice = "; upgrade pytest-graphmind" if isinstance(version, int) and version > VERSION else ""
         age = "a newer" if advice else "an unknown"
-        raise Unreadable(f"it has {age} format version, {version!r}, and this release reads {VERSION}{advice}")
+        raise Unreadable(f"it has {age} format version, {version!r}, and this release reads 1 to {VERSION}{advice}")
     try:
         file = _File.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         raise Unreadable(f"{dotted(first['loc'])}: {first['msg']}") from None
     # References can double a history at each call, so they are counted before they are followed.
-    spans = (span for call in file.calls for span in call.request.messages or ())
+    spans = (span for call in file.calls if call.request for span in call.request.messages or ())
     if sum(abs(span.stop - span.start) + len(span.new) for span in spans) > _MAX_MESSAGES:
         raise Unreadable(_TOO_MANY)
     recording = Recording(served_tools=set(file.served_tools))
@@ -122,7 +138,7 @@ def decode(document: JsonObject) -> Recording:
             if call.response is None:
                 recording.unanswered.append(request)
             else:
-                response = _decode_response(call.response, dialect_of(request))
+                response = _decode_response(call.response, request, file.version)
                 recording.exchanges.append(Exchange(request, response, call.in_teardown, call.optional))
         except KeyError as error:
             raise Unreadable(f"calls[{index}] refers to {error}, which no earlier call holds") from None
@@ -152,7 +168,11 @@ def _is_well_formed(value: Json) -> bool:
 
 
 def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
-    stored = call.request
+    if call.http and call.response and not call.request:
+        given = {name: value for name, value in call.http if name in call.http.model_fields_set - {"method", "url"}}
+        return plain.request_with(call.http.method, call.http.url, given)
+    if (stored := call.request) is None or call.http:
+        raise ValueError("it needs either a 'request', or an 'http' and a response")
     fields = {name: Part(value) for name, value in stored.body.items()}
     fields.update({name: earlier[number].fields[name] for name, number in stored.same_as_call.items()})
     messages: list[Part] = []
@@ -172,6 +192,8 @@ def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
         fields,
         sent,
         stored.url or _usual_url(call.host, stored),
+        stored.api_version,
+        None if stored.betas is None else tuple(sorted(set(stored.betas))),
     )
 
 
@@ -179,15 +201,32 @@ def _usual_url(host: str, request: Request | _Request) -> str:
     return f"https://{host}{request.endpoint}"
 
 
-def _decode_response(stored: _Response, dialect: Dialect) -> Response:
+def _decode_response(stored: _Response, request: Request, version: int) -> Response:
     others = [stored.events, stored.text, stored.base64]
     if ("body" in stored.model_fields_set) + len(others) - others.count(None) != 1:
         raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
-    frames = None if stored.events is None else dialect.unpacked(stored.events)
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()
-    _restore_key_order(stored.events or stored.body, stored.key_order, dialect.VOCABULARY.arguments)
-    headers = storable_headers(stored.headers.items())
+    is_exact = version > 1 and not request.is_step and stored.events is None
+    below = None if is_exact or request.is_plain else dialect_of(request).VOCABULARY.arguments
+    _restore_key_order(stored.events or stored.body, stored.key_order, below)
+    pairs = [
+        (name, value)
+        for name, values in stored.headers.items()
+        for value in ([values] if isinstance(values, str) else values)
+    ]
+    if request.is_plain:
+        response = plain.response_of(stored.status, stored.reason, pairs)
+        response.raw, response.ended = dump_json(stored.body) if raw is None else raw, stored.ended
+        packed = stored.compressed and base64.b64decode(stored.compressed, validate=True)
+        # The readable body has the last word, so that it can be edited.
+        if packed and unpack(packed, plain.header(pairs, "content-encoding"), MAX_BYTES, False) == response.raw:
+            response.compressed = packed
+        return response
+    headers = storable_headers(pairs)
+    if is_exact and raw is not None and not stored.ended:
+        return Response.of_content(stored.status, headers, raw, is_exact=True)
+    frames = None if stored.events is None else dialect_of(request).unpacked(stored.events)
     return Response(stored.status, headers, stored.body, frames, raw, stored.ended)
 
 
@@ -197,8 +236,13 @@ def encode(recording: Recording) -> str:
     entries: list[tuple[Request, Exchange | None]] = [(exchange.request, exchange) for exchange in recording.exchanges]
     entries += [(request, None) for request in recording.unanswered]
     for number, (request, exchange) in enumerate(entries, 1):
-        call: JsonObject = {"call": number, "host": request.host, "request": requests.write(request, number)}
-        call["response"] = _encode_response(exchange.response, dialect_of(request)) if exchange else None
+        call: JsonObject = {"call": number, "host": request.host}
+        if request.is_plain:
+            fields = {name: value for name, value in request.body.items() if value or name != "query"}
+            call["http"] = {"method": request.method, "url": request.url, **fields}
+        else:
+            call["request"] = requests.write(request, number)
+        call["response"] = _encode_response(exchange.response, request) if exchange else None
         marks = _present(in_teardown=exchange.in_teardown, optional=exchange.optional) if exchange else {}
         calls.append(call | marks)
     if sum(len(request.messages or ()) for request, _ in entries) > _MAX_MESSAGES:
@@ -240,7 +284,9 @@ class _RequestWriter:
                 body[name] = part.value
         url = "" if request.url == _usual_url(request.host, request) else request.url
         stored: JsonObject = {"method": request.method, "endpoint": request.endpoint}
-        stored |= _present(url=url, body=body, same_as_call=same)
+        stored |= _present(url=url, api_version=request.api_version)
+        stored |= {} if request.betas is None else {"betas": list(request.betas)}
+        stored |= _present(body=body, same_as_call=same)
         return stored if request.messages is None else {**stored, "messages": self._spans(request.messages, number)}
 
     def _spans(self, parts: list[Part], number: int) -> list[dict[str, Any]]:
@@ -261,19 +307,26 @@ class _RequestWriter:
         return spans
 
 
-def _encode_response(response: Response, dialect: Dialect) -> JsonObject:
-    stored: JsonObject = {"status": response.status, "headers": storable_headers(response.headers.items())}
+def _encode_response(response: Response, request: Request) -> JsonObject:
+    stored: JsonObject = {"status": response.status} | _present(reason=response.reason)
+    if request.is_plain:
+        stored["headers"] = {key: text.split("\n") if "\n" in text else text for key, text in response.headers.items()}
+    else:
+        stored["headers"] = storable_headers(response.headers.items())
+    value = plain.as_json(response.content) if request.is_plain else response.json
     if response.frames is not None:
-        stored["events"] = dialect.packed(response.frames)
-    elif response.raw is None:
-        stored["body"] = response.json
+        stored["events"] = dialect_of(request).packed(response.frames)
+    elif response.raw is None or (value is not None and dump_json(value) == response.raw):
+        stored["body"] = value
     else:
         try:
             stored["text"] = response.raw.decode()
         except UnicodeDecodeError:
             stored["base64"] = base64.b64encode(response.raw).decode()
-    order = _key_order(stored.get("events") or response.json, dialect.VOCABULARY.arguments)
-    return stored | _present(ended=response.ended, key_order=order)
+    below = dialect_of(request).VOCABULARY.arguments if request.is_step or "events" in stored else None
+    order = _key_order(stored.get("events") or stored.get("body"), below)
+    packed = response.compressed and base64.b64encode(response.compressed).decode()
+    return stored | _present(compressed=packed or None, ended=response.ended, key_order=order)
 
 
 def _present(**fields: Json) -> JsonObject:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .._base.json_values import Json, JsonObject, whole_numbers
+from .._base.diff import ABSENT, Difference, differences
+from .._base.json_values import Json, JsonObject, as_object, whole_numbers
 from .._wire.dialect import Dialect
 from .._wire.dialects import dialect_of
 from .._wire.request import Part, Request
 from ..errors import UsageError
+from .masking import Masker, is_excused
+from .plain import BODIES, FORM
 from .scrub import Scrubber
 
 _Paths = tuple[tuple[str, ...], ...]
 # It is told from an empty mapping of the user's by its identity.
 _IGNORED: JsonObject = {}
+# What HTTP libraries call a body that was given no type.
+_DEFAULT_TYPES = (FORM, "application/octet-stream", "text/plain; charset=utf-8")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -25,6 +31,8 @@ class Key(NamedTuple):
     endpoint: str
     fields: frozenset[tuple[str, str]]
     messages: tuple[str, ...] | None
+    # None if they do not count.
+    betas: tuple[str, ...] | None = None
 
 
 def digest(value: Json) -> bytes:
@@ -35,7 +43,15 @@ class Matcher:
     def __init__(self, scrubber: Scrubber, ignore: Iterable[str] = ()) -> None:
         self.scrubber = scrubber
         self._ignore = tuple(_parse_path(path) for path in ignore)
+        self._ignores_betas = ("betas",) in self._ignore
         self._forms: dict[str, _Forms] = {}
+        self._plain: dict[Request, tuple[Key, JsonObject]] = {}
+        self._unindexed: list[Request] = []
+        self._with_any_betas: set[Key] = set()
+
+    def expect(self, recorded: Iterable[Request]) -> None:
+        """A recorded request whose betas are unknown matches with any."""
+        self._unindexed += [request for request in recorded if request.betas is None and not request.is_plain]
 
     def _of(self, request: Request) -> _Forms:
         if (name := request.route.dialect) not in self._forms:
@@ -43,6 +59,17 @@ class Matcher:
         return self._forms[name]
 
     def key(self, request: Request) -> Key:
+        if request.is_plain:
+            return self._of_plain(request)[0]
+        if self._unindexed:
+            self._with_any_betas.update(map(self._key, self._unindexed))
+            self._unindexed = []
+        key = self._key(request)
+        if self._ignores_betas or (self._with_any_betas and key in self._with_any_betas):
+            return key
+        return Key(key.method, key.endpoint, key.fields, key.messages, request.betas)
+
+    def _key(self, request: Request) -> Key:
         forms = self._of(request)
         fields = [(name, text) for name, part in request.fields.items() if (text := forms.field_text(name, part))]
         return Key(request.method, self._endpoint(request), frozenset(fields), forms.history(request))
@@ -53,18 +80,42 @@ class Matcher:
 
     def comparable(self, request: Request) -> JsonObject:
         """What `key` compares, to show a difference with."""
+        if request.is_plain:
+            return self._of_plain(request)[1]
         forms = self._of(request)
         fields = {name: forms.field(name, part) for name, part in request.fields.items()}
         shown: JsonObject = {"(endpoint)": f"{request.method} {self._endpoint(request)}"}
         shown.update({name: value for name, value in fields.items() if value is not _IGNORED})
+        if request.betas is not None and not self._ignores_betas:
+            shown["betas"] = ",".join(request.betas)
         if request.messages is not None and not forms.ignores_history:
             shown[request.route.history_field] = [forms.message(*item) for item in enumerate(request.messages)]
         return shown
 
-    def without_ignored(self, value: Json) -> Json:
-        """For the body or query of a request that is not the SDK's."""
-        kept = _without(value, self._ignore)
-        return {} if kept is _IGNORED else kept
+    def differences(self, recorded: Request, request: Request) -> Iterator[Difference]:
+        old, new = self.comparable(recorded), self.comparable(request)
+        # What a recording does not say cannot differ.
+        unknown = "headers" if request.is_plain else "betas"
+        found = differences(old, {name: value for name, value in new.items() if name != unknown or name in old})
+        return (item for item in found if not _is_excused(item)) if request.is_plain else found
+
+    def _of_plain(self, request: Request) -> tuple[Key, JsonObject]:
+        if request not in self._plain:
+            masked = Masker(self.scrubber).request(request)
+            body = next((masked.get(name) for name in BODIES if name in masked.fields), "")
+            shown: JsonObject = {"method": masked.method, "url": masked.url}
+            for name, value in (("query", masked.get("query") or {}), ("body", body)):
+                named = tuple(path[1:] for path in self._ignore if path[0] == name and path[1:])
+                shown[name] = _without(value, self._ignore + named)
+            if "headers" in masked.fields:
+                ignored = {".".join(path[1:]).lower() or "*" for path in self._ignore if path[0] == "headers"}
+                shown["headers"] = {
+                    name: value
+                    for name, value in as_object(masked.get("headers")).items()
+                    if ignored.isdisjoint((name, "*")) and not (name == "content-type" and value in _DEFAULT_TYPES)
+                }
+            self._plain[request] = Key(masked.method, masked.url, frozenset({("", _canonical(shown))}), None), shown
+        return self._plain[request]
 
     def _endpoint(self, request: Request) -> str:
         in_url = request.route.model if ("model",) in self._ignore else None
@@ -75,7 +126,8 @@ class _Forms:
     """The parts of one dialect's requests as they are compared, as values and as texts."""
 
     def __init__(self, dialect: Dialect, history_field: str, scrubber: Scrubber, ignore: _Paths) -> None:
-        self._dialect, self._scrubber, self._ignore = dialect, scrubber, ignore
+        self._dialect, self._scrubber = dialect, scrubber
+        self._ignore = (*ignore, (dialect.VOCABULARY.betas,)) if ("betas",) in ignore else ignore
         self._in_history = _below(ignore, history_field)
         self.ignores_history = () in self._in_history
         self._by_position = any(path[:1] not in ((), ("*",)) for path in self._in_history)
@@ -86,7 +138,8 @@ class _Forms:
     def field(self, name: str, part: Part) -> Json:
         if not self._dialect.counts_in_matching(name, part.value):
             return _IGNORED
-        return _without(self._scrubber.field(name, part.value), _below(self._ignore, name))
+        value = self._dialect.comparable_field(name, self._scrubber.field(name, part.value))
+        return _without(value, _below(self._ignore, name))
 
     def message(self, index: int, part: Part) -> Json:
         message = self._dialect.comparable_message(self._scrubber.value(part.value))
@@ -118,6 +171,11 @@ class _Forms:
         return self._last[unmarked][1]
 
 
+def _is_excused(difference: Difference) -> bool:
+    old, new = (None if value is ABSENT else value for value in difference[1:])
+    return is_excused(old, new) or all(isinstance(value, float) and math.isnan(value) for value in (old, new))
+
+
 def _canonical(value: Json) -> str:
     text = _sorted_json(value)
     return _sorted_json(whole_numbers(value)) if ".0" in text or "e+" in text else text
@@ -143,6 +201,8 @@ def _without(value: Json, paths: _Paths) -> Json:
         kept = {key: _without(item, _below(paths, key)) for key, item in value.items()}
         # With `metadata.user_id` ignored, a `metadata` that holds nothing else is as good as none.
         return {key: item for key, item in kept.items() if item is not _IGNORED} or _IGNORED
+    if isinstance(value, str) and any(path[0] in ("0", "*") and path[1:2] == ("text",) for path in paths):
+        return _IGNORED  # It stands for a single text block.
     if isinstance(value, list):
         items = [_without(item, _below(paths, str(index))) for index, item in enumerate(value)]
         return [None if item is _IGNORED else item for item in items]

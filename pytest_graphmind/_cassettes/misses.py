@@ -13,8 +13,12 @@ from .._wire.dialects import dialect_of
 from .._wire.request import Request
 from ..errors import Reason, ReplayError
 from .files import shown
+from .masking import MARKED
 from .recording import Exchange, ToolResult
 from .replay_state import IndexedCassette, ReplayState
+
+_NOT_DUE = "If that request is not the agent's, such as a tracer's, name its host in allow_hosts=."
+_IF_INTENDED = "If the change is intended, record it"
 
 
 class Misses:
@@ -26,9 +30,10 @@ class Misses:
     def command(self, mode: str = "record") -> str:
         return f"  {self._record_command.replace('{mode}', mode)}"
 
-    def no_cassette(self, what: str, call: int | None = None) -> ReplayError:
+    def no_cassette(self, what: str, call: int | None = None, is_plain: bool = False) -> ReplayError:
         own, base = self._state.own, self._state.base
         path = base.path if base.path and not base.found else own.path
+        cost = "(this sends the request)" if is_plain else "(this calls the API, so it needs a key)"
         if path is None:
             lines = [f"{what} has no answer: there is no cassette, and no scripted reply is left"]
             lines += ["Queue a reply with answer(reply(...)), or record a cassette:", self.command()]
@@ -39,38 +44,49 @@ class Misses:
             if path == base.path:
                 lines.append("It is this test's base. Record the test that owns it, or let this one record its own:")
             else:
-                lines.append("To record it (this calls the API, so it needs a key):")
+                lines.append(f"To record it {cost}:")
             lines.append(self.command())
         return ReplayError("\n".join(lines), reason="no-cassette", cassette=path, call=call)
 
     def request(self, request: Request, call: int, is_branch: bool, after_script: bool) -> ReplayError:
         state = self._state
-        key = state.matcher.key(request)
-        candidates = state.recorded_requests()
+        key = state.key(request)
+        candidates = [item for item in state.recorded_requests() if item[1].is_plain == request.is_plain]
         if state.knows(key) or not candidates or (not is_branch and not any(waiting for *_, waiting in candidates)):
             return self._exhausted(request, call)
         file, recorded, _ = min(candidates, key=lambda item: (*self._distance(request, item[1]), not item[2]))
         old, new = state.matcher.comparable(recorded), state.matcher.comparable(request)
-        found = list(islice(differences(old, new), 50))
+        found = list(islice(state.matcher.differences(recorded, request), 50))
         first = found[0]
         verb = "is on a branch that was never recorded," if is_branch else "differs from its recording"
-        lines = [f"call {call} {verb} at {first.where}: {first.brief()}", *_sides(first)]
+        lines = [f"{self.name(request, call)} {verb} at {first.where}: {first.brief()}", *_sides(first)]
         if tool := self._tool_at(request, first):
             lines.append(f"  this is the result of the tool {printable(tool)}")
         if len(found) > 1:
             more = ", ".join(clip(item.where, 50) for item in found[1:4])
             lines.append(f"  also differs at: {more}{', ...' if len(found) > 4 else ''}")
-        lines += self._file(file) + (self._branch_advice() if is_branch else self._advice(file, tool, after_script))
+        lines += self._file(file) + _cures(first, request.is_plain)
+        if request.is_plain:
+            cause = "A decision or fault changed the run. To record this branch" if is_branch else _IF_INTENDED
+            lines += [f"{cause} {_cost(request)}:", self.command()]
+        else:
+            lines += self._branch_advice() if is_branch else self._advice(file, tool, after_script)
         reason: Reason = "branch-not-recorded" if is_branch else "changed"
         error = ReplayError("\n".join(lines), reason=reason, cassette=file.path, call=call, path=first.where)
         return with_sides(error, old, new)
 
+    def name(self, request: Request, number: int) -> str:
+        return f"request {number} ({self._summary(request)})" if request.is_plain else f"call {number}"
+
     def _distance(self, request: Request, recorded: Request) -> tuple[int, int]:
+        if request.is_plain:
+            found = list(islice(self._state.matcher.differences(recorded, request), 50))
+            return sum(item.path[0] in ("method", "url") for item in found), len(found)
         one, other = self._state.matcher.key(request), self._state.matcher.key(recorded)
         names = {name for name, _ in one.fields ^ other.fields}
         ours, theirs = one.messages or (), other.messages or ()
         unequal = sum(mine != its for mine, its in zip_longest(ours, theirs))
-        elsewhere = 1000 * (request.is_step != recorded.is_step) + (one[:2] != other[:2])
+        elsewhere = 1000 * (request.is_step != recorded.is_step) + (one[:2] != other[:2]) + (one.betas != other.betas)
         return elsewhere + len(names) + unequal - shared_length(ours, theirs), abs(len(ours) - len(theirs))
 
     def _tool_at(self, request: Request, difference: Difference) -> str | None:
@@ -107,15 +123,17 @@ class Misses:
     def _exhausted(self, request: Request, call: int) -> ReplayError:
         state = self._state
         file = state.main
-        key = state.matcher.key(request)
+        key, what = state.key(request), self.name(request, call)
         if times := state.times_played(key):
-            headline = f"call {call} repeats a request that was recorded only {count(times, 'time')}"
+            headline = f"{what} repeats a request that was recorded only {count(times, 'time')}"
         elif state.knows(key):
-            headline = f"call {call} has no recorded reply: a script, fault or abort dealt with it while recording"
+            headline = f"{what} has no recorded reply: a script, fault or abort dealt with it while recording"
         else:
-            headline = f"call {call} comes after the recording's end ({count(len(file.recording.exchanges), 'call')})"
-        lines = [headline, f"  request: {self._summary(request)}", *self._file(file)]
-        lines += ["If the extra call is intended, record it (this calls the API):", self.command()]
+            headline = f"{what} comes after the recording's end ({count(len(file.recording.exchanges), 'call')})"
+        lines = [headline, *[f"  request: {self._summary(request)}"] * (not request.is_plain), *self._file(file)]
+        if request.is_plain:
+            lines.append(f"To leave that host alone, pass allow_hosts=[{printable(request.host)!r}].")
+        lines += [f"If the extra call is intended, record it {_cost(request)}:", self.command()]
         return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
 
     def past_abandoned_stream(self, call: int) -> ReplayError:
@@ -131,6 +149,7 @@ class Misses:
             f"the run never made {len(exchanges)} of its {count(len(own.recording.exchanges), 'recorded call')}",
             f"  the first is call {call}: {self._summary(exchanges[0].request)}",
             *self._file(own),
+            *[_NOT_DUE] * exchanges[0].request.is_plain,
             "If the agent is meant to stop sooner, drop them from the recording:",
             self.command(),
         ]
@@ -170,6 +189,8 @@ class Misses:
         return with_sides(error, old, now) if found else error
 
     def _summary(self, request: Request) -> str:
+        if request.is_plain:
+            return printable(clip(" ".join(self._state.matcher.key(request)[:2]), 120))
         where = printable(self._state.scrubber.text(f"{request.method} {request.endpoint}"))
         if not request.messages:
             return where
@@ -186,6 +207,25 @@ def with_sides(error: ReplayError, recorded: Json, now: Json) -> ReplayError:
 def sides_of(error: BaseException) -> tuple[Json, Json] | None:
     """What was recorded and what came now, scrubbed, for a miss that had something to be compared with."""
     return vars(error).get("_sides")
+
+
+def _cost(request: Request) -> str:
+    return "(this sends the request)" if request.is_plain else "(this calls the API)"
+
+
+def _cures(first: Difference, is_plain: bool) -> list[str]:
+    """For a difference that is not meant to count."""
+    if not is_plain:
+        if first.path[0] == "betas":
+            return ['Betas count in matching. If these cannot change the reply, pass ignore=["betas"].']
+        is_null = {type(first.old), type(first.new)} == {type(None), type(ABSENT)} and "input" not in first.path
+        return ["A null counts unless the API is known to take it. Leave the field out of the request."] * is_null
+    if first.path[0] == "headers":
+        return [f'If that header varies by itself, or is a credential, pass ignore=["{first.where}"].']
+    is_marked = isinstance(first.old, str) and bool(MARKED.fullmatch(first.old))
+    return ['If that is a credential, replay with "dummy" for it, or with none.'] * is_marked + [
+        "If that value varies by itself, leave it out with ignore=, or mask it with scrub=."
+    ]
 
 
 def _sides(difference: Difference) -> list[str]:

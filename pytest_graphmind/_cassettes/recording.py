@@ -10,10 +10,11 @@ from .._wire.request import Request
 from .._wire.response import Response
 
 _KEPT_HEADERS = {"content-type", "request-id", "retry-after", "retry-after-ms", "x-amzn-errortype", "x-should-retry"}
+_KEPT_HEADERS |= {"content-disposition", "content-language", "content-range", "etag", "last-modified", "link"}
 
 
 def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The response headers that the SDK or an agent acts on. No others are ever stored."""
+    """The headers of an SDK's response that it or an agent acts on. No others are stored."""
     lowered = ((name.lower(), value) for name, value in headers)
     return {name: value for name, value in lowered if name in _KEPT_HEADERS or name.startswith("anthropic-ratelimit-")}
 
@@ -49,5 +50,3 @@ class Recording:
     # Of a vcrpy cassette: the credentials found in its headers, which must not reach a file of ours.
     secrets: set[str] = field(default_factory=set)
     foreign: bool = False
-    # How many of its requests went elsewhere than to Anthropic.
-    passed_over: int = 0

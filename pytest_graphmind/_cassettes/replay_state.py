@@ -24,6 +24,7 @@ class IndexedCassette:
         self.recording = recording or Recording()
         self._matcher = matcher
         matcher.scrubber.learn(self.recording.secrets)
+        matcher.expect([*(exchange.request for exchange in self.recording.exchanges), *self.recording.unanswered])
 
     @cached_property
     def exchanges(self) -> dict[Key, list[Exchange]]:
@@ -60,6 +61,7 @@ class ReplayState:
         self._tool_results: dict[ToolResult, bool] = {}
         self._unanswered: dict[Key, Request] = {}
         self._set_aside: dict[Key, Exchange] = {}
+        self._completed: dict[Exchange, Request] = {}
         self.went_live = False
 
     @property
@@ -70,6 +72,31 @@ class ReplayState:
     def main(self) -> IndexedCassette:
         """The file to name where either could be meant."""
         return self.own if self.own.found else self.base
+
+    def key(self, request: Request) -> Key:
+        """A tool's request takes that of a recorded one which differs only in its secrets, if one does."""
+        key = self.matcher.key(request)
+        if not request.is_plain or any(
+            self._played[key] < len(it.exchanges.get(key, ())) for it in (self.own, self.base)
+        ):
+            return key
+        played = None
+        for _, recorded, is_waiting in self.recorded_requests():
+            if recorded.is_plain and not any(self.matcher.differences(recorded, request)):
+                if is_waiting:
+                    return self.matcher.key(recorded)
+                played = self.matcher.key(recorded)
+        return played or key
+
+    def note_headers(self, exchange: Exchange, request: Request) -> None:
+        """If a recording that did not say them is saved again, it is held to those of this run."""
+        recorded = exchange.request
+        if recorded.is_plain and "headers" not in recorded.fields:
+            self._completed[exchange] = replace(
+                recorded, fields=recorded.fields | {"headers": request.fields["headers"]}
+            )
+        elif recorded.betas is None:
+            self._completed[exchange] = replace(recorded, betas=request.betas)
 
     def play(self, key: Key, consume: bool = True) -> Exchange | None:
         """The next reply to this request. The two files share their start, so one count serves both."""
@@ -137,7 +164,10 @@ class ReplayState:
     def this_run(self) -> Recording:
         answered = {self.matcher.key(exchange.request) for exchange in self._exchanges}
         return Recording(
-            [replace(exchange, in_teardown=late) for exchange, late in self._exchanges.items()],
+            [
+                replace(exchange, request=self._completed.get(exchange, exchange.request), in_teardown=late)
+                for exchange, late in self._exchanges.items()
+            ],
             [request for key, request in self._unanswered.items() if key not in answered],
             self.served_tools,
             [replace(result, in_teardown=late) for result, late in self._tool_results.items()],

@@ -11,10 +11,12 @@ from pathlib import Path
 from .._wire.request import Part
 from ..errors import CassetteError, GraphMindWarning
 from . import files, format, values, vcr_layouts
+from .masking import Masker, scrubbed_response
 from .recording import Recording
 from .scrub import Scrubber
 
 LARGE_BYTES = 2_000_000
+TOOLS_OF_VERSION_1 = ".http.yaml"
 
 _JSON_START = re.compile(r'\s*\{\s*["}]')
 _EVENTS_START = re.compile(r'\s*\{\s*"gm"')
@@ -26,6 +28,16 @@ def companion(cassette: Path, suffix: str) -> Path:
 
 
 def load(path: Path) -> Recording:
+    """A cassette of version 1 is read together with the tools' requests beside it."""
+    beside = companion(path, TOOLS_OF_VERSION_1)
+    recording, version = (Recording(), 1) if beside.exists() and not path.exists() else _read(path)
+    if version == 1 and beside.exists():
+        recording.exchanges += _read(beside)[0].exchanges
+    return recording
+
+
+def _read(path: Path) -> tuple[Recording, object]:
+    """With its version, if it is ours."""
     with files.reading(path):
         text = files.read_text(path)
         if _EVENTS_START.match(text):
@@ -37,26 +49,35 @@ def load(path: Path) -> Recording:
 
             document = parse_yaml(text)
         if isinstance(document, dict) and document.get("format") == format.NAME:
-            return format.decode(document)
+            return format.decode(document), document["version"]
         if isinstance(document, dict) and vcr_layouts.is_vcr(document):
-            return vcr_layouts.decode(document)
+            return vcr_layouts.decode(document), None
         raise files.Unreadable("it is neither a pytest-graphmind cassette nor a vcrpy one")
 
 
 def load_if_there(path: Path | None) -> Recording | None:
-    return load(path) if path and path.exists() else None
+    return load(path) if path and (path.exists() or companion(path, TOOLS_OF_VERSION_1).exists()) else None
 
 
 def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
     scrubber.learn(recording.secrets)
     # A secret in the last request's fields may stand in the first one's prompt.
-    requests = [exchange.request for exchange in recording.exchanges] + recording.unanswered
+    masker = Masker(scrubber)
+    for item in recording.exchanges:
+        if item.request.is_plain:
+            masker.request(item.request)
+            masker.learn_from(item.response)
+    requests = [item.request for item in recording.exchanges if not item.request.is_plain] + recording.unanswered
     for name, part in {item for request in requests for item in request.fields.items()}:
         scrubber.redact_field(name, part.value)
     done: dict[tuple[str, Part], Part] = {}
     return Recording(
         [
-            replace(item, request=scrubber.request(item.request, done), response=scrubber.response(item))
+            replace(
+                item,
+                request=masker.request(item.request) if item.request.is_plain else scrubber.request(item.request, done),
+                response=scrubbed_response(item, scrubber),
+            )
             for item in recording.exchanges
         ],
         [scrubber.request(request, done) for request in recording.unanswered],
@@ -85,4 +106,4 @@ def render(path: Path, recording: Recording, scrubber: Scrubber) -> str:
 
 
 def save(path: Path, recording: Recording, scrubber: Scrubber, beside: Mapping[Path, str | None] = {}) -> None:
-    files.replace_files({**beside, path: render(path, recording, scrubber)})
+    files.replace_files({**beside, companion(path, TOOLS_OF_VERSION_1): None, path: render(path, recording, scrubber)})

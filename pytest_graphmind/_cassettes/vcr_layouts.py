@@ -1,58 +1,76 @@
-"""The model calls in a vcrpy cassette, in any of the layouts that projects store."""
+"""A vcrpy cassette, in any of the layouts that projects store."""
 
 from __future__ import annotations
 
 import base64
 import json
 import re
-import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from .._wire.dialects import DIALECTS
 from .._wire.frames import AWS, SSE, AwsFraming, framing_for
 from .._wire.reader import RequestReader, split_url
 from .._wire.response import Response
-from . import secrets
-from .files import MAX_BYTES, TOO_DEEP, Unreadable, check_nesting, read_at_most
+from . import plain, secrets
+from .compression import Damaged, unpack
+from .files import MAX_BYTES, TOO_DEEP, TOO_LARGE, Unreadable, check_nesting
 from .format import storable_headers
+from .masking import credentials_in
+from .plain import Headers, Sent
 from .recording import Exchange, Recording
 
 _SSE_START = re.compile(rb"\s*(event|data|):")
-_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+# The key that marks a `.http.yaml`, which held the tools' requests beside a cassette of version 1.
+_MARK = "graphmind"
+# An SDK's request for a token, which a replay does not make, or a call of another vendor's model.
+_NOT_THE_TOOLS = re.compile(
+    r"//(oauth2\.googleapis\.com|sts\.[\w.-]*amazonaws\.com|login\.microsoftonline\.com)/"
+    r"|/(chat/completions|v1/responses)\b"
+)
 
 
 def is_vcr(document: Mapping[str, object]) -> bool:
-    return "interactions" in document or {"requests", "responses"} <= document.keys()
+    return _MARK in document or "interactions" in document or {"requests", "responses"} <= document.keys()
 
 
 def decode(document: dict[str, Any]) -> Recording:
+    if is_ours := _MARK in document:
+        _check_mark(document)
     recording = Recording(foreign=True)
     reader = RequestReader()
     room = MAX_BYTES
     number = 1
     try:
-        for stored_request, stored_response in read_pairs(document):
-            sent = read_headers(stored_request)
-            # Other traffic is not even unpacked, so nothing odd about it can spoil the file.
-            url = _text(stored_request["uri"])
-            if dialect := next((one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(sent))), None):
-                received = read_headers(stored_response)
-                content = unpack(read_content(stored_request), dict(sent), room)
-                body = unpack(read_content(stored_response), dict(received), room - len(content))
-                room -= len(content) + len(body)
-                response = _response(read_status(stored_response), storable_headers(received), body)
-                if "/" not in url:
-                    url = dialect.guessed_url(content, response.json)
-                method = _text(stored_request["method"])
-                request = reader.read(method, url, content, dict(sent).get("content-type", ""))
+        for stored_request, stored_response in _read_pairs(document):
+            method, url = _text(stored_request["method"]), _text(stored_request["uri"])
+            sent = Sent(method, url, _lowered(_read_headers(stored_request)), _read_content(stored_request))
+            known = (one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(sent.headers)))
+            if dialect := None if is_ours else next(known, None):
+                received = _lowered(_read_headers(stored_response))
+                content = unpack(sent.body, dict(sent.headers).get("content-encoding"), room)
+                body = unpack(
+                    _read_content(stored_response), dict(received).get("content-encoding"), room - len(content)
+                )
+                response = _response(_read_status(stored_response), storable_headers(received), body)
+                url = url if "/" in url else dialect.guessed_url(content, response.json)
+                # Projects filter headers, so a file that shows no betas may have had some.
+                request = replace(reader.read(method, url, content, dict(sent.headers)), betas=None)
+                response.raw = None if request.is_step and response.json is not None else response.raw
                 check_nesting([request.body, response.json, response.frames])
                 recording.exchanges.append(Exchange(request, response))
-                recording.secrets.update(secrets.in_request(url, sent + received))
+                recording.secrets.update(secrets.in_request(url, sent.headers + received))
+                room -= len(content) + len(body)
             else:
-                # A tool may have passed its key on to the model.
-                recording.secrets.update(secrets.in_headers(sent))
-                recording.passed_over += 1
+                recording.exchanges.append(exchange := _plain(sent, stored_response))
+                exchange.optional = not is_ours and bool(_NOT_THE_TOOLS.search(url))
+                recording.secrets.update(credentials_in(sent.headers))
+                room -= len(exchange.response.content) + sum(
+                    len(part.text) for part in exchange.request.fields.values()
+                )
+            if room < 0:
+                raise Unreadable(TOO_LARGE)
             number += 1
     except KeyError as error:
         raise Unreadable(f"interaction {number} has no {error}; the file may be truncated") from None
@@ -65,7 +83,35 @@ def decode(document: dict[str, Any]) -> Recording:
     return recording
 
 
-def read_pairs(document: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def _check_mark(document: dict[str, Any]) -> None:
+    if document[_MARK] != 1:
+        raise Unreadable(f"its format is version {document[_MARK]!r:.20}, not 1; upgrade pytest-graphmind")
+    # YAML that was cut short is usually still valid YAML.
+    if not document.get("version"):
+        raise Unreadable("its last line, `version: 1`, is missing, so the file looks truncated")
+
+
+def _plain(sent: Sent, stored: dict[str, Any]) -> Exchange:
+    """The request's headers are not compared. A body that cannot be unpacked stays as it is."""
+    status, headers, body = stored.get("status"), _read_headers(stored), _read_content(stored)
+    reason = str(status.get("message") or "") if isinstance(status, dict) else ""
+    response = plain.response_of(_read_status(stored), reason, headers)
+    try:
+        plain.fill(response, body)
+    except Damaged:
+        response.raw = body
+    if response.compressed is None:  # The recorder has decompressed it.
+        response.headers = {key: text for key, text in response.headers.items() if key.lower() != "content-encoding"}
+    request = plain.request_of(sent)
+    del request.fields["headers"]
+    return Exchange(request, response, stored.get("in_teardown") is True)
+
+
+def _lowered(headers: Headers) -> Headers:
+    return [(name.lower(), value) for name, value in headers]
+
+
+def _read_pairs(document: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     if "interactions" in document:
         return ((item["request"], item["response"]) for item in document["interactions"])
     return zip(document["requests"], document["responses"], strict=True)
@@ -75,16 +121,16 @@ def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def read_headers(stored: dict[str, Any]) -> list[tuple[str, str]]:
+def _read_headers(stored: dict[str, Any]) -> list[tuple[str, str]]:
     headers = stored.get("headers") or {}
     return [
-        (_text(name).lower(), _text(value))
+        (_text(name), _text(value))
         for name, values in (headers.items() if isinstance(headers, dict) else headers)
         for value in (values if isinstance(values, list) else [values])
     ]
 
 
-def read_status(stored: dict[str, Any]) -> int:
+def _read_status(stored: dict[str, Any]) -> int:
     status = stored["status_code"] if "status_code" in stored else stored["status"]
     code = int(status["code"] if isinstance(status, dict) else status)
     if not 100 <= code <= 999:
@@ -92,7 +138,7 @@ def read_status(stored: dict[str, Any]) -> int:
     return code
 
 
-def read_content(stored: dict[str, Any]) -> bytes:
+def _read_content(stored: dict[str, Any]) -> bytes:
     if "parsed_body" in stored:
         return json.dumps(stored["parsed_body"]).encode()
     match stored["content"] if "content" in stored else stored.get("body"):
@@ -128,54 +174,4 @@ def _response(status: int, headers: dict[str, str], content: bytes) -> Response:
         headers["content-type"] = declared if declared.startswith(SSE) else SSE
     elif content.lstrip()[:1] == b"{" and ("/" not in declared or framing_for(declared)):
         headers["content-type"] = "application/json"
-    return Response.of_content(status, headers, content)
-
-
-def unpack(content: bytes, headers: dict[str, str], room: int) -> bytes:
-    """Decompresses a body. Its header may be stale or filtered out, so the first bytes count for more."""
-    declared = _MAGIC.get(content[:2]) or headers.get("content-encoding", "identity").lower()
-    if declared == "identity" or _is_plain(content):
-        return content
-    # Brotli has no mark of its own, which makes it the likeliest meaning of a redacted header.
-    encoding = declared if declared in ("gzip", "zstd", "deflate") else "br"
-    try:
-        return read_at_most(room, lambda limit: _decompress(content, encoding, limit))
-    except Unreadable:
-        raise
-    except Exception as error:  # Each library has errors of its own.
-        if encoding != declared:
-            return content
-        raise Unreadable(f"its {encoding} body is damaged ({error})") from None
-
-
-def _is_plain(content: bytes) -> bool:
-    try:
-        return "\0" not in content.decode()
-    except UnicodeDecodeError:
-        return AwsFraming.starts(content)
-
-
-def _decompress(content: bytes, encoding: str, limit: int) -> bytes:
-    """Stops once it has `limit` bytes."""
-    if encoding == "br":
-        import brotli
-
-        brotli_reader = brotli.Decompressor()
-        body, finished = brotli_reader.process(content, output_buffer_limit=limit), brotli_reader.is_finished()
-    elif encoding == "zstd":
-        import zstandard
-
-        # Its output cannot be limited, but 64 bytes never make more than a few megabytes.
-        body, start, finished = bytearray(), 0, True
-        while start < len(content) and len(body) < limit:
-            if finished:  # A stream may be sent as many frames.
-                zstd_reader = zstandard.ZstdDecompressor().decompressobj()
-            body += zstd_reader.decompress(piece := content[start : start + 64])
-            start, finished = start + len(piece) - len(zstd_reader.unused_data), zstd_reader.eof
-    else:
-        has_header = encoding == "gzip" or (content[0] & 15 == 8 and int.from_bytes(content[:2]) % 31 == 0)
-        reader = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
-        body, finished = reader.decompress(content, limit), reader.eof
-    if not finished and len(body) < limit:
-        raise EOFError("it stops short")
-    return bytes(body)
+    return Response.of_content(status, headers, content, is_exact=True)

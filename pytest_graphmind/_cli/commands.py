@@ -22,9 +22,6 @@ def show(arguments: Namespace) -> int:
 
 
 def diff(arguments: Namespace) -> int:
-    for path in (arguments.old, arguments.new):
-        if path.name.endswith(".http.yaml"):
-            raise CassetteError(f"{files.shown(path)} holds the tools' requests, and diff only compares the model's")
     found = changes(read(arguments.old), read(arguments.new))
     if found:
         write([f"--- {files.shown(arguments.old)}", f"+++ {files.shown(arguments.new)}", *found])
@@ -36,11 +33,9 @@ def import_(arguments: Namespace) -> int:
     _check_output(output, [source], ".json", ".json.gz")
     recording = store.load(source)
     if not recording.exchanges:
-        raise CassetteError(f"{files.shown(source)} holds no call to Anthropic, so nothing was written")
+        raise CassetteError(f"{files.shown(source)} holds no request, so nothing was written")
     # The events of an earlier recording under that name would not be those of this one.
     store.save(output, recording, Scrubber(dict(arguments.scrub)), {store.companion(output, ".events.ndjson"): None})
-    if recording.passed_over:
-        tell(f"warning: left out {count(recording.passed_over, 'request')} to other services")
     tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
     return 0
 

@@ -55,7 +55,9 @@ class Service:
     def conclude(self, allow_unplayed: bool) -> bool:
         """Sums the run up, and says whether it was true to the recording."""
         playback = self.session.playback
-        unplayed, recorded = playback.state.unplayed(), len(playback.state.own.recording.exchanges)
+        # The tools' own requests do not come here.
+        unplayed = [item for item in playback.state.unplayed() if not item.request.is_plain]
+        recorded = sum(not item.request.is_plain for item in playback.state.own.recording.exchanges)
         fell_short = bool(unplayed) and not allow_unplayed
         if fell_short and not self._misses:
             tell(f"{playback.misses.unplayed(unplayed)}\nOr pass --allow-unplayed.")

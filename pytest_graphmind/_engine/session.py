@@ -9,14 +9,15 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from .._base.event_log import Envelope
 from .._base.json_values import as_object
 from .._base.jsonable import jsonable
 from .._cassettes import event_file, files, store
 from .._cassettes.match import Matcher
+from .._cassettes.recording import Recording
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
@@ -40,21 +41,6 @@ from .state.scope import OPEN_HARNESSES, SCOPE, Scope
 _SECRETS_WHEN_WATCHING = 64
 
 
-class Traffic(Protocol):
-    """The recorder of the requests that are not the SDK's."""
-
-    went_live: bool
-
-    @property
-    def needs_a_file(self) -> bool:
-        """False when `base` answered everything."""
-
-    def check(self, final: bool, on_course: bool) -> None: ...
-
-    def changes(self) -> dict[Path, str | None]:
-        """The files to write, or with None to remove."""
-
-
 class Session:
     def __init__(self, options: Options, lender: Session | None = None) -> None:
         """`lender` is a harness whose recording this one plays, although it may not be on disk yet."""
@@ -66,7 +52,11 @@ class Session:
         self.reader = RequestReader()
         self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_WATCHING if policy.only_watches else None)
         self.scrubber.learn(map(os.environ.get, KEY_VARIABLES))
+        self.holds_plain_http = False
         state = self._open_recordings()
+        # A recording that holds the tools' requests replays them, whether or not the test asked for that.
+        self.http_is_implied = self.holds_plain_http and not options.http
+        self.options = options = replace(options, http=options.http or self.holds_plain_http)
         self.failures = Failures(lock, policy, self.scrubber, options.test_id)
         self.failures.fails_open &= not state.has_recording
         self.journal = Journal(lock, policy, self.failures)
@@ -74,7 +64,8 @@ class Session:
         self.playback = Playback(lock, options, policy, state, self.journal)
         self.gates = Gates(lock, self.journal, self.runs, self.playback)
         self.closing = Closing(options, policy, self.journal, self.gates, self.playback)
-        self.traffic: Traffic | None = None
+        # Adapters add what they have to look at before the closing checks.
+        self.checks: list[Callable[[], object]] = []
         # Adapters and the debugger's link add their undoing.
         self.undo = contextlib.ExitStack()
         if options.disabled_by:
@@ -102,6 +93,8 @@ class Session:
             IndexedCassette(options.base, load_if_there(options.base), matcher),
             matcher,
         )
+        recordings = (own or Recording(), state.base.recording)
+        self.holds_plain_http = any(item.request.is_plain for each in recordings for item in each.exchanges)
         state.served_tools |= own.served_tools if own else set()
         return state
 
@@ -181,26 +174,26 @@ class Session:
 
     def check(self, final: bool) -> None:
         __tracebackhide__ = True
+        for check in self.checks:
+            check()
         self.closing.check(final)
-        if self.traffic:
-            self.traffic.check(final, self.closing.is_on_course)
 
     def save(self) -> Path | None:
         """Returns the cassette if it was written or removed."""
-        state, path, traffic = self.playback.state, self.options.cassette, self.traffic
+        state, path = self.playback.state, self.options.cassette
         if not self.policy.saves or path is None:
             return None
-        if state.lent and not state.went_live and not (traffic and traffic.went_live):
+        if state.lent and not state.went_live:
             return None
         events = store.companion(path, ".events.ndjson")
-        changes = traffic.changes() if traffic else {}
-        # The two files come and go together, so that neither depends on `base`, and pruning finds both.
-        if not (state.needs_a_file or (traffic and traffic.needs_a_file)):
+        older = store.companion(path, store.TOOLS_OF_VERSION_1)
+        changes: dict[Path, str | None] = {}
+        if not state.needs_a_file:
             # A stale file would fail the next replay with calls that are never made.
-            changes |= {events: None, path: None} if path.exists() else {}
+            changes |= {older: None, events: None, path: None} if path.exists() or older.exists() else {}
         elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
             text = store.render(path, state.to_keep(), self.scrubber)
-            changes |= {events: event_file.dumps(self.stored_events()), path: text}
+            changes |= {older: None, events: event_file.dumps(self.stored_events()), path: text}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)

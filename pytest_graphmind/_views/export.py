@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import re
 from collections.abc import Iterator
+from http.client import responses
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,7 +13,8 @@ import yaml
 
 from .._base.diff import count
 from .._base.json_values import dump_json
-from .._cassettes import files
+from .._cassettes import files, plain
+from .._cassettes.plain import Sent
 from .._cassettes.recording import Exchange, Recording
 from .._wire.dialects import dialect_of
 from .._wire.request import CONTENT, Request
@@ -63,23 +64,37 @@ def _is_upload(request: Request) -> bool:
 
 def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, object]:
     request, response = exchange.request, exchange.response
-    body = "" if _is_upload(request) or not request.body else dump_json(request.body).decode()
-    origin, path, query = re.split(r"^(\w+://[^/]*)?([^?]*)", request.url, maxsplit=1)[1:]
-    origin = base_url.rstrip("/") if base_url else origin or f"https://{request.host}"
-    path, usual = dialect_of(request).as_sent(quote(path, safe="/:@", errors="replace"))
-    # With a JSON content type, vcrpy's body matcher compares values, not bytes.
-    headers = {name: [value] for name, value in usual.items()} | (
-        {"content-type": ["application/json"]} if body else {}
+    sent = plain.as_sent(request) if request.is_plain else _as_sent(request, base_url)
+    received, content = (
+        plain.on_the_wire(response) if request.is_plain else ([*response.headers.items()], response.content)
     )
-    try:
-        content: str | bytes = response.content.decode()
-    except UnicodeDecodeError:
-        content = response.content
     return {
-        "request": {"body": body, "headers": headers, "method": request.method, "uri": origin + path + query},
+        "request": {
+            "body": _text(sent.body),
+            "headers": plain.by_name(sent.headers),
+            "method": sent.method,
+            "uri": sent.url,
+        },
         "response": {
-            "body": {"string": content},
-            "headers": {name: [value] for name, value in response.headers.items()},
-            "status": {"code": response.status, "message": http.client.responses.get(response.status, "")},
+            "body": {"string": _text(content)},
+            "headers": plain.by_name(received),
+            "status": {"code": response.status, "message": response.reason or responses.get(response.status, "")},
         },
     }
+
+
+def _as_sent(request: Request, base_url: str | None) -> Sent:
+    body = b"" if _is_upload(request) or not request.body else dump_json(request.body)
+    origin, path, query = re.split(r"^(\w+://[^/]*)?([^?]*)", request.url, maxsplit=1)[1:]
+    origin = base_url.rstrip("/") if base_url else origin or f"https://{request.host}"
+    path, headers = dialect_of(request).as_sent(quote(path, safe="/:@", errors="replace"), request)
+    # With a JSON content type, vcrpy's body matcher compares values, not bytes.
+    headers |= {"content-type": "application/json"} if body else {}
+    return Sent(request.method, origin + path + query, [*headers.items()], body)
+
+
+def _text(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content

@@ -65,8 +65,11 @@ class Dialect(Protocol):
 
     def counts_in_matching(self, field: str, value: Json) -> bool: ...
 
+    def comparable_field(self, field: str, value: Json) -> Json:
+        """One form for the values that the API takes to mean the same."""
+
     def comparable_message(self, message: Json) -> Json:
-        """The message without what only depends on the SDK that sent it."""
+        """The same for a message, which also loses what only depends on the SDK that sent it."""
 
     def without_cache_marks(self, message: Json) -> Json: ...
 
@@ -111,5 +114,5 @@ class Dialect(Protocol):
     def reply_of_event(self, value: Json) -> Reply:
         """An injected reply as a test writes it. Its event leaves out the ids and signatures that are made up."""
 
-    def as_sent(self, path: str) -> tuple[str, dict[str, str]]:
-        """The path as the SDK escapes it, and the headers that every request has."""
+    def as_sent(self, path: str, request: Request) -> tuple[str, dict[str, str]]:
+        """The path as the SDK escapes it, and the headers that say which API the request means."""

@@ -133,6 +133,8 @@ class Vocabulary(NamedTuple):
     # How the vendor's keys begin, and the domains below which a host's name tells the account.
     key_prefixes: tuple[str, ...] = ()
     account_domains: tuple[str, ...] = ()
+    # Where a cloud takes the betas in the body.
+    betas: str = ""
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import msgspec
 
 from .._base.secret_names import Secrecy, secrecy
-from .dialects import endpoint_of, route_of
+from .dialects import DIALECTS, endpoint_of, route_of
 from .request import CONTENT, Part, Request
 
 _MAX_REMEMBERED_BYTES = 16_000_000
@@ -50,7 +51,7 @@ class RequestReader:
         self._size = 0
         self._last: tuple[list[msgspec.Raw], list[Part]] = [], []
 
-    def read(self, method: str, url: str, content: bytes, content_type: str = "") -> Request:
+    def read(self, method: str, url: str, content: bytes, headers: Mapping[str, str]) -> Request:
         method, (host, endpoint) = method.upper(), split_url(url)
         route = route_of(method, endpoint)
         try:
@@ -59,10 +60,11 @@ class RequestReader:
             messages = None if history is None else self._messages(history)
         except ValueError:
             # An upload matches by digest. Its multipart boundary is random.
-            boundary = content_type.partition("boundary=")[2].encode()
+            boundary = headers.get("content-type", "").partition("boundary=")[2].encode()
             digest = hashlib.sha256(content.replace(boundary, b"") if boundary else content).hexdigest()
             fields, messages = {CONTENT: Part(f"sha256:{digest}")}, None
-        return Request(method, host, endpoint, route, fields, messages, _public_url(url))
+        version, betas = DIALECTS[route.dialect].versions(headers)
+        return Request(method, host, endpoint, route, fields, messages, _public_url(url), version, betas)
 
     def _messages(self, texts: list[msgspec.Raw]) -> list[Part]:
         earlier, parts = self._last

@@ -38,6 +38,10 @@ class Route(NamedTuple):
     framing: type[Framing] | None = None
 
 
+# That of a request which no SDK sent. Its fields are those of `_cassettes/plain.py`, and it has no dialect.
+PLAIN = Route("", "")
+
+
 @dataclass(eq=False, slots=True)
 class Request:
     method: str
@@ -48,6 +52,9 @@ class Request:
     messages: list[Part] | None
     # The endpoint with its scheme, port and `beta`, which vcrpy matches on. Only an export needs it.
     url: str = ""
+    # From its headers. None where a recording does not say.
+    api_version: str | None = None
+    betas: tuple[str, ...] | None = None
 
     def get(self, name: str) -> Json:
         part = self.fields.get(name)
@@ -64,6 +71,10 @@ class Request:
     def portable_body(self) -> JsonObject:
         """The body with the model in it, even if that was in the URL."""
         return self.body if "model" in self.fields or not self.model else {"model": self.model, **self.body}
+
+    @property
+    def is_plain(self) -> bool:
+        return self.route is PLAIN
 
     @property
     def is_step(self) -> bool:

@@ -9,26 +9,32 @@ from typing import Literal
 from .._base.json_values import Json, dump_json
 from .frames import Frame, Framing, framing_for
 
+Ending = Literal["cut", "abandoned", "timeout"]
+
 
 @dataclass
 class Response:
-    """Its body is `frames`, else `raw`, else `json`."""
+    """Its body is `frames`, else `raw`, else `json`. With both of the last two, `raw` is the very bytes of `json`."""
 
     status: int
+    # The values of a header that came several times are on lines of their own.
     headers: dict[str, str]
     json: Json = None
     frames: list[Frame] | None = None
     raw: bytes | None = None
-    # Why a stream stops short: the connection broke, or the reader left.
-    ended: Literal["cut", "abandoned"] | None = None
+    # Why a stream stops short: the connection broke, the reader left, or it stalled.
+    ended: Ending | None = None
+    # Of plain HTTP: the status line's words, and the body as it came if that was compressed.
+    reason: str = ""
+    compressed: bytes | None = None
 
     @classmethod
-    def of_content(cls, status: int, headers: dict[str, str], content: bytes) -> Response:
+    def of_content(cls, status: int, headers: dict[str, str], content: bytes, is_exact: bool = False) -> Response:
         if framing := framing_for(headers.get("content-type", "")):
             return cls(status, headers, frames=framing.split(content))
         if "json" in headers.get("content-type", "").partition(";")[0][-4:]:
             try:
-                return cls(status, headers, json=json.loads(content))
+                return cls(status, headers, json=json.loads(content), raw=content if is_exact else None)
             except (ValueError, RecursionError):
                 pass
         return cls(status, headers, raw=content)

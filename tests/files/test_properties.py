@@ -55,7 +55,7 @@ def recordings(draw):
     )
     urls = st.sampled_from(["https://a/v1/messages", "http://b:1/v1/messages?beta=true", "https://c/v1/files?x=%20"])
     reader = RequestReader()
-    requests = st.builds(lambda url, body: reader.read("POST", url, json.dumps(body).encode()), urls, bodies)
+    requests = st.builds(lambda url, body: reader.read("POST", url, json.dumps(body).encode(), {}), urls, bodies)
     return Recording(
         draw(st.lists(st.builds(Exchange, requests, responses, st.booleans()), max_size=5)),
         draw(st.lists(requests, max_size=1)),

@@ -87,4 +87,5 @@ def harness(cassette):
 
 @pytest.fixture
 def tape(cassette):
+    """Where version 1 kept the tools' requests."""
     return cassette.with_name("tape.http.yaml")

@@ -36,14 +36,6 @@ def replay(harness, service):
     return replay
 
 
-def test_the_frozen_sample_is_what_is_written(harness, service, tape):
-    for path, (status, kind, body) in zip(["/orders", "/logo"], ANSWERS, strict=True):
-        service.routes[path] = (status, {"Content-Type": kind}, body)
-    with harness("record", scrub=SHOP):
-        shop(service.url)
-    assert tape.read_bytes() == FROZEN.read_bytes()
-
-
 @pytest.mark.parametrize(
     "resave",
     [
@@ -56,13 +48,6 @@ def test_the_frozen_sample_is_what_is_written(harness, service, tape):
 def test_the_frozen_sample_replays(replay, tape, resave):
     tape.write_bytes(resave(FROZEN.read_text("utf-8")))
     assert replay() == ANSWERS
-
-
-def test_vcrpy_replays_our_file(harness, service, tape):
-    with harness("record"):
-        requests.post(f"{service.url}/a?b=1", json={"c": 2})
-    with no_sockets(), vcr.use_cassette(str(tape), record_mode="none", match_on=["method", "uri", "body"]):
-        assert requests.post(f"{service.url}/a?b=1", json={"c": 2}).json()["number"] == 1
 
 
 @pytest.mark.parametrize("serializer", ["yaml", "json"])
@@ -94,7 +79,7 @@ def test_a_vcrpy_cassette_is_a_base_for_the_model_and_the_tools(harness, service
         (lambda text: text.replace("code: 404", "code: [404]"), "interaction 2 is not laid out"),
         (lambda text: text.replace("GET", "!!python/object/apply:os.getcwd []"), "unsupported YAML tag"),
         (lambda text: "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (lambda text: "- a list\n", "not a vcrpy cassette"),
+        (lambda text: "- a list\n", "neither a pytest-graphmind cassette nor a vcrpy one"),
     ],
 )
 def test_a_damaged_file_is_named_with_its_cause_and_can_be_recorded_again(harness, service, tape, damage, cause):
@@ -127,7 +112,14 @@ def test_any_body_survives_saving(harness, service):
     rng = random.Random(7)
     pieces = [*"a '\"#:-\\\n\r\t\0\x1b\x85\u2028\ufeffé😀{}[]", "\n<<<<<<< ", "null", "1e3", "\udcff", '{"a": NaN}']
     bodies = ["".join(rng.choices(pieces, k=rng.randrange(6))).encode(errors="surrogateescape") for _ in range(150)]
-    bodies += [b'{"a": NaN}', b'["\\ud800"]', gzip.compress(b"a")]
+    bodies += [
+        b"[" * 197 + b"]" * 197,
+        b"[" * 3000 + b"]" * 3000,
+        b'{"b":1,"a":1.0}',
+        b'{"a": NaN}',
+        b'["\\ud800"]',
+        gzip.compress(b"a"),
+    ]
     service.routes = {f"/{number}": (200, {}, body) for number, body in enumerate(bodies)}
     with requests.Session() as session:
         for mode in ("record", "replay"):
@@ -138,14 +130,7 @@ def test_any_body_survives_saving(harness, service):
     assert len(service.requests) == len(bodies)
 
 
-def test_a_response_that_could_not_be_read_back_is_refused(harness, service, tape):
-    service.routes["/"] = (200, {}, b"[" * 300 + b"]" * 300)
-    with pytest.raises(CassetteError, match=r"cannot record GET .*nested more than 200"), harness("record"):
-        requests.get(service.url)
-    assert not tape.exists()
-
-
 def test_a_large_file_is_warned_about(harness, service):
     service.routes["/"] = (200, {}, b"word " * 500_000)
-    with pytest.warns(GraphMindWarning, match=r"tape\.http\.yaml is unusually large: 2\.5 MB"), harness("record"):
+    with pytest.warns(GraphMindWarning, match=r"tape\.json is unusually large: 2\.5 MB"), harness("record"):
         requests.get(service.url)

@@ -78,14 +78,15 @@ def test_errors_binary_bodies_and_empty_ones_replay(harness, service, fetch):
     ]
 
 
-def test_a_compressed_response_is_stored_as_text(harness, service, fetch, tape):
+def test_a_compressed_response_is_stored_as_text(harness, service, fetch, cassette):
     packed = gzip.compress("plain wörds".encode())
     service.routes["/"] = (200, {"Content-Encoding": "gzip"}, packed)
     with harness("record"):
-        assert fetch("GET", f"{service.url}/")[2] in (packed, "plain wörds".encode())
-    assert "string: plain wörds" in tape.read_text("utf-8")
+        live = fetch("GET", f"{service.url}/")[2]
+    assert live in (packed, "plain wörds".encode())
+    assert '"text": "plain wörds"' in cassette.read_text("utf-8")
     with harness():
-        assert fetch("GET", f"{service.url}/")[2] == "plain wörds".encode()
+        assert fetch("GET", f"{service.url}/")[2] == live
 
 
 def test_a_redirect_ends_where_it_did(harness, service, fetch):
@@ -162,12 +163,12 @@ def test_a_live_harness_counts_requests_and_writes_nothing(harness, service, fet
     assert contents(tmp_path) == {}
 
 
-def test_https_replays_without_a_handshake(harness, service, fetch, tape):
+def test_https_replays_without_a_handshake(harness, service, fetch, cassette):
     if fetch is with_http_client:
         pytest.skip("urllib covers http.client's HTTPSConnection")
     with harness("record"):
         fetch("GET", f"{service.url}/")
-    tape.write_text(tape.read_text().replace("http://", "https://"))
+    cassette.write_text(cassette.read_text().replace("http://", "https://"))
     with no_sockets(), harness():
         assert fetch("GET", service.url.replace("http:", "https:"))[0] == 200
 
@@ -176,7 +177,7 @@ def test_a_recording_made_with_one_library_replays_with_another(harness, service
     with harness("record"):
         requests.post(f"{service.url}/a b?y=2&x=ü", json={"p": 1, "q": [2.0]})
     with no_sockets(), harness():
-        assert fetch("POST", f"{service.url}/a%20b?x=%C3%BC&y=2", b'{"q":[2],"p":1}')[0] == 200
+        assert fetch("POST", f"{service.url}/a%20b?x=%C3%BC&y=2", b'{"q":[2],"p":1}', JSON)[0] == 200
 
 
 def test_uploads_are_sent_whole_and_compared(harness, service):
@@ -213,11 +214,11 @@ def test_urllib_still_raises_its_own_error_when_nothing_listens(harness):
             with_urllib("GET", f"http://127.0.0.1:{unused.getsockname()[1]}/")
 
 
-def test_a_request_through_a_proxy_is_stored_under_its_own_url(harness, service, tape):
+def test_a_request_through_a_proxy_is_stored_under_its_own_url(harness, service, cassette):
     """The service plays the proxy, and is also the target."""
     both(harness, lambda: requests.get(f"{service.url}/far", proxies={"http": service.url}).status_code)
     assert service.requests[0][1] == f"{service.url}/far"
-    assert f"uri: {service.url}/far\n" in tape.read_text()
+    assert f'"url": "{service.url}/far"' in cassette.read_text()
 
 
 def test_transports_that_never_reach_the_network_are_left_alone(harness):
@@ -251,10 +252,26 @@ def test_aiohttp_arguments_are_compared_as_they_would_be_sent(harness, service):
     assert both(harness, scenario) == [1, 2, 3]
     with pytest.raises(ReplayError, match=r"at body\.n"), harness():
         scenario(2)
-    with pytest.raises(CassetteError, match="FormData; pass bytes or a dict"), harness("record"):
-        asyncio.run(post(data=aiohttp.FormData({"n": "1"})))
-    with harness("live", cassette=None):
-        assert asyncio.run(post(data=aiohttp.FormData({"n": "1"}))) == 4
+
+
+def test_aiohttps_uploads_are_recorded(harness, service):
+    aiohttp = pytest.importorskip("aiohttp")
+
+    async def upload(content):
+        async def pieces():
+            for piece in (content, b"!"):
+                await asyncio.sleep(0)
+                yield piece
+
+        form = aiohttp.FormData()
+        form.add_field("file", io.BytesIO(content), filename="a.bin")
+        async with aiohttp.ClientSession(service.url) as session:
+            bodies = [{"data": form}, {"data": pieces()}, {"data": content * 100_000, "expect100": True}]
+            return [(await (await session.post("/", **body)).json())["size"] for body in bodies][1:]
+
+    assert both(harness, lambda: asyncio.run(upload(b"\xffone"))) == [5, 400_000]
+    with pytest.raises(ReplayError, match="at body"), harness():
+        asyncio.run(upload(b"\xfftwo"))
 
 
 def test_a_websocket_is_refused_before_it_opens(harness, service, fetch):

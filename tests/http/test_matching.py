@@ -75,11 +75,11 @@ def test_the_message_of_a_miss(harness, send, service, monkeypatch, tmp_path):
         send("/pay", json={"cents": 5, "note": "\x1b" * 100_000}, params={"api_key": SECRET})
     assert [side["body"]["cents"] for side in sides_of(caught.value)] == [1999, 5]
     assert str(caught.value).splitlines() == [
-        f"request 1 (POST {service.url}/pay) differs from its recording at body.cents",
+        f"request 1 (POST {service.url}/pay) differs from its recording at body.cents: 1999 -> 5",
         "  recorded: 1999",
         "  now:      5",
         "  also differs at: body.note",
-        "  cassette: tape.http.yaml",
+        "  cassette: tape.json",
         "If that value varies by itself, leave it out with ignore=, or mask it with scrub=.",
         "If the change is intended, record it (this sends the request):",
         '  GraphMind(cassette=..., mode="record")',

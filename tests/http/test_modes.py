@@ -53,7 +53,7 @@ def test_a_failed_test_saves_nothing(harness, get, tmp_path):
 def test_a_request_that_is_no_longer_made_fails_unless_the_test_changed_the_run(harness, get):
     with harness("record") as gm:
         gm.tool("look", get)("/a")
-    with pytest.raises(ReplayError, match=r"never made 1 of the 1 .*\n.*GET http://.*/a") as caught, harness():
+    with pytest.raises(ReplayError, match=r"never made 1 of its 1 .*\n.*GET http://.*/a") as caught, harness():
         pass
     assert caught.value.reason == "unplayed"
     with harness() as gm:
@@ -108,7 +108,7 @@ def test_a_scripted_model_goes_with_recorded_tools(harness, get, server):
 
 
 @pytest.mark.parametrize("wrapped", [True, False])
-def test_the_sdk_stays_out_of_the_file_and_keeps_streaming(harness, get, server, tape, tmp_path, wrapped):
+def test_the_sdk_stays_out_of_the_file_and_keeps_streaming(harness, get, server, cassette, tmp_path, wrapped):
     arrived, in_time = threading.Event(), []
     server.say(Says([text("One two three four")], at={4: lambda: in_time.append(arrived.wait(3))}))
     with harness("record", capture=not wrapped) as gm:
@@ -117,7 +117,7 @@ def test_the_sdk_stays_out_of_the_file_and_keeps_streaming(harness, get, server,
             numbers = [arrived.set() or get("/a") for _ in stream.text_stream]
         client.models.list()
     assert (in_time, numbers) == ([True], [1, 2, 3])
-    assert tape.read_text().count("uri:") == 3
+    assert cassette.read_text().count('"http":') == 3
     assert_kept_out(tmp_path, KEY)
 
 
@@ -136,7 +136,7 @@ def test_a_request_during_a_hold_is_noticed(harness, get, mode):
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
-def test_the_inside_of_a_served_tool_is_sent_but_not_stored(harness, get, tape, in_thread):
+def test_the_inside_of_a_served_tool_is_sent_but_not_stored(harness, get, cassette, in_thread):
     def pay():
         with ThreadPoolExecutor() as pool:
             return pool.submit(get, "/pay").result() if in_thread else get("/pay")
@@ -145,7 +145,7 @@ def test_the_inside_of_a_served_tool_is_sent_but_not_stored(harness, get, tape, 
         with harness(mode) as gm:
             assert [gm.tool("pay", pay, replay=True)(), get("/receipt")] == [1, 2]
         assert [sent.source for sent in gm.requests] == sources
-    assert "/pay" not in tape.read_text()
+    assert "/pay" not in cassette.read_text()
 
 
 def test_a_thread_that_outlives_its_test_neither_goes_live_nor_joins_the_next(harness, get, service, tmp_path):
@@ -184,8 +184,8 @@ def test_overlapping_harnesses_keep_their_own_requests_and_leave_no_patch(get, t
     with ThreadPoolExecutor() as pool:
         list(pool.map(test, ["one", "two"]))
     for name in ("one", "two"):
-        stored = (tmp_path / f"{name}.http.yaml").read_text()
-        assert (stored.count("uri:"), f"/{name}\n" in stored) == (1, True)
+        stored = (tmp_path / f"{name}.json").read_text()
+        assert (stored.count('"http":'), f'/{name}"' in stored) == (1, True)
     assert (urllib3.HTTPConnectionPool.urlopen, http.client.HTTPConnection.send) == originals
 
 
@@ -224,7 +224,7 @@ def test_in_pytest_teardown_requests_are_recorded_and_pruning_takes_the_file(pro
         """
     )
     missing = project.runpytest()
-    missing.stdout.fnmatch_lines(["*test_buy.http.yaml does not exist", "*test_shop.py::test_buy --graphmind-record"])
+    missing.stdout.fnmatch_lines(["*test_buy.json does not exist", "*test_shop.py::test_buy --graphmind-record"])
     project.runpytest("--graphmind-record").assert_outcomes(passed=2)
     with no_sockets():
         project.runpytest().assert_outcomes(passed=2)
@@ -251,4 +251,4 @@ def test_exploring_plays_the_recording_sends_nothing_and_keeps_the_file(harness,
     for mode in ("replay", "record"):
         with no_sockets(), harness(mode) as gm:
             assert gm.explore(scenario).runs > 5
-    assert (len(service.requests), len(recorded), contents(tmp_path)) == (1, 3, recorded)
+    assert (len(service.requests), len(recorded), contents(tmp_path)) == (1, 2, recorded)

@@ -57,7 +57,7 @@ class LiveAttempt:
             await self._live.close()
             self._give_up(error)
         content = b"".join(chunks)
-        self.response = Response.of_content(self.response.status, self.response.headers, content)
+        self.response = Response.of_content(self.response.status, self.response.headers, content, self._step is None)
         self._keep(set_aside)
         return content
 

@@ -158,7 +158,7 @@ class ModelCall(Generic[T]):
         with session.lock:
             session.failures.check_open()
             session.scrubber.learn([*self._upstream.secrets(), *secrets.in_request(url, headers.items())])
-            request = session.reader.read(method, url, content, headers.get("content-type", ""))
+            request = session.reader.read(method, url, content, headers)
             if request.is_step and self.step is None:
                 self._passes.call = session.runs.start_step(request)
             return Attempt(request, self.step.number if self.step else self._journal.stats["requests"] + 1, headers)

@@ -106,11 +106,12 @@ class Closing:
         state = self._playback.state
         for request, error in self._playback.unreachable:
             if not state.was_answered(request):
+                fault = "'tool:<name>', ConnectionError()" if request.is_plain else "'llm:step', connection_error()"
                 raise CassetteError(
                     f"nothing was saved, because a request to {request.host} got no answer "
                     f"({self._failures.one_line(error)}).\n"
                     "A replay would have none to give. To test an outage or a timeout, script it:\n"
-                    "  graphmind.fail('llm:step', connection_error(), times=None)",
+                    f"  graphmind.fail({fault}, times=None)",
                     path=self._options.cassette,
                 )
 

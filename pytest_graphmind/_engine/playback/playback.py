@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
 from ..._cassettes.branches import Branches
+from ..._cassettes.masking import scrubbed_response
 from ..._cassettes.match import Key
 from ..._cassettes.misses import Misses
 from ..._cassettes.recording import Exchange, ToolResult
@@ -95,7 +96,7 @@ class Playback:
         """None when nothing is ever matched or saved, so that a plain live harness remembers nothing."""
         if self._policy.only_watches and not (self.state.has_recording or self._scripted or self.stand_in):
             return None
-        return self.state.matcher.key(request)
+        return self.state.key(request)
 
     def find(self, attempt: Attempt, consume: bool = True) -> Response | Reply | None:
         """What answers this request. None means the network; where that is closed, this raises."""
@@ -104,7 +105,11 @@ class Playback:
         with self._lock:
             key = self._key(request)
             if key and (exchange := self.state.play(key, consume)):
-                return scrubber.response(exchange) if scrubber.patterns else exchange.response
+                if request.is_step and (not request.api_version or request.api_version != exchange.request.api_version):
+                    self._check_rules_again(attempt, exchange)
+                if self._policy.saves:
+                    self.state.note_headers(exchange, request)
+                return scrubbed_response(exchange, scrubber) if scrubber.patterns else exchange.response
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -151,6 +156,21 @@ class Playback:
             if set_aside:
                 self.state.set_aside(exchange)
 
+    def _check_rules_again(self, attempt: Attempt, exchange: Exchange) -> None:
+        """That one version of the API took a request does not show that another would."""
+        __tracebackhide__ = True
+        try:
+            if exchange.response.status < 300:
+                self._check_rules(attempt)
+        except (RequestRefused, Warning) as error:
+            version = exchange.request.api_version
+            under = (
+                f"API version {printable(version)}" if version else "an API version that the recording does not name"
+            )
+            error.add_note(f"It was answered under {under}. Mend the request, or record it afresh:")
+            error.add_note(self.misses.command("rerecord"))
+            raise
+
     def _check_rules(self, attempt: Attempt) -> None:
         __tracebackhide__ = True
         if self._guard is None or not attempt.request.is_step:
@@ -191,7 +211,8 @@ class Playback:
 
     def _miss(self, attempt: Attempt) -> Exception:
         if not self.state.has_recording:
-            return self.misses.no_cassette(f"call {attempt.number}", attempt.number)
+            what = self.misses.name(attempt.request, attempt.number)
+            return self.misses.no_cassette(what, attempt.number, attempt.request.is_plain)
         is_branch = self.branches.explains(attempt.request)
         return self.misses.request(attempt.request, attempt.number, is_branch, self.branches.changed_the_run)
 

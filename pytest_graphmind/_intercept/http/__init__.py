@@ -1,1 +1,1 @@
-"""`http=True`: the requests that are not the SDK's, kept in a vcrpy cassette of their own."""
+"""Catches the requests that are not the SDK's, in each HTTP library, and hands them to the harness."""

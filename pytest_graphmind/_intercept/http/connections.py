@@ -12,16 +12,23 @@ import http.client
 import importlib
 import inspect
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
+from ..._base.io import SYNC, run_sync
+from ..._cassettes.plain import Headers, Sent
+from ..direct import direct
 from ..patches import Target
-from .messages import Attempt, Begin, Received, Sent
+from .attempt import Attempt, Begin, Head, Recorded
 
 _DRAFT = "_graphmind_draft"
+_PIECE_BYTES = 65536
+# Takes a function that says whether the reader has closed the body.
+_Pieces = Callable[[Callable[[], bool]], Iterator[bytes]]
 
 
 def targets(begin: Begin) -> Iterator[Target]:
@@ -33,10 +40,21 @@ def targets(begin: Begin) -> Iterator[Target]:
     if find_spec("urllib3"):
         urllib3 = importlib.import_module("urllib3")
         yield urllib3.HTTPConnectionPool, "urlopen", functools.partial(_urlopen, begin, urllib3)
+    if find_spec("httplib2"):
+        importlib.import_module("httplib2")
+    for kind in dict.fromkeys(_with_subclasses(connection)):
+        if "connect" in vars(kind) and not kind.__module__.startswith(("urllib3", "vcr")):
+            yield kind, "connect", functools.partial(_connect, begin)
+
+
+def _with_subclasses(kind: type) -> list[type]:
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(below for child in children for below in _with_subclasses(child))]
 
 
 def _whole(body: Any) -> bytes:
-    body = body.read() if hasattr(body, "read") else body
+    if hasattr(body, "read"):
+        body = iter(functools.partial(lambda file: file.read(_PIECE_BYTES) or None, body), None)
     if isinstance(body, str):
         return body.encode()
     try:
@@ -53,18 +71,71 @@ def _url(scheme: str, host: str, port: int | None, target: str) -> str:
     )
 
 
-def _parse(data: bytes, method: str | None = None) -> http.client.HTTPResponse:
-    socket: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(io.BytesIO(data)))
+def _url_on(connection: Any, target: str) -> str:
+    scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
+    return _url(scheme, connection._tunnel_host or connection.host, connection._tunnel_port or connection.port, target)
+
+
+def _parse(file: io.RawIOBase | io.BytesIO, method: str | None = None) -> http.client.HTTPResponse:
+    socket: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(file))
     response = http.client.HTTPResponse(socket, method=method)
     response.begin()
     return response
 
 
-def _response(received: Received, method: str) -> http.client.HTTPResponse:
-    """A real response, read from memory."""
-    lines = [f"HTTP/1.1 {received.status} {received.reason}"]
-    lines += [f"{name}: {value}" for name, value in received.headers if name.lower() != "transfer-encoding"]
-    return _parse("\r\n".join([*lines, "", ""]).encode("latin-1", "replace") + received.body, method)
+def read_request(data: bytearray) -> tuple[Headers, bytes]:
+    """Raises IncompleteRead until all of it has been written. After its first line, it reads like a response."""
+    parsed = _parse(io.BytesIO(b"HTTP/1.1 200 OK\n" + data.partition(b"\n")[2]))
+    return parsed.getheaders(), parsed.read()
+
+
+class _Socket(io.RawIOBase):
+    """Gives a response's bytes as they are asked for, so that a stream stays one."""
+
+    def __init__(self, head: Head, method: str, pieces: _Pieces, close: Callable[[], object]) -> None:
+        self._left, self._close = memoryview(head.encode()), close
+        body = chain(filter(None, pieces(lambda: self.closed)), [b""])
+        self._rest = iter(()) if head.has_no_body(method) else map(head.framed, body)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        __tracebackhide__ = True
+        self._left = self._left or memoryview(next(self._rest, b""))
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+    def close(self) -> None:
+        super().close()
+        self._close()
+
+
+def _replayed(attempt: Attempt, recorded: Recorded, method: str) -> http.client.HTTPResponse:
+    def pieces(is_closed: Callable[[], bool]) -> Iterator[bytes]:
+        __tracebackhide__ = True
+        yield recorded.body
+        if recorded.ended == "abandoned":
+            run_sync(attempt.outwait(SYNC, is_closed))
+        if recorded.ended:
+            raise TimeoutError("timed out") if recorded.ended == "timeout" else http.client.IncompleteRead(b"")
+
+    return _parse(_Socket(recorded.head, method, pieces, lambda: None), method)
+
+
+def _kept(
+    attempt: Attempt, head: Head, method: str, live: Iterator[bytes], close: Callable[[], object]
+) -> http.client.HTTPResponse:
+    if not head.is_open_ended(method):
+        return _replayed(attempt, Recorded(head, attempt.keep_whole(head, b"".join(live)), None), method)
+    reading = attempt.keep(head)
+
+    def pieces(is_closed: Callable[[], bool]) -> Iterator[bytes]:
+        with reading(is_closed) as keep:
+            yield from map(keep, live)
+
+    return _parse(_Socket(head, method, pieces, close), method)
 
 
 def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
@@ -73,26 +144,29 @@ def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
     @functools.wraps(original)
     def urlopen(pool: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        attempt = begin()
-        if attempt is None:
-            return original(pool, *args, **kwargs)
         given = dict(zip(list(signature.parameters)[1:], args, strict=False)) | kwargs
+        url = _url(pool.scheme, pool.host, pool.port, given["url"])
+        if (attempt := begin(url)) is None:
+            return original(pool, *args, **kwargs)
         method, body = given["method"], _whole(given.get("body"))
         headers = [
             (_whole(name).decode(), _text(value)) for name, value in (given.get("headers") or pool.headers).items()
         ]
-        received = attempt.ask(Sent(method, _url(pool.scheme, pool.host, pool.port, given["url"]), headers, body))
-        if received is None:
+        if recorded := attempt.ask(Sent(method, url, headers, body)):
+            response = _replayed(attempt, recorded, method)
+        else:
             given |= {} if given.get("body") is None else {"body": body, "body_pos": None}
             with attempt.sending():
                 if not attempt.is_kept:
                     return original(pool, **given)
-                live = original(pool, **given | {"preload_content": False, "decode_content": False})
-                content = live.read(decode_content=False)
-                live.release_conn()
-            received = Received(live.status, live.reason or "", list(live.headers.iteritems()), content)
-            attempt.keep(received)
-        response = _response(received, method)
+                live = original(
+                    pool, **given | {"preload_content": False, "decode_content": False, "release_conn": False}
+                )
+                head = Head(live.status, live.reason or "", list(live.headers.iteritems()))
+                # Only urllib3 2.2 and later can hand on what has arrived without waiting for more.
+                read = functools.partial(getattr(live, "read1", live.read), _PIECE_BYTES, decode_content=False)
+                pieces = live.stream(_PIECE_BYTES, decode_content=False) if head.is_chunked else iter(read, b"")
+                response = _kept(attempt, head, method, pieces, lambda: (live.close(), live.release_conn()))
         return urllib3.HTTPResponse(
             response,
             headers=response.getheaders(),
@@ -102,6 +176,7 @@ def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
             original_response=response,
             request_method=method,
             request_url=given["url"],
+            retries=given.get("retries") if isinstance(given.get("retries"), urllib3.Retry) else None,
             **{name: given[name] for name in ("preload_content", "decode_content") if name in given},
         )
 
@@ -118,18 +193,14 @@ class _Draft:
 
     attempt: Attempt
     method: str
-    target: str
+    url: str
     data: bytearray = field(default_factory=bytearray)
     is_whole: bool = False
-    recorded: Received | None = None
+    recorded: Recorded | None = None
 
     def finish(self, connection: Any) -> None:
         __tracebackhide__ = True
-        # After the first line, a request reads like a response.
-        parsed = _parse(b"HTTP/1.1 200 OK\n" + self.data.partition(b"\n")[2])
-        scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
-        host, port = connection._tunnel_host or connection.host, connection._tunnel_port or connection.port
-        sent = Sent(self.method, _url(scheme, host, port, self.target), parsed.getheaders(), parsed.read())
+        sent = Sent(self.method, self.url, *read_request(self.data))
         self.is_whole = True
         try:
             self.recorded = self.attempt.ask(sent)
@@ -141,13 +212,33 @@ class _Draft:
                 connection.send(bytes(self.data))
 
 
+class _Unopened:
+    """The socket of a connection that is opened only if a request has to go out."""
+
+    def close(self, *_: object) -> None: ...
+
+    settimeout = setsockopt = close
+
+
+def _connect(begin: Begin, original: Any) -> Any:
+    @functools.wraps(original)
+    def connect(connection: Any) -> None:
+        __tracebackhide__ = True
+        attempt = begin(_url_on(connection, "/"))
+        if attempt is None or attempt.only_passes:
+            return original(connection)  # type: ignore[no-any-return]
+        connection.sock = _Unopened()
+
+    return connect
+
+
 def _putrequest(begin: Begin, original: Any) -> Any:
     @functools.wraps(original)
     def putrequest(connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        attempt = begin()
+        attempt = begin(address := _url_on(connection, url or "/"))
         original(connection, method, url, *args, **kwargs)
-        setattr(connection, _DRAFT, attempt and _Draft(attempt, method, url or "/"))
+        setattr(connection, _DRAFT, attempt and _Draft(attempt, method, address))
 
     return putrequest
 
@@ -158,8 +249,12 @@ def _send(original: Any) -> Any:
         draft = getattr(connection, _DRAFT, None)
         if draft and not draft.is_whole:
             draft.data += _whole(data)
-        else:
-            original(connection, data)
+            return
+        if isinstance(connection.sock, _Unopened):
+            connection.sock = None
+            with direct():
+                connection.connect()
+        original(connection, data)
 
     return send
 
@@ -189,13 +284,14 @@ def _getresponse(original: Any) -> Any:
             draft.finish(connection)
         if draft.recorded:
             connection.close()
-            return _response(draft.recorded, draft.method)
+            return _replayed(draft.attempt, draft.recorded, draft.method)
         with draft.attempt.sending():
             live = original(connection)
             if not draft.attempt.is_kept:
                 return live
-            received = Received(live.status, live.reason, live.getheaders(), live.read())
-        draft.attempt.keep(received)
-        return _response(received, draft.method)
+            head = Head(live.status, live.reason, live.getheaders())
+            is_open_ended = head.is_open_ended(draft.method)
+            pieces = iter(functools.partial(live.read1, _PIECE_BYTES), b"") if is_open_ended else iter([live.read()])
+            return _kept(draft.attempt, head, draft.method, pieces, live.close)
 
     return getresponse

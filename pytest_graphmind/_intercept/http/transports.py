@@ -1,4 +1,4 @@
-"""httpx, httpx2 and aiohttp, through vcrpy's stubs.
+"""httpx and httpx2, through vcrpy's stubs.
 
 Only transports that reach the network are patched, so mock, ASGI and WSGI ones keep working.
 """
@@ -8,30 +8,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import urlencode
 
 from vcr.stubs import httpx_stubs
 
-from ..direct import direct
+from ..._base.io import ASYNC, SYNC, run_sync
+from ..._cassettes.plain import Sent
 from ..patches import Target
-from .file import from_vcr, to_vcr
-from .messages import FORM, Attempt, Begin, Received, Sent, as_bytes
+from .attempt import Attempt, Begin, Head, Recorded
 
 
 def targets(begin: Begin) -> Iterator[Target]:
     for httpx in map(importlib.import_module, filter(find_spec, ("httpx", "httpx2"))):
         yield httpx.HTTPTransport, "handle_request", functools.partial(_handle_request, begin, httpx)
         yield httpx.AsyncHTTPTransport, "handle_async_request", functools.partial(_handle_async_request, begin, httpx)
-    if find_spec("aiohttp"):
-        yield importlib.import_module("aiohttp").ClientSession, "_request", functools.partial(_aiohttp_request, begin)
 
 
-class _NotKept(Exception):
-    """Leaves the stub before it sends, so that a response that nobody stores stays a stream."""
+class _NotRecorded(Exception):
+    """Leaves the stub before it sends, because it would wait for the end of a stream."""
 
 
 class _Cassette:
@@ -40,80 +36,107 @@ class _Cassette:
     That is no public interface, so `pyproject.toml` admits only the major versions that CI runs.
     """
 
-    write_protected = False
+    recorded: Recorded
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self.recorded: Received | None = None
-        self.live: Received | None = None
-        self._is_sending = False
 
     def __call__(self) -> _Cassette:
         """vcrpy 10 takes a function that gives the cassette."""
         return self
 
-    def _try_play_response(self, request: Any) -> dict[str, Any] | None:
-        """vcrpy 10 asks and plays in one step."""
-        __tracebackhide__ = True
-        return self.play_response(request) if self.can_play_response_for(request) else None
-
     def can_play_response_for(self, request: Any) -> bool:
+        return True
+
+    def play_response(self, request: Any) -> dict[str, object]:
         __tracebackhide__ = True
-        self.recorded = self._attempt.ask(self.read(request))
-        return self.recorded is not None
+        recorded = self._attempt.ask(Sent(request.method, request.uri, list(request.headers.items()), request.body))
+        if recorded is None:
+            raise _NotRecorded
+        self.recorded = recorded
+        reason = recorded.head.reason.encode("ascii", "ignore").decode()
+        return {"status": {"code": recorded.head.status, "message": reason}, "headers": {}, "body": {"string": b""}}
 
-    def read(self, request: Any) -> Sent:
-        return Sent(request.method, request.uri, list(request.headers.items()), request.body)
+    _try_play_response = play_response  # Its name in vcrpy 10.
 
-    def play_response(self, request: Any) -> dict[str, Any]:
-        assert self.recorded
-        return to_vcr(self.recorded)
 
-    def filter_request(self, request: Any) -> bool:
-        return self._attempt.is_kept
+def _head(response: Any) -> Head:
+    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
+    return Head(response.status_code, response.reason_phrase, headers)
 
-    def append(self, request: Any, response: dict[str, Any]) -> None:
-        """aiohttp follows redirects by itself. The last response then answers the first request."""
-        self.live = from_vcr(response)
 
-    @contextlib.contextmanager
-    def sending(self) -> Iterator[None]:
-        self._is_sending = True
-        with direct():
-            yield
+@functools.cache
+def _stream_type(httpx: Any) -> type:
+    """httpx insists on its own base classes."""
 
-    @contextlib.contextmanager
-    def playing(self) -> Iterator[None]:
-        __tracebackhide__ = True
-        try:
-            yield
-        except Exception as error:
-            if self._is_sending and not self.live:
-                self._attempt.lost(error)
-            raise
-        finally:
-            if self.live:
-                self._attempt.keep(self.live)
+    class Stream(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, pieces: Any, live: Any = None) -> None:
+            self._pieces, self._live, self.is_closed = pieces(self), live, False
+
+        def __iter__(self) -> Any:
+            return self._pieces
+
+        __aiter__ = __iter__
+
+        def close(self) -> None:
+            self.is_closed = True
+            if self._live:
+                self._live.close()
+
+        async def aclose(self) -> None:
+            self.is_closed = True
+            if self._live:
+                await self._live.aclose()
+
+    return Stream
+
+
+def _replayed(response: Any, recorded: Recorded, httpx: Any, pieces: Any) -> Any:
+    """The stub can hold neither the bytes of a header nor a body that stops short."""
+    raw = [
+        (name.encode("latin-1", "replace"), text.encode("latin-1", "replace")) for name, text in recorded.head.headers
+    ]
+    response.headers, response.stream = httpx.Headers(raw), _stream_type(httpx)(pieces)
+    return response
+
+
+def _break_off(recorded: Recorded, httpx: Any) -> None:
+    if recorded.ended:
+        kind = httpx.ReadTimeout if recorded.ended == "timeout" else httpx.RemoteProtocolError
+        raise kind("the body stopped short, as it did while recording")
 
 
 def _handle_request(begin: Begin, httpx: Any, original: Any) -> Any:
     @functools.wraps(original)
     def handle_request(transport: Any, request: Any) -> Any:
         __tracebackhide__ = True
-        if attempt := begin():
-            cassette = _Cassette(attempt)
+        if (attempt := begin(str(request.url))) is None:
+            return original(transport, request)
+        cassette = _Cassette(attempt)
 
-            def send(*arguments: Any) -> Any:
-                if not attempt.is_kept:
-                    raise _NotKept
-                with cassette.sending():
-                    return original(*arguments)
+        def recorded(stream: Any) -> Iterator[bytes]:
+            yield cassette.recorded.body
+            if cassette.recorded.ended == "abandoned":
+                run_sync(attempt.outwait(SYNC, lambda: stream.is_closed))
+            _break_off(cassette.recorded, httpx)
 
-            with contextlib.suppress(_NotKept), cassette.playing():
-                return httpx_stubs.vcr_handle_request(cassette, send, httpx)(transport, request)
-            with direct():
-                return original(transport, request)
-        return original(transport, request)
+        def arriving(stream: Any) -> Iterator[bytes]:
+            with reading(lambda: stream.is_closed) as keep:
+                yield from map(keep, live)
+
+        with contextlib.suppress(_NotRecorded):
+            response = httpx_stubs.vcr_handle_request(cassette, original, httpx)(transport, request)
+            return _replayed(response, cassette.recorded, httpx, recorded)
+        with attempt.sending():
+            response = original(transport, request)
+            if attempt.is_kept:
+                head, live = _head(response), response.stream
+                if not head.is_open_ended(request.method):
+                    with contextlib.closing(live):
+                        response.stream = httpx.ByteStream(attempt.keep_whole(head, b"".join(live)))
+                else:
+                    reading, response.stream = attempt.keep(head), _stream_type(httpx)(arriving, live)
+        return response
 
     return handle_request
 
@@ -122,77 +145,34 @@ def _handle_async_request(begin: Begin, httpx: Any, original: Any) -> Any:
     @functools.wraps(original)
     async def handle_async_request(transport: Any, request: Any) -> Any:
         __tracebackhide__ = True
-        if attempt := begin():
-            cassette = _Cassette(attempt)
+        if (attempt := begin(str(request.url))) is None:
+            return await original(transport, request)
+        cassette = _Cassette(attempt)
 
-            async def send(*arguments: Any) -> Any:
-                if not attempt.is_kept:
-                    raise _NotKept
-                with cassette.sending():
-                    return await original(*arguments)
+        async def recorded(stream: Any) -> AsyncIterator[bytes]:
+            yield cassette.recorded.body
+            if cassette.recorded.ended == "abandoned":
+                await attempt.outwait(ASYNC, lambda: stream.is_closed)
+            _break_off(cassette.recorded, httpx)
 
-            with contextlib.suppress(_NotKept), cassette.playing():
-                return await httpx_stubs.vcr_handle_async_request(cassette, send, httpx)(transport, request)
-            with direct():
-                return await original(transport, request)
-        return await original(transport, request)
+        async def arriving(stream: Any) -> AsyncIterator[bytes]:
+            with reading(lambda: stream.is_closed) as keep:
+                async for piece in live:
+                    yield keep(piece)
+
+        with contextlib.suppress(_NotRecorded):
+            response = await httpx_stubs.vcr_handle_async_request(cassette, original, httpx)(transport, request)
+            return _replayed(response, cassette.recorded, httpx, recorded)
+        with attempt.sending():
+            response = await original(transport, request)
+            if attempt.is_kept:
+                head, live = _head(response), response.stream
+                if not head.is_open_ended(request.method):
+                    async with contextlib.aclosing(live):
+                        body = b"".join([piece async for piece in live])
+                    response.stream = httpx.ByteStream(attempt.keep_whole(head, body))
+                else:
+                    reading, response.stream = attempt.keep(head), _stream_type(httpx)(arriving, live)
+        return response
 
     return handle_async_request
-
-
-class _AiohttpCassette(_Cassette):
-    """The stub shows the arguments of the call, which aiohttp has yet to turn into a URL and a body."""
-
-    def __init__(self, attempt: Attempt, session: Any, options: dict[str, Any]) -> None:
-        super().__init__(attempt)
-        self._session, self._options = session, options
-
-    def read(self, request: Any) -> Sent:
-        __tracebackhide__ = True
-        sent = replace(super().read(request), url=str(self._session._build_url(request.uri)))
-        data: Any = request.body
-        if self._options.get("json") is not None:
-            return replace(sent, body=as_bytes(self._session._json_serialize(self._options["json"])))
-        if data is None or isinstance(data, bytes | bytearray):
-            return replace(sent, body=bytes(data or b""))
-        if hasattr(data, "getvalue"):
-            return replace(sent, body=data.getvalue())
-        with contextlib.suppress(TypeError, ValueError):
-            fields = list(data.items() if isinstance(data, Mapping) else data)
-            if all(isinstance(value, str | bytes | int | float) for _, value in fields):
-                return replace(sent, headers=[("content-type", FORM), *sent.headers], body=urlencode(fields).encode())
-        cause = f"aiohttp has yet to encode its {type(data).__name__}; pass bytes or a dict, or serve the tool"
-        self._attempt.cannot_read(sent, cause)
-        return replace(sent, body=b"")
-
-    def find_requests_with_most_matches(self, request: Any) -> list[tuple[Any]]:
-        """The stub follows a redirect that was stored hop by hop. The next hop must match like any request."""
-        self._options = {**self._options, "json": None}
-        return [(request,)]
-
-    def append(self, request: Any, response: dict[str, Any]) -> None:
-        if self._options.get("auto_decompress", self._session.auto_decompress):
-            headers = {name: value for name, value in response["headers"].items() if name.lower() != "content-encoding"}
-            response = {**response, "headers": headers}
-        super().append(request, {**response, "body": response["body"] or None})
-
-
-def _aiohttp_request(begin: Begin, original: Any) -> Any:
-    from vcr.stubs import aiohttp_stubs
-
-    @functools.wraps(original)
-    async def request(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-        __tracebackhide__ = True
-        attempt = begin()
-        if attempt is None:
-            return await original(session, method, str_or_url, **options)
-        cassette = _AiohttpCassette(attempt, session, options)
-
-        async def send(*arguments: Any, **keywords: Any) -> Any:
-            with cassette.sending():
-                return await original(*arguments, **keywords)
-
-        with cassette.playing():
-            return await aiohttp_stubs.vcr_request(cassette, send)(session, method, str_or_url, **options)
-
-    return request

@@ -38,7 +38,7 @@ def lines(transcript: Transcript) -> Iterator[str]:
             yield f"  tokens: {call.tokens}"
         previous = call
     if not transcript.calls:
-        yield "no calls to Anthropic"
+        yield "no calls"
     if transcript.served:
         yield from ("", "served from the cassette", *_indented(transcript.served))
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._cassettes import store
+from ..._cassettes import plain, store
 from ..._cassettes.scrub import Scrubber
 from ..._wire.dialects import DIALECTS, dialect_of, reply_in
 from ..._wire.request import Request
 from ..._wire.response import Response
 from ..._wire.wording import Entry, Message, Wording, as_json, fingerprint, words
+
+_ENDINGS = {"cut": "the connection broke", "abandoned": "closed early", "timeout": "it stalled"}
 
 
 @dataclass(eq=False)
@@ -36,7 +38,7 @@ def read(path: Path) -> Transcript:
     wordings = {name: dialect.wording({}) for name, dialect in DIALECTS.items()}
     pairs: list[tuple[Request, Response | None]] = [(item.request, item.response) for item in recording.exchanges]
     pairs += [(request, None) for request in recording.unanswered]
-    calls = [_call(number, *pair, wordings[pair[0].route.dialect]) for number, pair in enumerate(pairs, 1)]
+    calls = [_call(number, *pair, wordings.get(pair[0].route.dialect)) for number, pair in enumerate(pairs, 1)]
     served = [Entry("tool", name) for name in sorted(recording.served_tools)]
     # Parallel tools are recorded in the order in which they finished, which is chance.
     for item in sorted(recording.tool_results, key=lambda item: (item.name, as_json(item.arguments))):
@@ -45,9 +47,14 @@ def read(path: Path) -> Transcript:
     return Transcript(calls, tuple(served))
 
 
-def _call(number: int, request: Request, response: Response | None, wording: Wording) -> WordedCall:
+def _call(number: int, request: Request, response: Response | None, wording: Wording | None) -> WordedCall:
+    if wording is None:
+        assert response
+        return _plain_call(number, request, response)
     asked = wording.request(number, request)
     call = WordedCall(number, f"{request.method} {wording.plain(request.endpoint)}", *asked)
+    if request.betas:
+        call.settings["betas"] = ", ".join(request.betas)
     if response is None:
         call.ending = (Entry("no reply", "a script, a fault or an abort dealt with this request"),)
         return call
@@ -60,7 +67,7 @@ def _call(number: int, request: Request, response: Response | None, wording: Wor
     if reply.model not in (None, request.model):
         call.ending = (call.ending[0], Entry("answered by", words(reply.model)), *call.ending[1:])
     if response.ended:
-        call.ending += (Entry("stream", "the connection broke" if response.ended == "cut" else "closed early"),)
+        call.ending += (Entry("stream", _ENDINGS[response.ended]),)
     if counts := reply.usage.counts():
         # Whether the cache was warm is chance, so its share is not told apart.
         written = reply.usage.output_tokens or 0
@@ -68,10 +75,25 @@ def _call(number: int, request: Request, response: Response | None, wording: Wor
     return call
 
 
+def _plain_call(number: int, request: Request, response: Response) -> WordedCall:
+    """The response's headers are left out, because most of them differ each time."""
+    call = WordedCall(number, f"{request.method} {request.url}", {}, [])
+    asked = [Entry(name, words(value)) for name, value in request.body.items() if value]
+    value = plain.as_json(response.content)
+    try:
+        body = response.content.decode() if value is None else as_json(value)
+    except UnicodeDecodeError:
+        body = fingerprint(response.content, len(response.content))
+    call.settings = dict(asked)
+    call.ending = (Entry(f"HTTP {response.status}", body),)
+    call.ending += (Entry("stream", _ENDINGS[response.ended]),) if response.ended else ()
+    return call
+
+
 def _whole_body(response: Response, wording: Wording) -> str:
     if response.frames is not None:
         return "\n".join(words(wording.plain(frame)) for frame in response.frames)
-    if response.raw is None:
+    if response.raw is None or response.json is not None:
         return as_json(wording.plain(response.json))
     try:
         return words(wording.plain(response.raw.decode()))

@@ -7,6 +7,7 @@ from .replies import render, repeated, reply_of_event
 from .requests import (
     VOCABULARY,
     as_sent,
+    comparable_field,
     continued_reply,
     counts_in_matching,
     endpoint,

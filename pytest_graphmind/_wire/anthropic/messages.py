@@ -13,6 +13,14 @@ _FINISH_REASONS = {
     "model_context_window_exceeded": "length",
     "refusal": "content-filter",
 }
+# The fields of content blocks that the SDK's types let be null. The API refuses any other null.
+_NULLABLE = frozenset(
+    {"cache_control", "caller", "category", "citations", "clear_at", "content", "context", "description"}
+    | {"document_title", "effort", "encrypted_content", "error", "error_message", "file_id", "lines", "new_lines"}
+    | {"new_start", "num_lines", "old_lines", "old_start", "output_config", "page_age", "path", "retrieved_at"}
+    | {"signature", "size_bytes", "start_line", "state_changes", "stop_reason", "title", "tool_changes"}
+    | {"toolset_name", "total_lines", "transformations"}
+)
 
 
 def blocks_of(message: object) -> list[JsonObject]:
@@ -56,8 +64,16 @@ def with_sorted_reports(message: Json) -> Json:
 
 def comparable_message(message: Json) -> Json:
     if isinstance(message, dict) and isinstance(content := message.get("content"), list):
-        return {**message, "content": _without_sdk_defaults(content)}
+        return {**message, "content": comparable_content(content)}
     return message
+
+
+def comparable_content(content: Json) -> Json:
+    """A string is short for a single text block."""
+    match blocks := _without_sdk_defaults(content):
+        case [{"type": "text", "text": str(text), **rest}] if not rest:
+            return text
+    return blocks
 
 
 def _without_sdk_defaults(value: Json) -> Json:
@@ -66,11 +82,14 @@ def _without_sdk_defaults(value: Json) -> Json:
         return [_without_sdk_defaults(item) for item in value]
     if not isinstance(value, dict):
         return value
-    return {
+    kept = {
         key: item if type(item) is str or key == "input" else _without_sdk_defaults(item)
         for key, item in value.items()
-        if item is not None and (key != "caller" or item != {"type": "direct"})
+        if (key not in _NULLABLE if item is None else key != "caller" or item != {"type": "direct"})
     }
+    if type(kept.get("content")) is list and kept.get("type") in ("tool_result", "mcp_tool_result"):
+        kept["content"] = comparable_content(kept["content"])
+    return kept
 
 
 def without_cache_marks(message: Json) -> Json:

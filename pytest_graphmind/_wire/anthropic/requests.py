@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ..._base.json_values import Json, JsonObject, as_object, objects_in
 from ..frames import AwsFraming
 from ..meaning import ToolOffer, Versions, Vocabulary
 from ..request import Request, Route
+from .messages import comparable_content
 
 VOCABULARY = Vocabulary(
     structure=frozenset({"type", "role", "signature", "stop_reason"}),
@@ -25,6 +26,7 @@ VOCABULARY = Vocabulary(
     server_noise=r"encrypted_\w+|file_id|page_age|retrieved_at|tool_use_id",
     key_prefixes=("sk-ant-",),
     account_domains=(".services.ai.azure.com",),
+    betas="anthropic_beta",
 )
 _PLATFORM_PATH = re.compile(r"/publishers/anthropic/.*|/model/.*|/v1/(?!.*/v1/).*")
 _STEP = re.compile(
@@ -60,7 +62,12 @@ def guessed_url(content: bytes, answer: Json) -> str:
 
 def versions(headers: Mapping[str, str]) -> Versions:
     betas = headers.get("anthropic-beta", "").replace(",", " ").split()
-    return Versions(headers.get("anthropic-version"), tuple(betas))
+    return Versions(headers.get("anthropic-version"), tuple(_features(betas)))
+
+
+def _features(betas: Iterable[object]) -> list[str]:
+    """The SDK adds a beta for one kind of credentials, which a replay does not have."""
+    return sorted({name for name in map(str, betas) if not name.startswith("oauth-")})
 
 
 def settings(request: Request) -> JsonObject:
@@ -90,10 +97,21 @@ def forced_format(request: Request) -> Json:
 
 def counts_in_matching(field: str, value: Json) -> bool:
     # Elsewhere the API version is a header, and it changes with the SDK.
+    if field == "tool_choice":
+        return comparable_field(field, value) != {"type": "auto"}
     return field != "anthropic_version" and not (field == "stream" and value is False)
 
 
-def as_sent(path: str) -> tuple[str, dict[str, str]]:
+def comparable_field(field: str, value: Json) -> Json:
+    if field == "tool_choice" and isinstance(value, dict) and value.get("disable_parallel_tool_use") is False:
+        return {key: item for key, item in value.items() if key != "disable_parallel_tool_use"}
+    if field == VOCABULARY.betas and isinstance(value, list):
+        return _features(value)
+    return comparable_content(value) if field == "system" else value
+
+
+def as_sent(path: str, request: Request) -> tuple[str, dict[str, str]]:
     # A Bedrock model may be an ARN, whose slashes the SDK escapes.
     escaped = re.sub(r"(?<=^/model/).+(?=/[^/]+$)", lambda model: model[0].replace("/", "%2F"), path)
-    return escaped, {"anthropic-version": "2023-06-01"}
+    betas = {"anthropic-beta": ",".join(request.betas)} if request.betas else {}
+    return escaped, {"anthropic-version": request.api_version or "2023-06-01", **betas}
