@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from http.client import responses
 from pathlib import Path
 from urllib.parse import quote
@@ -65,9 +66,9 @@ def _is_upload(request: Request) -> bool:
 def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, object]:
     request, response = exchange.request, exchange.response
     sent = plain.as_sent(request) if request.is_plain else _as_sent(request, base_url)
-    received, content = (
-        plain.on_the_wire(response) if request.is_plain else ([*response.headers.items()], response.content)
-    )
+    # vcrpy hands some clients a body as it is stored, so that is the decompressed one.
+    headers = {name: text for name, text in response.headers.items() if name.lower() != "content-encoding"}
+    received, content = plain.on_the_wire(replace(response, headers=headers, compressed=None))
     return {
         "request": {
             "body": _text(sent.body),

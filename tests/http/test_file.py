@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import json
 import random
 from pathlib import Path
 
@@ -9,20 +10,21 @@ import pytest
 import requests
 import vcr
 
-from pytest_graphmind import CassetteError, GraphMindWarning, ReplayError
+from pytest_graphmind import CassetteError, GraphMind, GraphMindWarning, ReplayError
+from pytest_graphmind._cli.main import main
 
 from ..conftest import KEY, ask, connect
-from ..integrations.offline import assert_kept_out, no_sockets
+from ..integrations.offline import assert_kept_out, contents, no_sockets
 
 FROZEN = Path(__file__).with_name("format-1.http.yaml")
 SHOP = {r"127\.0\.0\.1:\d+": "shop.invalid"}
 ANSWERS = [(200, "application/json", '{"status": "déjà"}'.encode()), (404, "image/png", b"\x89PNG\x00")]
 
 
-def shop(url):
+def shop(url, headers=None):
     responses = [
         requests.post(f"{url}/orders", params={"api_key": "dummy", "page": 1}, json={"id": "4471"}),
-        requests.get(f"{url}/logo"),
+        requests.get(f"{url}/logo", headers=headers),
     ]
     return [(item.status_code, item.headers["content-type"], item.content) for item in responses]
 
@@ -134,3 +136,74 @@ def test_a_large_file_is_warned_about(harness, service):
     service.routes["/"] = (200, {}, b"word " * 500_000)
     with pytest.warns(GraphMindWarning, match=r"tape\.json is unusually large: 2\.5 MB"), harness("record"):
         requests.get(service.url)
+
+
+def test_version_1_is_rewritten_only_by_a_change_and_then_as_one_file(harness, service, tape, cassette, tmp_path):
+    tape.write_bytes(FROZEN.read_bytes())
+    cassette.write_text('{"format": "pytest-graphmind", "version": 1, "calls": []}')
+    before = contents(tmp_path)
+    with no_sockets(), harness("record", scrub=SHOP, http=False):
+        assert shop(service.url, {"X-Any": "header"}) == ANSWERS
+    assert contents(tmp_path) == before
+
+    for mode in ("record", "replay"):
+        with harness(mode, scrub=SHOP):
+            assert shop(service.url, {"X-Any": "header"}) == ANSWERS
+            assert requests.get(f"{service.url}/more").json()["number"] == 1
+    assert sorted(contents(tmp_path)) == ["tape.events.ndjson", "tape.json"]
+    assert json.loads(cassette.read_bytes())["version"] == 2
+    with pytest.raises(ReplayError, match=r"headers\.x-any"), harness(scrub=SHOP):
+        shop(service.url)
+
+
+def test_a_companion_that_a_killed_save_left_is_not_read(harness, service, tape):
+    with harness("record"):
+        requests.get(service.url)
+    tape.write_bytes(FROZEN.read_bytes())
+    with harness():
+        assert requests.get(service.url).ok
+
+
+@pytest.mark.parametrize("role", ["cassette", "base"])
+def test_a_recording_that_holds_requests_replays_them_without_the_option(harness, service, cassette, role):
+    with harness("record"):
+        requests.post(f"{service.url}/pay")
+    with no_sockets(), GraphMind(**{role: cassette}):
+        assert requests.post(f"{service.url}/pay").json()["number"] == 1
+    for mode in ("rerecord", "replay"):
+        with GraphMind(cassette=cassette, mode=mode):
+            assert requests.post(f"{service.url}/pay").json()["number"] == 2
+
+
+@pytest.mark.parametrize("record_mode", ["none", "all"])
+def test_unless_vcrpy_is_there_to_take_them(service, fetch, tmp_path, record_mode):
+    old = tmp_path / "old.yaml"
+    with vcr.use_cassette(str(old)):
+        fetch("GET", f"{service.url}/")
+    with vcr.use_cassette(str(old), record_mode=record_mode), GraphMind(base=old) as gm:
+        number = json.loads(fetch("GET", f"{service.url}/")[2])["number"]
+    assert (number, gm.requests) == (1 if record_mode == "none" else 2, [])
+
+
+def test_the_commands_take_the_tools_requests_along(harness, service, cassette, tmp_path, capsys):
+    def agent(cents=5):
+        form = requests.post(f"{service.url}/a b?q=ü", data={"cents": cents}, headers={"X-Tenant": "ann"})
+        return [form.content, requests.post(f"{service.url}/file", json={"c": 2}).content]
+
+    service.routes["/file"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(b"\xff\0"))
+    exported, imported, other = tmp_path / "out.yaml", tmp_path / "in.json", tmp_path / "other.json"
+    with harness("record"):
+        expected = agent()
+    assert main(["export", str(cassette), "-o", str(exported)]) == 0
+    with no_sockets(), vcr.use_cassette(str(exported), record_mode="none", match_on=["method", "uri", "body"]):
+        assert agent() == expected
+    assert main(["import", str(exported), "-o", str(imported)]) == 0
+    with no_sockets(), GraphMind(cassette=imported):
+        assert agent() == expected
+
+    with harness("record", cassette=other):
+        agent(7)
+    assert (main(["show", str(cassette)]), main(["diff", str(cassette), str(other)])) == (0, 1)
+    shown = capsys.readouterr().out
+    assert f"call 2: POST {service.url}/file" in shown
+    assert '  - form: {"cents": "5"}\n  + form: {"cents": "7"}' in shown

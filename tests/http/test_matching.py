@@ -177,3 +177,78 @@ def test_a_replayed_token_is_never_sent_live(harness, send, service):
     with harness("rerecord"):
         order("/b")
     assert service.requests[-1][2]["Authorization"] == f"Bearer {SECRET}"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("Range", "bytes=0-3", "bytes=4-7"),
+        ("X-Amz-Target", "DynamoDB.GetItem", "DynamoDB.DeleteItem"),
+        ("Stripe-Account", "acct_00000001", "acct_00000002"),
+        ("X-Report-Date", "2026-01-01", "2026-01-02"),
+        ("X-Partition-Key", "customers-0001", "customers-0002"),
+        ("X-Author", "ann", "bob"),
+        ("Host", "a.invalid", "b.invalid"),
+        ("Accept", "text/csv", None),
+        ("X-Dry-Run", None, "1"),
+        ("Content-Type", "application/merge-patch+json", "application/json"),
+    ],
+)
+def test_a_header_counts_unless_it_is_ignored(harness, send, name, old, new):
+    with harness("record"):
+        send(headers={name: old})
+    path = f"headers.{name.lower()}"
+    with no_sockets(), pytest.raises(ReplayError, match=rf'ignore=\["{path}"\]') as caught, harness():
+        send(headers={name: new})
+    assert caught.value.path == path
+    for ignored in (path, f"headers.{name}", "headers"):
+        with no_sockets(), harness(ignore=[ignored]):
+            assert send(headers={name: new}).ok
+
+
+def test_noisy_headers_do_not_count_and_unknown_ones_are_not_readable(harness, send, tmp_path):
+    noisy = ["Authorization", "Cookie", "X-Shop-Key", "X-CSRF-Token", "Date", "X-Amz-Date", "X-Hub-Signature-256"]
+    noisy += ["traceparent", "X-Request-Id", "Idempotency-Key", "User-Agent", "Amz-Sdk-Invocation-Id", "X-Timestamp"]
+    with harness("record"):
+        send(headers={**dict.fromkeys(noisy, "recorded"), "X-Tenant": "private"})
+    assert_kept_out(tmp_path, '"recorded"', "private")
+    for headers in (dict.fromkeys(noisy, "replayed"), {}):
+        with no_sockets(), harness():
+            assert send(headers={**headers, "X-Tenant": "private"}).ok
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "old", "new"),
+    [
+        ("json", "token", "tok_visa", "tok_chargeDeclined"),
+        ("json", "token", "tok_test_visa", "tok_test_declined"),
+        ("json", "card_token", "c4rd0123456789ab", "c4rd0123456789ac"),
+        ("data", "token", "BITCOIN", "SOLANA"),
+        ("params", "key", "reports/2024/q1.csv", "reports/2025/latest.csv"),
+        ("params", "key", "a1b2c3d4e5f6/q1.csv", "a1b2c3d4e5f6/test.csv"),
+        ("params", "code", "SUMMERSALE2021", "CONTEST"),
+        ("params", "appid", "com.shop.android2", "com.shop.desktop2"),
+    ],
+)
+def test_a_value_that_may_be_data_is_never_matched_away(harness, send, place, name, old, new):
+    with harness("record"):
+        send(**{place: {name: old}})
+    with harness():
+        send(**{place: {name: old}})
+    with pytest.raises(ReplayError, match=rf"\.{name}"), harness():
+        send(**{place: {name: new}})
+
+
+def test_an_ordinary_value_is_not_taken_out_of_the_conversation(harness, send, server, cassette):
+    with harness("record") as gm:
+        send(params={"key": "reports/2024/q1.csv"}, headers={"Stripe-Account": "acct_00000001"})
+        gm.wrap_client(connect(server)).messages.create(**ask("reports/2024/q1.csv of acct_00000001"))
+    assert "You said: reports/2024/q1.csv of acct_00000001" in cassette.read_text()
+
+
+@pytest.mark.parametrize("key", ["dummy", "test-key", "sk_test_dummy", "unused", "", None])
+def test_requests_with_two_keys_replay_in_order_with_no_real_one(harness, send, key):
+    with harness("record"):
+        assert [send(params={"key": SECRET + end}).json()["number"] for end in "ab"] == [1, 2]
+    with no_sockets(), harness():
+        assert [send(params={"key": key}).json()["number"] for _ in "ab"] == [1, 2]

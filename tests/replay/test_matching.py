@@ -8,11 +8,12 @@ import urllib.request
 import anthropic
 import pytest
 
-from pytest_graphmind import GraphMind, ReplayError, UsageError
+from pytest_graphmind import GraphMind, ReplayError, RequestRefused, UsageError
 
 from ..agents import SCHEMAS, TOOLS, record_shop, run_shop, sources
 from ..conftest import ask, connect
 from ..flavors import done, on_each_flavor
+from ..server import Raw
 
 
 def say(gm, server, words="Hello", **more):
@@ -224,3 +225,109 @@ def test_control_characters_in_a_miss_stay_text(server, cassette):
 def test_a_bad_option_is_named(options, words):
     with pytest.raises(UsageError, match=words):
         GraphMind(**options)
+
+
+def block(words, **more):
+    return {"type": "text", "text": words, **more}
+
+
+def with_result(content, said=None):
+    call = {"type": "tool_use", "id": "t1", "name": "f", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": content}
+    turns = [{"role": "assistant", "content": [said or block("On it"), call]}, {"role": "user", "content": [result]}]
+    return {"messages": [*ask()["messages"], *turns]}
+
+
+ONE_TOOL = {"tools": [{"name": "f", "input_schema": {"type": "object"}}]}
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({}, {"messages": [{"role": "user", "content": [block("Hello")]}]}),
+        ({"system": "Be brief."}, {"system": [block("Be brief.", cache_control=None)]}),
+        (with_result("ok"), with_result([block("ok")])),
+        (with_result("ok"), with_result("ok", block("On it", citations=None))),
+        (ONE_TOOL, {**ONE_TOOL, "tool_choice": {"type": "auto"}}),
+        (ONE_TOOL, {**ONE_TOOL, "tool_choice": {"type": "auto", "disable_parallel_tool_use": False}}),
+        ({}, {"stream": False}),
+        ({"extra_headers": {"anthropic-beta": "a,b"}}, {"extra_headers": {"anthropic-beta": "b, a, a"}}),
+    ],
+)
+def test_two_spellings_of_one_request_match(one, other, server, cassette):
+    for old, new in ((one, other), (other, one)):
+        with GraphMind(cassette=cassette, mode="rerecord") as gm:
+            said = say(gm, server, **old)
+        with GraphMind(cassette=cassette) as gm:
+            assert say(gm, server, **new) == said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "where"),
+    [
+        ({"system": "a b"}, {"system": [block("a "), block("b")]}, "system"),
+        ({"system": "a"}, {"system": [block("a", cache_control={"type": "ephemeral"})]}, "system"),
+        (ONE_TOOL, {**ONE_TOOL, "tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}, "tool_choice"),
+        (with_result("ok"), with_result("ok", block("On it", parsed_output=None)), r"(?s)parsed_output.*A null counts"),
+        ({"extra_headers": {"anthropic-beta": "a,b"}}, {"extra_headers": {"anthropic-beta": "a"}}, "betas"),
+        ({}, {"extra_headers": {"anthropic-beta": "a"}}, r'ignore=\["betas"\]'),
+    ],
+)
+def test_requests_that_only_look_alike_do_not(old, new, where, server, cassette):
+    record(server, cassette, old)
+    with pytest.raises(ReplayError, match=where), GraphMind(cassette=cassette, rules="off") as gm:
+        say(gm, server, **new)
+
+
+def with_beta(name):
+    return {"extra_headers": {"anthropic-beta": name}}
+
+
+def test_each_set_of_betas_has_its_own_reply_unless_they_are_ignored(server, cassette):
+    server.say("first", "second")
+    record(server, cassette, with_beta("a"), with_beta("b"))
+    for options, expected in (({}, ["second", "first"]), ({"ignore": ["betas"]}, ["first", "second"])):
+        with GraphMind(cassette=cassette, **options) as gm:
+            assert [say(gm, server, **with_beta(name)) for name in "ba"] == expected
+
+
+def as_version_1(cassette):
+    document = json.loads(cassette.read_bytes())
+    for call in document["calls"]:
+        del call["request"]["betas"], call["request"]["api_version"]
+    cassette.write_text(json.dumps(document | {"version": 1}))
+
+
+def test_version_1_matches_any_betas_until_it_is_saved_again(server, cassette):
+    record(server, cassette, {})
+    as_version_1(cassette)
+    before = cassette.read_bytes()
+    record(server, cassette, with_beta("a"))
+    assert (cassette.read_bytes(), len(server.requests)) == (before, 1)
+    record(server, cassette, with_beta("a"), {"system": "New"})
+    assert len(server.requests) == 2
+    with pytest.raises(ReplayError, match="at betas"), GraphMind(cassette=cassette) as gm:
+        say(gm, server)
+
+
+@pytest.mark.parametrize("recorded_under", ["2001-01-01", None])
+def test_the_rules_see_a_recorded_request_again_under_another_api_version(server, cassette, recorded_under):
+    refused = {"messages": [{"role": "user", "content": ""}]}
+    record(server, cassette, refused, rules="off")
+    with GraphMind(cassette=cassette) as gm:
+        say(gm, server, **refused)
+    document = json.loads(cassette.read_bytes())
+    document["calls"][0]["request"]["api_version"] = recorded_under
+    cassette.write_text(json.dumps(document))
+    with pytest.raises(RequestRefused, match=r"(?s)API version.*rerecord"), GraphMind(cassette=cassette) as gm:
+        say(gm, server, **refused)
+
+
+@pytest.mark.parametrize("content", [b'{\n "z": 1,  "a": 2.0}\n', b'{"z":1,"a":{"y":1,"b":2}}'])
+def test_a_download_keeps_its_bytes_and_its_name(server, cassette, content):
+    server.say(Raw(200, content, {"content-type": "application/json", "content-disposition": "attachment; a.json"}))
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            file = gm.wrap_client(connect(server)).beta.files.download("file_1")
+            assert (file.read(), file.headers["content-disposition"]) == (content, "attachment; a.json")
+        cassette.write_text(json.dumps(json.loads(cassette.read_bytes()), sort_keys=True))

@@ -159,14 +159,7 @@ def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
             with attempt.sending():
                 if not attempt.is_kept:
                     return original(pool, **given)
-                live = original(
-                    pool, **given | {"preload_content": False, "decode_content": False, "release_conn": False}
-                )
-                head = Head(live.status, live.reason or "", list(live.headers.iteritems()))
-                # Only urllib3 2.2 and later can hand on what has arrived without waiting for more.
-                read = functools.partial(getattr(live, "read1", live.read), _PIECE_BYTES, decode_content=False)
-                pieces = live.stream(_PIECE_BYTES, decode_content=False) if head.is_chunked else iter(read, b"")
-                response = _kept(attempt, head, method, pieces, lambda: (live.close(), live.release_conn()))
+                response = _kept_from_pool(attempt, functools.partial(original, pool), given)
         return urllib3.HTTPResponse(
             response,
             headers=response.getheaders(),
@@ -181,6 +174,19 @@ def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
         )
 
     return urlopen
+
+
+def _kept_from_pool(attempt: Attempt, urlopen: Any, given: dict[str, Any]) -> http.client.HTTPResponse:
+    is_preloaded = given.get("preload_content", True)
+    live = urlopen(**given | {"decode_content": False, "release_conn": is_preloaded})
+    head = Head(live.status, live.reason or "", list(live.headers.iteritems()))
+    if is_preloaded:
+        pieces = iter([live.data or b""])
+    elif head.is_chunked or not hasattr(live, "read1"):
+        pieces = live.stream(_PIECE_BYTES, decode_content=False)
+    else:
+        pieces = iter(functools.partial(live.read1, _PIECE_BYTES, decode_content=False), b"")
+    return _kept(attempt, head, given["method"], pieces, lambda: (live.close(), live.release_conn()))
 
 
 def _text(value: object) -> str:
