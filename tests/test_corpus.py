@@ -39,6 +39,8 @@ def replayed(gm, server, call):
         client = connect(server, api_key=None, max_retries=0, timeout=5)
     messages = gm.wrap_client(client).messages
     named = {name: body.pop(name, None) for name in ("model", "messages")}
+    # A newer version of the API does refuse some of these requests.
+    named["extra_headers"] = {"anthropic-version": "2023-06-01"}
     try:
         if call.path.endswith("count_tokens"):
             return messages.count_tokens(**named, extra_body=body).to_dict()

@@ -102,6 +102,8 @@ class _File(_Strict):
     calls: list[_Call]
     served_tools: list[str] = []
     tool_results: list[_ToolResult] = []
+    departures: list[str] = []
+    wrapped_late: list[str] = []
 
 
 def storable_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -128,7 +130,9 @@ def decode(document: JsonObject) -> Recording:
     spans = (span for call in file.calls if call.request for span in call.request.messages or ())
     if sum(abs(span.stop - span.start) + len(span.new) for span in spans) > _MAX_MESSAGES:
         raise Unreadable(_TOO_MANY)
-    recording = Recording(served_tools=set(file.served_tools))
+    recording = Recording(
+        served_tools=set(file.served_tools), departures=set(file.departures), wrapped_late=set(file.wrapped_late)
+    )
     requests: dict[int, Request] = {}
     for index, call in enumerate(file.calls):
         try:
@@ -255,6 +259,7 @@ def encode(recording: Recording) -> str:
     ]
     document: JsonObject = {"format": NAME, "version": VERSION, "calls": calls}
     document |= _present(served_tools=sorted(recording.served_tools), tool_results=results)
+    document |= _present(departures=sorted(recording.departures), wrapped_late=sorted(recording.wrapped_late))
     check_nesting(document)
     return with_escapes(_layout(document, "", None)) + "\n"
 

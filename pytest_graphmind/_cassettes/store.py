@@ -86,6 +86,8 @@ def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
             replace(item, arguments=scrubber.arguments(item.arguments), outcome=values.scrub(item.outcome, scrubber))
             for item in recording.tool_results
         ],
+        recording.departures,
+        recording.wrapped_late,
     )
 
 

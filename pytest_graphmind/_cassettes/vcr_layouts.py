@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._base.json_values import dump_json
 from .._wire.dialects import DIALECTS
 from .._wire.frames import AWS, SSE, AwsFraming, framing_for
 from .._wire.reader import RequestReader, split_url
@@ -44,31 +45,33 @@ def decode(document: dict[str, Any]) -> Recording:
     number = 1
     try:
         for stored_request, stored_response in _read_pairs(document):
-            method, url = _text(stored_request["method"]), _text(stored_request["uri"])
-            sent = Sent(method, url, _lowered(_read_headers(stored_request)), _read_content(stored_request))
-            known = (one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(sent.headers)))
+            url, headers = _text(stored_request["uri"]), _lowered(_read_headers(stored_request))
+            known = (one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(headers)))
             if dialect := None if is_ours else next(known, None):
                 received = _lowered(_read_headers(stored_response))
-                content = unpack(sent.body, dict(sent.headers).get("content-encoding"), room)
+                content = unpack(_read_content(stored_request), dict(headers).get("content-encoding"), room)
                 body = unpack(
                     _read_content(stored_response), dict(received).get("content-encoding"), room - len(content)
                 )
+                room -= len(content) + len(body)
                 response = _response(_read_status(stored_response), storable_headers(received), body)
                 url = url if "/" in url else dialect.guessed_url(content, response.json)
                 # Projects filter headers, so a file that shows no betas may have had some.
-                request = replace(reader.read(method, url, content, dict(sent.headers)), betas=None)
+                request = replace(reader.read(_text(stored_request["method"]), url, content, dict(headers)), betas=None)
                 response.raw = None if request.is_step and response.json is not None else response.raw
                 check_nesting([request.body, response.json, response.frames])
                 recording.exchanges.append(Exchange(request, response))
-                recording.secrets.update(secrets.in_request(url, sent.headers + received))
-                room -= len(content) + len(body)
+                recording.secrets.update(secrets.in_request(url, headers + received))
             else:
-                recording.exchanges.append(exchange := _plain(sent, stored_response))
-                exchange.optional = not is_ours and bool(_NOT_THE_TOOLS.search(url))
-                recording.secrets.update(credentials_in(sent.headers))
-                room -= len(exchange.response.content) + sum(
-                    len(part.text) for part in exchange.request.fields.values()
-                )
+                recording.secrets.update(credentials_in(headers))
+                try:
+                    recording.exchanges.append(exchange := _plain(url, headers, stored_request, stored_response))
+                    exchange.optional = not is_ours and bool(_NOT_THE_TOOLS.search(url))
+                    room -= len(exchange.response.content) + len(dump_json(exchange.request.body))
+                except (KeyError, TypeError, ValueError, AttributeError):
+                    if is_ours:
+                        raise
+                    recording.passed_over += 1  # Nothing odd about other traffic may spoil the model's calls.
             if room < 0:
                 raise Unreadable(TOO_LARGE)
             number += 1
@@ -91,7 +94,7 @@ def _check_mark(document: dict[str, Any]) -> None:
         raise Unreadable("its last line, `version: 1`, is missing, so the file looks truncated")
 
 
-def _plain(sent: Sent, stored: dict[str, Any]) -> Exchange:
+def _plain(url: str, sent: Headers, asked: dict[str, Any], stored: dict[str, Any]) -> Exchange:
     """The request's headers are not compared. A body that cannot be unpacked stays as it is."""
     status, headers, body = stored.get("status"), _read_headers(stored), _read_content(stored)
     reason = str(status.get("message") or "") if isinstance(status, dict) else ""
@@ -102,7 +105,7 @@ def _plain(sent: Sent, stored: dict[str, Any]) -> Exchange:
         response.raw = body
     if response.compressed is None:  # The recorder has decompressed it.
         response.headers = {key: text for key, text in response.headers.items() if key.lower() != "content-encoding"}
-    request = plain.request_of(sent)
+    request = plain.request_of(Sent(_text(asked["method"]), url, sent, _read_content(asked)))
     del request.fields["headers"]
     return Exchange(request, response, stored.get("in_teardown") is True)
 

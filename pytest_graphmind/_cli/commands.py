@@ -36,6 +36,8 @@ def import_(arguments: Namespace) -> int:
         raise CassetteError(f"{files.shown(source)} holds no request, so nothing was written")
     # The events of an earlier recording under that name would not be those of this one.
     store.save(output, recording, Scrubber(dict(arguments.scrub)), {store.companion(output, ".events.ndjson"): None})
+    if recording.passed_over:
+        tell(f"warning: left out {count(recording.passed_over, 'request')} to other services that could not be read")
     tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
     return 0
 

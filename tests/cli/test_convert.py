@@ -152,7 +152,7 @@ def test_no_other_command_passes_those_secrets_on(cli, leaky, tmp_path):
         ("export tape.json -o out.yaml --base-url localhost", "--base-url takes an address"),
         ("import tape.json -o out.json --scrub ( x", "scrub cannot replace '('"),
         ("import tape.json -o tape.json/out.json", "cannot write tape.json/out.json"),
-        ("import none.yaml -o tape.json", "none.yaml holds no call to Anthropic"),
+        ("import none.yaml -o tape.json", "none.yaml holds no request"),
     ],
 )
 def test_a_refusal_changes_nothing(cli, cassette, tmp_path, words, cause):
@@ -165,11 +165,11 @@ def test_a_refusal_changes_nothing(cli, cassette, tmp_path, words, cause):
     assert cassette.read_bytes() == CASSETTE.read_bytes()
 
 
-def test_an_import_drops_a_tools_key_and_says_that_it_left_its_request_out(cli, server, tmp_path):
+def test_an_import_drops_a_tools_key_and_keeps_its_request(cli, server, tmp_path):
     secret = "tool-key-0123456789"
     with vcr.use_cassette("old.yaml"):
         urllib.request.urlopen(urllib.request.Request(f"{server.url}/stock", headers={"X-Api-Key": secret})).close()
         connect(server).messages.create(**ask(f"The tool said {secret}"))
-    assert "left out 1 request to other services" in cli("import", "old.yaml", "-o", "new.json").err
+    assert "wrote 2 calls" in cli("import", "old.yaml", "-o", "new.json").err
     assert secret in (tmp_path / "old.yaml").read_text()
     assert secret not in (tmp_path / "new.json").read_text()

@@ -42,7 +42,7 @@ CASES = {
     "conflict-at-once.json": (b"<<<<<<< HEAD\n" + OURS, "line 1 is a merge conflict marker"),
     "pointer.json": (POINTER, "Git LFS pointer"),
     "pointer.yaml.gz": (POINTER, "Git LFS pointer"),
-    "newer.json": (edited(lambda it: it.update(version=2, calls="moved")), "newer format version, 2"),
+    "newer.json": (edited(lambda it: it.update(version=3, calls="moved")), "newer format version, 3"),
     "unversioned.json": (edited(lambda it: it.pop("version")), "unknown format version, None"),
     "latin-1.json": (OURS.decode().encode("latin-1", "replace"), "is not UTF-8"),
     "typo.json": (OURS.replace(b'"version": 1,', b'"version": 1'), "line 4, column 3: this is not valid JSON"),

@@ -14,6 +14,7 @@ from .conftest import run_python
 from .frozen_run import CASSETTE, EVENTS, EXPECTED, play
 
 TEXT = CASSETTE.read_text("utf-8")
+AS_VERSION_2 = json.loads(TEXT) | {"version": 2}
 EVENT_LINES = EVENTS.read_text("utf-8").splitlines()
 ENVELOPES = [json.loads(line) for line in EVENT_LINES]
 
@@ -45,7 +46,7 @@ def test_the_cassette_replays(server):
 
 
 def test_nothing_of_it_is_lost_in_loading():
-    assert json.loads(format.encode(store.load(CASSETTE))) == json.loads(TEXT)
+    assert json.loads(format.encode(store.load(CASSETTE))) == AS_VERSION_2
 
 
 def test_its_events_open_whole_and_are_those_of_a_replay(server):
@@ -96,5 +97,5 @@ def test_reading_and_writing_in_an_ascii_locale(cassette):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     run_python(source, CASSETTE, EVENTS, cassette, env=os.environ | ascii_only)
     assert "Grüezi" in cassette.read_text("utf-8")
-    assert json.loads(cassette.read_bytes()) == json.loads(TEXT)
+    assert json.loads(cassette.read_bytes()) == AS_VERSION_2
     assert event_file.load(cassette.with_name("tape.events.ndjson")) == ENVELOPES

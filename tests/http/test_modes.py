@@ -9,7 +9,7 @@ import pytest
 import requests
 import urllib3
 
-from pytest_graphmind import AbortError, GraphMind, InvariantError, ReplayError
+from pytest_graphmind import AbortError, CassetteError, GraphMind, InvariantError, ReplayError
 
 from ..conftest import KEY, ask, connect
 from ..integrations.offline import assert_kept_out, contents, no_sockets
@@ -252,3 +252,17 @@ def test_exploring_plays_the_recording_sends_nothing_and_keeps_the_file(harness,
         with no_sockets(), harness(mode) as gm:
             assert gm.explore(scenario).runs > 5
     assert (len(service.requests), len(recorded), contents(tmp_path)) == (1, 2, recorded)
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_a_services_error_is_recorded_but_replaces_no_cassette(harness, service, cassette, status):
+    with harness("record"):
+        requests.get(service.url)
+    before, service.routes["/"] = cassette.read_bytes(), (status, {}, b"")
+    with pytest.raises(CassetteError, match=f"HTTP {status}.*delete"), harness("rerecord"):
+        requests.get(service.url)
+    assert cassette.read_bytes() == before
+    cassette.unlink()
+    for mode in ("record", "record", "replay"):
+        with harness(mode):
+            assert requests.get(service.url).status_code == status

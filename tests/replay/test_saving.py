@@ -23,7 +23,7 @@ def contents(folder):
 def test_recording_writes_the_cassette_and_its_events_and_nothing_else(server, cassette):
     record_shop(server, cassette)
     assert sorted(contents(cassette.parent)) == ["tape.events.ndjson", "tape.json"]
-    assert json.loads(cassette.read_bytes())["version"] == 1
+    assert json.loads(cassette.read_bytes())["version"] == 2
     assert "127.0.0.1" in cassette.read_text()
 
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 from ..._base.diff import printable
 from ..._base.io import IO
 from ..._cassettes import plain
-from ..._cassettes.files import Unreadable
+from ..._cassettes.files import Unreadable, shown
 from ..._cassettes.masking import Masker
 from ..._cassettes.plain import Headers, Sent, header
 from ..._cassettes.recording import Exchange
@@ -66,9 +66,8 @@ class Recorded(NamedTuple):
 class Attempt:
     def __init__(self, session: Session) -> None:
         self._session, self._playback = session, session.playback
-        _, call = session.runs.scope()
         # Replay never runs the body of a served tool, so the requests inside one are not recorded.
-        self._in_served_tool = bool(call and (call.served or call.in_served_tool)) or (
+        self._in_served_tool = session.runs.in_served_tool() or (
             session.policy.saves and session.runs.may_be_in_a_served_tool()
         )
         # Whether a live response is to go through `keep`.
@@ -93,9 +92,9 @@ class Attempt:
             found = None if self.only_passes else self._find(request)
             if found is None and self.is_kept:
                 self._refuse_what_no_replay_could_repeat(sent)
-            shown = replace(request, endpoint=request.endpoint.partition("?")[0])
-            shown = shown if is_watched else Masker(session.scrubber).request(request)
-            session.journal.note_request(replace(shown, fields=_content(request)), "recorded" if found else "live")
+            listed = replace(request, endpoint=request.endpoint.partition("?")[0])
+            listed = listed if is_watched else Masker(session.scrubber).request(request)
+            session.journal.note_request(replace(listed, fields=_content(request)), "recorded" if found else "live")
         if found is None:
             return None
         headers, body = plain.on_the_wire(found)
@@ -144,7 +143,7 @@ class Attempt:
                 yield
         except BaseException as error:
             if self.is_kept:
-                self._playback.unreachable.append((self._request, error))
+                self._playback.outages.insert(0, (self._request, f"got no answer ({type(error).__name__})"))
             raise
 
     def keep_whole(self, head: Head, body: bytes) -> bytes:
@@ -154,7 +153,7 @@ class Attempt:
     def keep(self, head: Head) -> Reading:
         """Returns the block in which the body is read. Each piece goes through the function that the block gives."""
         response, pieces = plain.response_of(*head), list[bytes]()
-        response.ended = "abandoned"
+        response.ended, exchange = "abandoned", Exchange(self._request, response)
 
         def take(piece: bytes) -> bytes:
             pieces.extend([piece] * self.is_kept)
@@ -182,12 +181,22 @@ class Attempt:
                 if self.is_kept and not self._session.failures.closed:
                     response.ended = "abandoned" if is_closed() else ended
                     finish()
+                    self._spare_a_good_file(exchange)
 
         if self.is_kept:
-            self._playback.keep(Exchange(self._request, response), for_the_file=True, set_aside=False)
+            self._playback.keep(exchange, for_the_file=True, set_aside=False)
             # A stream may still be open when the test ends.
             self._session.undo.callback(lambda: finish() if response.ended else None)
         return reading
+
+    def _spare_a_good_file(self, exchange: Exchange) -> None:
+        """A service's error may be what the test is about, so it is recorded, but not in place of a cassette."""
+        status, ended, cassette = exchange.response.status, exchange.response.ended, self._session.options.cassette
+        is_broken = ended in ("cut", "timeout")
+        if (is_broken or status in (401, 429) or status >= 500) and cassette and cassette.exists():
+            exchange.is_outage = True
+            cause = "a stream that broke off" if is_broken else f"HTTP {status} as its last answer"
+            self._playback.outages.insert(0, (self._request, f"got {cause} (to record that, delete {shown(cassette)})"))
 
     # The end of a recorded stream that its reader left
 
@@ -197,7 +206,7 @@ class Attempt:
         session, waited = self._session, 0.0
         while not (is_closed() or session.failures.closed):
             if waited > PATIENCE_SECONDS:
-                raise session.failures.latch(self._playback.misses.past_abandoned_stream(self._number))
+                raise session.failures.latch_miss(lambda: self._playback.misses.past_abandoned_stream(self._number))
             requests = session.journal.stats["requests"]
             await io.sleep(_TICK_SECONDS)
             waited = waited + _TICK_SECONDS if requests == session.journal.stats["requests"] else 0

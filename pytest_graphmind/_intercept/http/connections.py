@@ -22,7 +22,7 @@ from typing import Any
 from ..._base.io import SYNC, run_sync
 from ..._cassettes.plain import Headers, Sent
 from ..direct import direct
-from ..patches import Target
+from ..owners import Patch
 from .attempt import Attempt, Begin, Head, Recorded
 
 _DRAFT = "_graphmind_draft"
@@ -31,7 +31,7 @@ _PIECE_BYTES = 65536
 _Pieces = Callable[[Callable[[], bool]], Iterator[bytes]]
 
 
-def targets(begin: Begin) -> Iterator[Target]:
+def targets(begin: Begin) -> Iterator[Patch]:
     connection = http.client.HTTPConnection
     yield connection, "putrequest", functools.partial(_putrequest, begin)
     yield connection, "send", _send

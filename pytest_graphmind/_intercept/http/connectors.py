@@ -17,12 +17,12 @@ from typing import Any
 
 from ..._base.io import ASYNC
 from ..._cassettes.plain import Sent
-from ..patches import Target
+from ..owners import Patch
 from .attempt import Attempt, Begin, Head
 from .connections import read_request
 
 
-def targets(begin: Begin) -> Iterator[Target]:
+def targets(begin: Begin) -> Iterator[Patch]:
     if find_spec("aiohttp"):
         aiohttp = importlib.import_module("aiohttp")
         yield aiohttp.BaseConnector, "connect", functools.partial(_connect, begin, aiohttp)

@@ -12,7 +12,8 @@ from ..._base.stacks import stack
 from ..._engine.session import Session
 from ...errors import UsageError
 from ..direct import DIRECT
-from ..patches import Patches, Target
+from ..owners import Patch
+from ..patches import Patches
 from . import connections, connectors, transports
 from .attempt import Attempt
 
@@ -27,7 +28,7 @@ def start(session: Session) -> None:
     _PATCHES.start(session, None, _targets)
 
 
-def _targets() -> Iterator[Target]:
+def _targets() -> Iterator[Patch]:
     for library in (connections, transports, connectors):
         yield from library.targets(_begin)
 
@@ -37,9 +38,9 @@ def _begin(url: str) -> Attempt | None:
     if DIRECT.get() or not (claimed := _PATCHES.claim()):
         return None
     session = claimed[0]
-    if session.options.leaves_alone(urlsplit(url).hostname or "") or _is_left_to_vcrpy(session):
+    if session.options.leaves_alone(urlsplit(url).hostname or "") or session.is_in_a_served_tools_child:
         return None
-    return Attempt(session)
+    return None if _is_left_to_vcrpy(session) else Attempt(session)
 
 
 def _is_left_to_vcrpy(session: Session) -> bool:

@@ -16,11 +16,11 @@ from vcr.stubs import httpx_stubs
 
 from ..._base.io import ASYNC, SYNC, run_sync
 from ..._cassettes.plain import Sent
-from ..patches import Target
+from ..owners import Patch
 from .attempt import Attempt, Begin, Head, Recorded
 
 
-def targets(begin: Begin) -> Iterator[Target]:
+def targets(begin: Begin) -> Iterator[Patch]:
     for httpx in map(importlib.import_module, filter(find_spec, ("httpx", "httpx2"))):
         yield httpx.HTTPTransport, "handle_request", functools.partial(_handle_request, begin, httpx)
         yield httpx.AsyncHTTPTransport, "handle_async_request", functools.partial(_handle_async_request, begin, httpx)
