@@ -25,10 +25,10 @@ from .recording import Exchange, Recording
 _SSE_START = re.compile(rb"\s*(event|data|):")
 # The key that marks a `.http.yaml`, which held the tools' requests beside a cassette of version 1.
 _MARK = "graphmind"
-# An SDK's request for a token, which a replay does not make, or a call of another vendor's model.
+# An SDK's request for a token, which a replay does not make, or a call of a model through another API.
 _NOT_THE_TOOLS = re.compile(
     r"//(oauth2\.googleapis\.com|sts\.[\w.-]*amazonaws\.com|login\.microsoftonline\.com)/"
-    r"|/(chat/completions|v1/responses)\b"
+    r"|/(chat/completions|v1/responses|converse)\b"
 )
 
 

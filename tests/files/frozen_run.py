@@ -1,4 +1,4 @@
-"""The run that frozen/ holds: one of everything that version 1 of the two formats can store. Its replies are synthetic.
+"""The run that frozen/ holds: one of everything that each version of the formats can store. Its replies are synthetic.
 
 Those files are never written again. A new format version gets new files beside them.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anthropic
 import pytest
+import requests
 
 from ..conftest import ask, connect
 
@@ -85,3 +86,31 @@ def _streams_and_errors(client):
     with pytest.raises(anthropic.NotFoundError) as raised:
         client.messages.create(**ask(model="no-such-model"))
     return seen | {"error": (raised.value.status_code, raised.value.body["error"]["type"])}
+
+
+VERSION_2 = CASSETTE.with_name("version-2.json")
+SHOP = {r"127\.0\.0\.1:\d+": "shop.invalid"}
+EXPECTED_OF_2 = {
+    "beta": "With a beta.",
+    "stalled": 1,
+    "download": (b'{ "rows": [1.0] }\n', "attachment"),
+    "order": (201, "Made", ["lang", "sid"], "gzip", '{"z":1,"status":"déjà"}'.encode()),
+    "others": [b"paid", b"\x89PNG\xff"],
+}
+
+
+def play_version_2(gm, server):
+    """What version 2 adds to that run. It returns EXPECTED_OF_2."""
+    client, seen = gm.wrap_client(connect(server)), {"stalled": 0}
+    seen["beta"] = client.beta.messages.create(**ask("Use a beta"), betas=["b-2", "a-1"]).content[0].text
+    with pytest.raises(Exception, match=r"(?i)timed out"):
+        for _ in client.messages.create(**ask("Stall", stream=True)):
+            seen["stalled"] += 1
+    file = client.beta.files.download("file_3", extra_headers={"anthropic-beta": "files"})
+    seen["download"] = file.read(), file.headers["content-disposition"]
+    query, headers = {"api_key": "dummy", "id": [1, 2]}, {"Range": "items=0-1", "X-Tenant": "ann"}
+    made = requests.post(f"{server.url}/orders", params=query, headers=headers, json={"token": "tok_visa"})
+    cookies = sorted(made.cookies.keys())
+    seen["order"] = made.status_code, made.reason, cookies, made.headers["content-encoding"], made.content
+    others = [requests.post(f"{server.url}/pay", data={"cents": 5}), requests.put(f"{server.url}/logo", data=b"\xff")]
+    return seen | {"others": [response.content for response in others]}

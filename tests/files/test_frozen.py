@@ -1,4 +1,4 @@
-"""Files of version 1 open whole in every release, also after people's tools have saved them again."""
+"""Files of each version open whole in every release, also after people's tools have saved them again."""
 
 import gzip
 import json
@@ -10,8 +10,9 @@ from pytest_graphmind import GraphMind
 from pytest_graphmind._cassettes import event_file, format, store
 from pytest_graphmind.events import Event
 
+from ..integrations.offline import no_sockets
 from .conftest import run_python
-from .frozen_run import CASSETTE, EVENTS, EXPECTED, play
+from .frozen_run import CASSETTE, EVENTS, EXPECTED, EXPECTED_OF_2, SHOP, VERSION_2, play, play_version_2
 
 TEXT = CASSETTE.read_text("utf-8")
 AS_VERSION_2 = json.loads(TEXT) | {"version": 2}
@@ -99,3 +100,28 @@ def test_reading_and_writing_in_an_ascii_locale(cassette):
     assert "Grüezi" in cassette.read_text("utf-8")
     assert json.loads(cassette.read_bytes()) == AS_VERSION_2
     assert event_file.load(cassette.with_name("tape.events.ndjson")) == ENVELOPES
+
+
+@pytest.mark.parametrize("how", [{}, *AS_JSON.values()])
+@pytest.mark.parametrize("mode", ["replay", "record"])
+def test_version_2_replays_and_stays_as_it_is(server, cassette, mode, how):
+    cassette.write_text(json.dumps(json.loads(VERSION_2.read_bytes()), **how))
+    before = cassette.read_bytes()
+    with no_sockets(), GraphMind(cassette=cassette, mode=mode, scrub=SHOP) as gm:
+        assert (play(gm, server), play_version_2(gm, server)) == (EXPECTED, EXPECTED_OF_2)
+    assert cassette.read_bytes() == before
+
+
+def test_version_2_uses_every_field_and_loses_none():
+    document = json.loads(VERSION_2.read_bytes())
+    calls = document["calls"]
+    inner = [(format._Request, "request"), (format._PlainRequest, "http"), (format._Response, "response")]
+    found = [(model, [call.get(name) or {} for call in calls]) for model, name in inner]
+    for model, items in [
+        (format._File, [document]),
+        (format._Call, calls),
+        (format._ToolResult, document["tool_results"]),
+        *found,
+    ]:
+        assert set().union(*items) == set(model.model_fields)
+    assert json.loads(format.encode(store.load(VERSION_2))) == document

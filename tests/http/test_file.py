@@ -207,3 +207,10 @@ def test_the_commands_take_the_tools_requests_along(harness, service, cassette, 
     shown = capsys.readouterr().out
     assert f"call 2: POST {service.url}/file" in shown
     assert '  - form: {"cents": "5"}\n  + form: {"cents": "7"}' in shown
+
+
+def test_a_tools_own_call_of_the_model_replays_from_a_vcrpy_cassette(harness, server, tmp_path):
+    with vcr.use_cassette(str(tmp_path / "old.yaml")):
+        expected = requests.post(f"{server.url}/v1/messages", json=ask()).json()
+    with no_sockets(), harness(cassette=None, base=tmp_path / "old.yaml"):
+        assert requests.post(f"{server.url}/v1/messages", json=ask()).json() == expected

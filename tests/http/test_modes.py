@@ -21,7 +21,8 @@ def get(service):
     return lambda path: requests.get(service.url + path, timeout=5).json()["number"]
 
 
-def test_record_keeps_what_matches_and_rerecord_does_not(harness, get, tmp_path):
+def test_record_keeps_what_matches_and_rerecord_does_not(harness, get, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     with harness("record"):
         assert [get("/a"), get("/b")] == [1, 2]
     before = {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
@@ -78,7 +79,7 @@ def test_a_base_answers_and_a_branch_from_it_stands_alone(harness, get, server, 
     with harness("record") as gm:
         agent(gm, "/a", "/b")
     before, branch = contents(tmp_path), tmp_path / "branch.json"
-    with no_sockets(), harness("record", cassette=branch, base=cassette) as gm:
+    with no_sockets(), harness("record", cassette=branch, base=cassette, allow_unplayed=True) as gm:
         assert agent(gm, "/a") == [1]
     assert contents(tmp_path) == before
     for _ in range(2):

@@ -20,6 +20,8 @@ from ..._cassettes.recording import Exchange
 from ..._cassettes.secrets import REDACTED
 from ..._engine.playback import playback
 from ..._engine.session import Session
+from ..._wire.dialects import DIALECTS
+from ..._wire.reader import split_url
 from ..._wire.request import CONTENT, Part, Request
 from ..._wire.response import Ending, Response
 from ...errors import CassetteError
@@ -89,7 +91,7 @@ class Attempt:
             if not is_watched:
                 session.scrubber.learn([unquote_plus(urlsplit(sent.url).password or "")])
                 self._name = self._playback.misses.name(request, self._number)
-            found = None if self.only_passes else self._find(request)
+            found = None if self.only_passes else self._find(request, sent)
             if found is None and self.is_kept:
                 self._refuse_what_no_replay_could_repeat(sent)
             listed = replace(request, endpoint=request.endpoint.partition("?")[0])
@@ -100,14 +102,20 @@ class Attempt:
         headers, body = plain.on_the_wire(found)
         return Recorded(Head(found.status, found.reason, _with_fresh_cookies(headers)), body, found.ended)
 
-    def _find(self, request: Request) -> Response | None:
+    def _find(self, request: Request, sent: Sent) -> Response | None:
         __tracebackhide__ = True
         state = self._playback.state
         if self._session.options.exploring and not state.play(key := state.key(request), consume=False):
             # A planted fault makes agents try again, and exploring may not record the second request.
             for exchange in reversed(state.own.exchanges.get(key) or state.base.exchanges.get(key, [])):
                 return Masker(state.scrubber).response(exchange.response)
-        found = self._playback.find(playback.Attempt(request, self._number, {}))
+        headers = {name.lower(): value for name, value in sent.headers}
+        # A vcrpy cassette does not say whether the SDK or a tool's own client called the model.
+        if any(dialect.recognises(*split_url(sent.url), headers) for dialect in DIALECTS.values()):
+            as_call = self._session.reader.read(sent.method, sent.url, sent.body, headers)
+            if not state.knows(state.key(request)) and state.play(state.key(as_call), consume=False):
+                request = as_call
+        found = self._playback.find(playback.Attempt(request, self._number, headers))
         assert found is None or isinstance(found, Response)
         return found
 

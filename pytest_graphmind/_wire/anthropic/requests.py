@@ -52,6 +52,7 @@ def route(method: str, endpoint: str) -> Route:
 
 def recognises(host: str, endpoint: str, headers: Mapping[str, str]) -> bool:
     is_ours = endpoint.startswith(("/v1/messages", "/model/", "/publishers/anthropic/"))
+    is_ours = is_ours and not endpoint.endswith(("/converse", "/converse-stream"))  # Those are Bedrock's own API.
     return is_ours or "api.anthropic" in host or "anthropic-version" in headers
 
 
