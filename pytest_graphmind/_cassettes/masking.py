@@ -82,7 +82,8 @@ class Masker:
         self._scrubber = scrubber
 
     def request(self, request: Request) -> Request:
-        fields: JsonObject = {}
+        fields = request.body
+        # They come first, since they give away secrets that the rest may repeat.
         if "headers" in request.fields:
             fields["headers"] = self._request_headers(as_object(request.get("headers")))
         for name, part in request.fields.items():
@@ -97,7 +98,7 @@ class Masker:
         self._scrubber.learn(credentials_in(given.items()))
         return {
             name: self._request_header(name, value)
-            for name, value in sorted(given.items())
+            for name, value in given.items()
             if not (_is_credential_header(name) or _NOISY_HEADER.fullmatch(name) or (name, value) == ("accept", "*/*"))
         }
 

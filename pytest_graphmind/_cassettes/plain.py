@@ -33,6 +33,10 @@ class Sent(NamedTuple):
     body: bytes
 
 
+def _name(pair: tuple[str, str]) -> str:
+    return pair[0].lower()
+
+
 def header(headers: Iterable[tuple[str, str]], name: str) -> str:
     return next((value for key, value in headers if key.lower() == name), "")
 
@@ -77,7 +81,10 @@ def request_of(sent: Sent) -> Request:
     # As every library would spell it. An escaped slash is not a slash.
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path or '/'}"
     address = "%2F".join(map(unquote, re.split("(?i)%2F", _DEFAULT_PORT.sub(r"\1\2", address))))
-    headers = {name: ", ".join(values) for name, values in by_name((k.lower(), v) for k, v in sent.headers).items()}
+    headers = {
+        name: ", ".join(values)
+        for name, values in by_name((k.lower(), v) for k, v in sorted(sent.headers, key=_name)).items()
+    }
     if headers.get("host", "").lower() in (parts.netloc.rpartition("@")[2].lower(), address.split("/")[2]):
         del headers["host"]
     kind, body = headers.get("content-type", ""), sent.body
