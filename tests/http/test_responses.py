@@ -12,6 +12,7 @@ import zlib
 import brotli
 import pytest
 import requests
+import urllib3
 
 from pytest_graphmind import CassetteError, ReplayError
 from pytest_graphmind._intercept.http import attempt
@@ -107,6 +108,19 @@ def test_the_final_url_and_the_hops(harness, service):
 
     new = f"{service.url}/new?a=1"
     assert both(harness, scenario) == (new, 1, "OK", new, 1, new)
+
+
+def test_a_pool_that_follows_redirects_by_itself(harness, service):
+    service.routes = {"/old": (303, {"Location": "/new"}, b""), "/loop": (302, {"Location": "/loop"}, b"")}
+
+    def scenario():
+        with urllib3.connection_from_url(service.url) as pool:
+            with pytest.raises(urllib3.exceptions.MaxRetryError):
+                pool.request("GET", "/loop")
+            response = pool.request("POST", "/old", body=b"x")
+            return response.url, response.json()["size"], pool.request("GET", "/old", retries=False).status
+
+    assert scenario() == both(harness, scenario) == ("/new", 0, 303)
 
 
 def lines_of_requests(url, count):

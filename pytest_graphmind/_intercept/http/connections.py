@@ -160,7 +160,7 @@ def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
                 if not attempt.is_kept:
                     return original(pool, **given)
                 response = _kept_from_pool(attempt, functools.partial(original, pool), given)
-        return urllib3.HTTPResponse(
+        answer = urllib3.HTTPResponse(
             response,
             headers=response.getheaders(),
             status=response.status,
@@ -172,13 +172,31 @@ def _urlopen(begin: Begin, urllib3: Any, original: Any) -> Any:
             retries=given.get("retries") if isinstance(given.get("retries"), urllib3.Retry) else None,
             **{name: given[name] for name in ("preload_content", "decode_content") if name in given},
         )
+        return _followed(urllib3, pool, given, answer) if given.get("redirect", True) else answer
 
     return urlopen
 
 
+def _followed(urllib3: Any, pool: Any, given: dict[str, Any], answer: Any) -> Any:
+    """A pool that is used directly follows redirects by itself, which would hide the hops and the final URL."""
+    __tracebackhide__ = True
+    if not (location := answer.get_redirect_location()):
+        return answer
+    retries = urllib3.Retry.from_int(given.get("retries"), default=pool.retries)
+    try:
+        retries = retries.increment(given["method"], given["url"], response=answer, _pool=pool)
+    except urllib3.exceptions.MaxRetryError:
+        if retries.raise_on_redirect:
+            raise
+        return answer
+    answer.drain_conn()
+    as_get = {"method": "GET", "body": None} if answer.status == 303 else {}
+    return pool.urlopen(**given | as_get | {"url": location, "retries": retries})
+
+
 def _kept_from_pool(attempt: Attempt, urlopen: Any, given: dict[str, Any]) -> http.client.HTTPResponse:
     is_preloaded = given.get("preload_content", True)
-    live = urlopen(**given | {"decode_content": False, "release_conn": is_preloaded})
+    live = urlopen(**given | {"decode_content": False, "release_conn": is_preloaded, "redirect": False})
     head = Head(live.status, live.reason or "", list(live.headers.iteritems()))
     if is_preloaded:
         pieces = iter([live.data or b""])
