@@ -18,6 +18,7 @@ from .._base.secret_names import Secrecy, secrecy
 from .._wire.request import Request
 from .._wire.response import Response
 from . import secrets
+from .known_secrets import MASK, hash_of
 from .plain import as_bytes, as_json, as_text, request_with
 from .recording import Exchange
 from .scrub import Scrubber
@@ -25,6 +26,7 @@ from .secrets import REDACTED
 
 # A value that may be a credential or may be data. Its hash shows when it changes.
 MARKED = re.compile(rf"{REDACTED}\.[0-9a-f]{{6}}(?![\w])")
+_ANY_SECRET = re.compile(rf"{REDACTED}(?!\.[a-p]{{11}})")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{12}")
 _MAY_BE_DATA = re.compile(r"(?i)key|code|appid|auth|(.*[-_])?token")
 _NOISY_HEADER = re.compile(
@@ -106,9 +108,13 @@ class Masker:
         if _DIGEST.fullmatch(value) or name == "content-type":
             return value
         text = self._scrubber.text(self._learned(value))
-        if _READABLE_HEADER.fullmatch(name):
+        if _READABLE_HEADER.fullmatch(name) or MASK.fullmatch(text):
             return text
-        return REDACTED if REDACTED in text else f"sha256:{_hash(text, 12)}"
+        return (
+            REDACTED
+            if _ANY_SECRET.search(text)
+            else f"sha256:{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:12]}"
+        )
 
     def _masked(self, value: Json, name: str = "", in_url: bool = False) -> Json:
         if isinstance(value, dict):
@@ -130,10 +136,10 @@ class Masker:
             self._learned(value)
             return None
         if not (may_be_data and _reads_as_data(value)):
-            self._scrubber.learn([value, value.removeprefix("Bearer ")])
+            self._scrubber.learn([value])
         elif secrecy(name) is Secrecy.IN_URL:
             return None
-        return f"{REDACTED}.{_hash(value, 6)}" if may_be_data and REDACTED not in value else REDACTED
+        return f"{REDACTED}.{hash_of(value)[:6]}" if may_be_data and not _ANY_SECRET.search(value) else REDACTED
 
     def _form_part(self, match: re.Match[str]) -> str:
         return match[1] + (self._mask(match[2], match[3]) or match[3])
@@ -191,10 +197,6 @@ def _cookie(match: re.Match[str]) -> str:
     return f"{match[1]}={REDACTED}" if is_secret else match[0]
 
 
-def _hash(text: str, digits: int) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:digits]
-
-
 def scrubbed_response(exchange: Exchange, scrubber: Scrubber) -> Response:
     """A body in which nothing is replaced keeps its very bytes."""
     response = exchange.response
@@ -215,7 +217,7 @@ def is_excused(recorded: object, now: object) -> bool:
     if not (isinstance(recorded, str) and isinstance(now, str) and REDACTED in recorded):
         return False
     # Where the recording had a secret, a replay may have any one word, such as a dummy key.
-    pieces = re.split(rf"({MARKED.pattern}|{REDACTED}(?!\.[a-p]{{11}}))", recorded)
+    pieces = re.split(rf"({MARKED.pattern}|{_ANY_SECRET.pattern})", recorded)
     pattern = "".join(
         re.escape(piece) if at % 2 == 0 else _ANY_WORD if piece == REDACTED else f"({re.escape(piece)}|{_DUMMY_WORD})"
         for at, piece in enumerate(pieces)

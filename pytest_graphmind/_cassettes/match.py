@@ -138,13 +138,13 @@ class _Forms:
     def field(self, name: str, part: Part) -> Json:
         if not self._dialect.counts_in_matching(name, part.value):
             return _IGNORED
-        value = self._dialect.comparable_field(name, self._scrubber.field(name, part.value))
-        return _without(value, _below(self._ignore, name))
+        value = _without(self._scrubber.field(name, part.value), _below(self._ignore, name))
+        return value if value is _IGNORED else self._dialect.comparable_field(name, value)
 
     def message(self, index: int, part: Part) -> Json:
-        message = self._dialect.comparable_message(self._scrubber.value(part.value))
+        message = self._scrubber.value(part.value)
         message = _without(message, _below(self._in_history, str(index))) if self._in_history else message
-        return None if message is _IGNORED else message
+        return None if message is _IGNORED else self._dialect.comparable_message(message)
 
     def field_text(self, name: str, part: Part) -> str:
         """Empty for a field that does not count."""
@@ -201,8 +201,6 @@ def _without(value: Json, paths: _Paths) -> Json:
         kept = {key: _without(item, _below(paths, key)) for key, item in value.items()}
         # With `metadata.user_id` ignored, a `metadata` that holds nothing else is as good as none.
         return {key: item for key, item in kept.items() if item is not _IGNORED} or _IGNORED
-    if isinstance(value, str) and any(path[0] in ("0", "*") and path[1:2] == ("text",) for path in paths):
-        return _IGNORED  # It stands for a single text block.
     if isinstance(value, list):
         items = [_without(item, _below(paths, str(index))) for index, item in enumerate(value)]
         return [None if item is _IGNORED else item for item in items]

@@ -11,6 +11,7 @@ from pytest_graphmind._cassettes.misses import sides_of
 
 from ..conftest import ask, connect
 from ..integrations.offline import assert_kept_out, no_sockets
+from ..server import Says, use
 
 SECRET = "s3cr3t/v4lue+0123456789"
 
@@ -252,3 +253,27 @@ def test_requests_with_two_keys_replay_in_order_with_no_real_one(harness, send, 
         assert [send(params={"key": SECRET + end}).json()["number"] for end in "ab"] == [1, 2]
     with no_sockets(), harness():
         assert [send(params={"key": key}).json()["number"] for _ in "ab"] == [1, 2]
+
+
+@pytest.mark.parametrize("card", ["tok_visa", "c4rd0123456789ab"])
+def test_a_token_that_the_model_chose_replays_and_another_does_not(harness, send, server, card):
+    def agent(gm, change=str):
+        [call] = gm.wrap_client(connect(server)).messages.create(**ask()).content
+        return send(json={"token": change(call.input["token"])}, headers={"X-Card": call.input["token"]}).ok
+
+    server.say(Says([use("charge", token=card)]))
+    for mode in ("record", "replay"):
+        with harness(mode) as gm:
+            assert agent(gm)
+    with pytest.raises(ReplayError, match=r"body\.token"), harness() as gm:
+        agent(gm, lambda _: "c4rd0123456789ff")
+
+
+def test_a_secret_with_spaces_or_in_a_path_is_not_stored(harness, send, service, tmp_path):
+    path = "/bot123456789:AADUMMY0123456789abcdefDUMMY0123456/send"
+    service.routes[path] = (200, {}, {"password": "correct horse battery staple"})
+    with harness("record"):
+        send(path)
+    assert_kept_out(tmp_path, "AADUMMY", "correct horse")
+    with no_sockets(), harness():
+        assert send("/bot123456789:dummy/send").json() == {"password": "<redacted>"}

@@ -279,6 +279,12 @@ def test_requests_that_only_look_alike_do_not(old, new, where, server, cassette)
         say(gm, server, **new)
 
 
+def test_a_block_that_differs_only_by_what_is_ignored_matches_its_string(server, cassette):
+    record(server, cassette, {"system": "a"})
+    with GraphMind(cassette=cassette, ignore=["system.*.cache_control"]) as gm:
+        assert say(gm, server, system=[block("a", cache_control={"type": "ephemeral"})]) == "You said: Hello"
+
+
 def with_beta(name):
     return {"extra_headers": {"anthropic-beta": name}}
 

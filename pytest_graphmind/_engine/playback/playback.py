@@ -98,7 +98,7 @@ class Playback:
     def find(self, attempt: Attempt, consume: bool = True) -> Response | Reply | None:
         """What answers this request. None means the network; where that is closed, this raises."""
         __tracebackhide__ = True
-        request, scrubber = attempt.request, self.state.scrubber
+        request = attempt.request
         with self._lock:
             key = self._key(request)
             if key and (exchange := self.state.play(key, consume)):
@@ -106,7 +106,7 @@ class Playback:
                     self._check_rules_again(attempt, exchange)
                 if self._policy.saves:
                     self.state.note_headers(exchange, request)
-                return scrubbed_response(exchange, scrubber) if scrubber.patterns else exchange.response
+                return self.replayed(exchange)
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -125,6 +125,10 @@ class Playback:
         if not consume:
             self._drawn[key] = reply
         return reply
+
+    def replayed(self, exchange: Exchange) -> Response:
+        scrubber = self.state.scrubber
+        return scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else exchange.response
 
     def check_drift(self, attempt: Attempt) -> None:
         """For a request that an inject, a fault or an abort keeps from its reply: it must not hide drift."""
