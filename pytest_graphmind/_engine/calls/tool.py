@@ -137,6 +137,7 @@ class ToolWork:
 
     async def _record(self) -> object:
         __tracebackhide__ = True
+        self._session.playback.check_writable()
         optional = self._session.runs.in_served_tool() or self._session.runs.may_be_in_a_served_tool()
         try:
             result = await self._run()
