@@ -110,11 +110,8 @@ class Masker:
         text = self._scrubber.text(self._learned(value))
         if _READABLE_HEADER.fullmatch(name) or MASK.fullmatch(text):
             return text
-        return (
-            REDACTED
-            if _ANY_SECRET.search(text)
-            else f"sha256:{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:12]}"
-        )
+        digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+        return REDACTED if _ANY_SECRET.search(text) else f"sha256:{digest[:12]}"
 
     def _masked(self, value: Json, name: str = "", in_url: bool = False) -> Json:
         if isinstance(value, dict):

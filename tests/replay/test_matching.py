@@ -179,9 +179,9 @@ def test_added_and_removed_words_are_called_so(now, words, server, cassette):
         say(gm, server, now)
 
 
-def test_a_base_need_not_be_played_out(server, cassette):
+def test_a_base_need_not_be_played_out_if_the_test_says_so(server, cassette):
     record(server, cassette, {}, {"words": "More"})
-    with GraphMind(base=cassette) as gm:
+    with GraphMind(base=cassette, allow_unplayed=True) as gm:
         say(gm, server)
     assert sources(gm) == ["recorded"]
 
