@@ -103,7 +103,7 @@ class Misses:
 
     def _recorded_requests(self) -> Iterator[ToolRequest]:
         """A server-held history repeats no call, so only the replies can say whose result something is."""
-        exchanges = self._state.main.recording.exchanges
+        exchanges = [each for each in self._state.main.recording.exchanges if each.request.is_step]
         replies = (reply_in(each.response, dialect_of(each.request)) for each in exchanges)
         return (use for reply in replies if reply for use in reply.requests)
 

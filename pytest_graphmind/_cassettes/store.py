@@ -118,4 +118,4 @@ def render(path: Path, recording: Recording, scrubber: Scrubber) -> str:
 
 
 def save(path: Path, recording: Recording, scrubber: Scrubber, beside: Mapping[Path, str | None] = {}) -> None:
-    files.replace_files({**beside, companion(path, TOOLS_OF_VERSION_1): None, path: render(path, recording, scrubber)})
+    files.replace_files({**beside, path: render(path, recording, scrubber)})
