@@ -73,9 +73,9 @@ class GraphMind:
             return
         try:
             if options.http:
-                from ._intercept.http.traffic import ToolTraffic
+                from ._intercept.http import traffic
 
-                session.traffic = ToolTraffic(session)
+                traffic.start(session)
             self._catch_calls()
             if url := options.debugger_url:
                 from ._debugger.link import open_link

@@ -42,6 +42,12 @@ def compared_mask(secret: str) -> str:
     return f"{REDACTED}.{_tag(secret)}"
 
 
+def hash_of(secret: str) -> str:
+    """Eight hex digits, which are the same for a secret and for its tagged mask."""
+    mask = MASK.fullmatch(secret)
+    return (mask[2] if mask and mask[2] else _tag(secret))[3:].translate(_FROM_LETTERS)
+
+
 def tagged_masks(text: str) -> set[str]:
     return {found[0] for found in MASK.finditer(text) if found[1]}
 

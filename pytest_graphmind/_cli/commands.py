@@ -23,9 +23,6 @@ def show(arguments: Namespace) -> int:
 
 
 def diff(arguments: Namespace) -> int:
-    for path in (arguments.old, arguments.new):
-        if path.name.endswith(".http.yaml"):
-            raise CassetteError(f"{files.shown(path)} holds the tools' requests, and diff only compares the model's")
     found = changes(read(arguments.old), read(arguments.new))
     if found:
         write([f"--- {files.shown(arguments.old)}", f"+++ {files.shown(arguments.new)}", *found])
@@ -40,10 +37,10 @@ def import_(arguments: Namespace) -> int:
     _check_free(arguments, output, events)
     recording = store.load(source)
     if not recording.exchanges:
-        raise CassetteError(f"{files.shown(source)} holds no call to Anthropic, so nothing was written")
+        raise CassetteError(f"{files.shown(source)} holds no request, so nothing was written")
     store.save(output, recording, Scrubber(dict(arguments.scrub)), {events: None})
     if recording.passed_over:
-        tell(f"warning: left out {count(recording.passed_over, 'request')} to other services")
+        tell(f"warning: left out {count(recording.passed_over, 'request')} to other services that could not be read")
     tell(f"wrote {count(len(recording.exchanges), 'call')} to {files.shown(output)}")
     return 0
 

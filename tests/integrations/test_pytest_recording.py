@@ -46,7 +46,7 @@ def test_each_plugin_records_only_its_own_tests_and_pruning_spares_the_other(sho
     with no_sockets():
         project.runpytest("--graphmind-prune").assert_outcomes(passed=2)
     project.runpytest("--block-network").assert_outcomes(passed=2)
-    assert (len(server.requests), len(files), contents(project.path / "cassettes")) == (4, 4, files)
+    assert (len(server.requests), len(files), contents(project.path / "cassettes")) == (4, 3, files)
 
 
 def test_under_both_the_model_is_ours_and_the_rest_is_vcrpys(shop, monkeypatch):
@@ -83,6 +83,15 @@ def test_async_clients_pass_vcrpy_by_too(project, server, transport):
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("library", ["requests", "httpx"])
+def test_under_both_vcrpy_keeps_the_requests_that_the_base_holds(shop, library):
+    pytest.importorskip(library)
+    more = f"import {library} as requests\n"
+    shop("vcr", more=more).runpytest("--record-mode=once").assert_outcomes(passed=1)
+    with no_sockets():
+        shop("vcr", f"graphmind(base={OLD!r})", more=more).runpytest().assert_outcomes(passed=1)
+
+
 def test_a_live_harness_leaves_the_model_to_vcrpy(shop):
     project = shop("vcr", "graphmind(mode='live', enabled=False)")
     project.runpytest("--record-mode=once").assert_outcomes(passed=1)
@@ -105,7 +114,7 @@ def test_the_steps_of_moving(shop, server, monkeypatch):
         shop("vcr", call="agent('Changed')").runpytest().assert_outcomes(passed=1)
 
     # The old file as a base: no key, nothing written, and drift now shows.
-    based = f"graphmind(base={OLD!r}, http=True)"
+    based = f"graphmind(base={OLD!r})"
     with no_sockets(), monkeypatch.context() as patch:
         patch.delenv("ANTHROPIC_API_KEY")
         shop(based).runpytest().assert_outcomes(passed=1)
@@ -141,7 +150,7 @@ def test_moving_a_whole_folder_with_one_fixture(shop):
         shop("graphmind").runpytest().assert_outcomes(passed=1)
 
 
-def test_moving_by_converting_the_file(shop, server, monkeypatch):
+def test_moving_by_converting_the_file(shop, monkeypatch):
     project = shop("vcr")
     project.runpytest("--record-mode=once").assert_outcomes(passed=1)
     converted = project.run(
@@ -150,7 +159,5 @@ def test_moving_by_converting_the_file(shop, server, monkeypatch):
     assert converted.ret == 0
     (project.path / OLD).unlink()
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    shop("graphmind(http=True)").runpytest("--graphmind-record").assert_outcomes(passed=1)
-    assert [request.path for request in server.requests[2:]] == ["/stock"]
     with no_sockets():
-        project.runpytest().assert_outcomes(passed=1)
+        shop("graphmind").runpytest().assert_outcomes(passed=1)

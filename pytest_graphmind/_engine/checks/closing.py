@@ -123,10 +123,11 @@ class Closing:
     def _outage(self) -> CassetteError | None:
         for request, cause in self._playback.outages:
             if not self._playback.state.was_answered(request):
+                fault = "'tool:<name>', ConnectionError()" if request.is_plain else "'llm:step', http_error(529)"
                 return CassetteError(
                     f"nothing was saved, because a request to {printable(request.host)} {cause}.\n"
                     "An outage is never recorded. Record again once it is over, or to test one, script it:\n"
-                    "  graphmind.fail('llm:step', http_error(529), times=None)",
+                    f"  graphmind.fail({fault}, times=None)",
                     path=self._options.cassette,
                 )
         return None

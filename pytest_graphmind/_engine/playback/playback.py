@@ -13,6 +13,7 @@ from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
 from ..._cassettes import files
 from ..._cassettes.branches import Branches
+from ..._cassettes.masking import scrubbed_response
 from ..._cassettes.match import Key
 from ..._cassettes.misses import Misses
 from ..._cassettes.recording import Exchange, ToolResult
@@ -93,16 +94,20 @@ class Playback:
         """None when nothing is ever matched or saved, so that a plain live harness remembers nothing."""
         if self._policy.only_watches and not (self.state.has_recording or self._scripted or self.stand_in):
             return None
-        return self.state.matcher.key(request)
+        return self.state.key(request)
 
     def find(self, attempt: Attempt, consume: bool = True) -> Response | Reply | None:
         """What answers this request. None means the network; where that is closed, this raises."""
         __tracebackhide__ = True
-        request, scrubber = attempt.request, self.state.scrubber
+        request = attempt.request
         with self._lock:
             key = self._key(request)
             if key and (exchange := self.state.play(key, consume)):
-                return scrubber.for_replaying().response(exchange) if scrubber.changes_replies else exchange.response
+                if request.is_step and (not request.api_version or request.api_version != exchange.request.api_version):
+                    self._check_rules_again(attempt, exchange)
+                if self._policy.saves:
+                    self.state.note_headers(exchange, request)
+                return self.replayed(exchange)
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -121,6 +126,10 @@ class Playback:
         if not consume:
             self._drawn[key] = reply
         return reply
+
+    def replayed(self, exchange: Exchange) -> Response:
+        scrubber = self.state.scrubber
+        return scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else exchange.response
 
     def check_drift(self, attempt: Attempt) -> None:
         """For a request that an inject, a fault or an abort keeps from its reply: it must not hide drift."""
@@ -157,6 +166,21 @@ class Playback:
                 self.state.add_live(exchange)
             if set_aside:
                 self.state.set_aside(exchange)
+
+    def _check_rules_again(self, attempt: Attempt, exchange: Exchange) -> None:
+        """That one version of the API took a request does not show that another would."""
+        __tracebackhide__ = True
+        try:
+            if exchange.response.status < 300:
+                self._check_rules(attempt)
+        except (RequestRefused, Warning) as error:
+            version = exchange.request.api_version
+            under = (
+                f"API version {printable(version)}" if version else "an API version that the recording does not name"
+            )
+            error.add_note(f"It was answered under {under}. Mend the request, or record it afresh:")
+            error.add_note(self.misses.command("rerecord"))
+            raise
 
     def _check_rules(self, attempt: Attempt) -> None:
         __tracebackhide__ = True
@@ -198,7 +222,8 @@ class Playback:
 
     def _miss(self, attempt: Attempt) -> ReplayError:
         if not self.state.has_recording:
-            return self.misses.no_cassette(f"call {attempt.number}", attempt.number)
+            what = self.misses.name(attempt.request, attempt.number)
+            return self.misses.no_cassette(what, attempt.number, attempt.request.is_plain)
         is_branch = self.branches.explains(attempt.request)
         miss = self.misses.request(attempt.request, attempt.number, is_branch, self.branches.changed_the_run)
         if attempt.request.is_step and any(not entry.used or callable(entry.answer) for entry in self._scripted):
