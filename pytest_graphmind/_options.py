@@ -22,6 +22,8 @@ T = TypeVar("T")
 _A_MONTH = 30 * 24 * 3600
 # Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
 OPENED_FILES: Counter[Path] = Counter()
+# The "live" calls of the harnesses that were built by hand, which pytest's summary must not leave out.
+BUILT_BY_HAND: Counter[str] = Counter()
 
 
 class Arguments(TypedDict, total=False):
@@ -115,8 +117,10 @@ class Options:
     debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
     # Only the pytest plugin, the command line and the explorer set these.
     test_id: str | None = None
-    # How to record again, for messages. It holds `{mode}`.
-    record_command: str = 'GraphMind(cassette=..., mode="{mode}")'
+    # The test or fixture that the saved files name as their owner.
+    owner: str | None = None
+    # How to record again in a given mode, for messages.
+    record_command: Callable[[str], str] = 'GraphMind(cassette=..., mode="{}")'.format
     cassette_is_default: bool = False
     attach: bool = False
     exploring: bool = False

@@ -8,10 +8,14 @@ import pytest
 
 from ._options import INI_HELP, KINDS
 from ._pytest.examples import graphmind_example as graphmind_example
+from ._pytest.factory import graphmind_factory as graphmind_factory
 from ._pytest.lifecycle import Lifecycle
+from ._pytest.owners import Owners
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
 from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_compare
 from ._pytest.summary import Summary
+from ._pytest.turns import Turns
+from ._pytest.unused import Census
 
 if TYPE_CHECKING:
     from ._harness import GraphMind
@@ -41,8 +45,11 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.getoption("graphmind_record") and config.getoption("graphmind_rerecord"):
         raise pytest.UsageError("give --graphmind-record or --graphmind-rerecord, not both")
-    config.pluginmanager.register(Lifecycle(config), "graphmind-lifecycle")
-    config.pluginmanager.register(Summary(config), "graphmind-summary")
+    owners = Owners(config)
+    turns, census = Turns(config, owners), Census(config, owners)
+    summary = Summary(config, census)
+    for part in (owners, turns, census, summary, Lifecycle(config, owners, turns, summary)):
+        config.pluginmanager.register(part, f"graphmind-{type(part).__name__.lower()}")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report
 

@@ -118,6 +118,11 @@ def dumps(envelopes: Iterable[Envelope]) -> str:
     return files.with_escapes("".join(json.dumps(envelope, ensure_ascii=False) + "\n" for envelope in envelopes))
 
 
+def name_owner(envelopes: list[Envelope], owner: str) -> None:
+    for first in envelopes[:1]:
+        first["payload"] = {**first["payload"], "owner": owner}
+
+
 def load(path: Path) -> list[Envelope]:
     """The envelopes of a file. Each field that `events` types is of that type."""
     with files.reading(path):

@@ -18,13 +18,15 @@ from .replay_state import IndexedCassette, ReplayState
 
 
 class Misses:
-    def __init__(self, state: ReplayState, record_command: str, tool_name: Callable[[str], str | None]) -> None:
+    def __init__(
+        self, state: ReplayState, record_command: Callable[[str], str], tool_name: Callable[[str], str | None]
+    ) -> None:
         self._state = state
         self._record_command = record_command
         self._tool_name = tool_name
 
     def command(self, mode: str = "record") -> str:
-        return f"  {self._record_command.replace('{mode}', mode)}"
+        return f"  {self._record_command(mode)}"
 
     def no_cassette(self, what: str, call: int | None = None) -> ReplayError:
         own, base = self._state.own, self._state.base

@@ -146,6 +146,13 @@ class ReplayState:
     def was_answered(self, request: Request) -> bool:
         return self.matcher.key(request) in (self.matcher.key(exchange.request) for exchange in self._exchanges)
 
+    def not_renewed(self, old: Recording) -> Recording:
+        """The part of an earlier recording for which this run has no answer of its own."""
+        exchanges = [exchange for exchange in old.exchanges if not self.was_answered(exchange.request)]
+        served = [(result.name, self.scrubber.arguments(result.arguments)) for result in self._tool_results]
+        results = [result for result in old.tool_results if (result.name, result.arguments) not in served]
+        return replace(old, exchanges=exchanges, tool_results=results)
+
     def to_keep(self) -> Recording:
         """What fresh harnesses play is still needed, although this run did not play it."""
         run = self.this_run()

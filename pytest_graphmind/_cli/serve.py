@@ -32,7 +32,7 @@ class Service:
         if not path.exists():
             raise CassetteError(f"cannot read {files.shown(path)}: No such file or directory")
         options = Options.parse({"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off"})
-        command = "run the test that owns this cassette with --graphmind-{mode}"
+        command = "run the test that owns this cassette with --graphmind-{}".format
         self.session = Session(replace(options, record_command=command))
         self._misses: list[str] = []
 

@@ -16,11 +16,12 @@ from .._base.event_log import Envelope
 from .._base.json_values import as_object
 from .._base.jsonable import jsonable
 from .._cassettes import event_file, files, store
+from .._cassettes.copies import is_a_copy
 from .._cassettes.match import Matcher
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
-from .._options import OPENED_FILES, Options
+from .._options import BUILT_BY_HAND, OPENED_FILES, Options
 from .._wire.dialects import KEY_VARIABLES
 from .._wire.reader import RequestReader
 from ..errors import CassetteError, UsageError
@@ -97,9 +98,13 @@ class Session:
         if self.lender and self.lender.playback.state.went_live:
             path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
         matcher = Matcher(self.scrubber, options.ignore)
+        base = load_if_there(options.base)
+        # Played first, such a copy would keep the test off its base for good.
+        is_needless = policy.saves and own and base and is_a_copy(own, base, Matcher(self.scrubber, options.ignore))
+        self._unread = None if policy.reads_own_cassette and not is_needless else own
         state = ReplayState(
-            IndexedCassette(path, own if policy.reads_own_cassette else None, matcher),
-            IndexedCassette(options.base, load_if_there(options.base), matcher),
+            IndexedCassette(path, None if self._unread else own, matcher),
+            IndexedCassette(options.base, base, matcher),
             matcher,
         )
         state.served_tools |= own.served_tools if own else set()
@@ -171,6 +176,7 @@ class Session:
                 if self.failures.closed:
                     return
                 self.failures.closed = True
+                BUILT_BY_HAND["live"] += 0 if self.options.owner else self.journal.stats["live"]
                 self.release_holds()
                 for leave in list(self.runs.open_streams):
                     leave()
@@ -184,6 +190,19 @@ class Session:
         self.closing.check(final)
         if self.traffic:
             self.traffic.check(final, self.closing.is_on_course)
+
+    @property
+    def holds_late_calls(self) -> bool:
+        """Whether its file has calls that came after a test's body, or after a fixture's `yield`."""
+        old = self._unread or self.playback.state.own.recording
+        return any(item.in_teardown for item in old.exchanges) or any(item.in_teardown for item in old.tool_results)
+
+    def stop_short(self) -> None:
+        """The run has left parts out, so what it did not play is neither due nor dropped from the file."""
+        state = self.playback.state
+        state.lent = True
+        if self._unread and self.failures.closed:
+            state.own = IndexedCassette(state.own.path, state.not_renewed(self._unread), state.matcher)
 
     def save(self) -> Path | None:
         """Returns the cassette if it was written or removed."""
@@ -200,7 +219,10 @@ class Session:
             changes |= {events: None, path: None} if path.exists() else {}
         elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
             text = store.render(path, state.to_keep(), self.scrubber)
-            changes |= {events: event_file.dumps(self.stored_events()), path: text}
+            stored = self.stored_events()
+            if self.options.owner:
+                event_file.name_owner(stored, self.scrubber.text(self.options.owner))
+            changes |= {events: event_file.dumps(stored), path: text}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)

@@ -3,92 +3,119 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sysconfig
-from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pytest
 
 from .._options import Options
-from ..errors import GraphMindError, UsageError
-from . import settings
-from .names import Names, named_path
+from ..errors import GraphMindError
+from . import advice, settings
+from .names import owner_name
+from .owners import Owners
+from .summary import Summary
+from .turns import Turns
+from .verdict import FAILED, Verdict
 
 if TYPE_CHECKING:
     from .._engine.session import Session
     from .._harness import GraphMind
 
 SESSION = pytest.StashKey["Session"]()
-_WRITTEN = pytest.StashKey[Path | None]()
 
 
-def uses_graphmind(item: pytest.Item) -> bool:
-    return "graphmind" in getattr(item, "fixturenames", ()) or item.get_closest_marker("graphmind") is not None
+class _Timeout(Protocol):
+    timeout: float
 
 
 class Lifecycle:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self.names = Names(config)
-        self.collected: list[pytest.Item] = []
-        self._owners: dict[str, dict[str, None]] = defaultdict(dict)
-        self._failed: set[str] = set()
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Sees a file's tests even when the command line names only one of them."""
-        report = yield
-        items = [node for node in report.result if isinstance(node, pytest.Item)]
-        self.collected += items
-        self.names.add(items)
-        for item in items:
-            if isinstance(path := named_path(self._config, settings.from_markers(item).get("cassette")), Path):
-                self._claim(path, item)
-        return report
-
-    def _claim(self, path: Path, item: pytest.Item) -> list[str]:
-        """Returns the other tests that own this file, on any file system."""
-        owners = self._owners[os.path.normpath(path).casefold()]
-        owners[item.nodeid] = None
-        return [nodeid for nodeid in owners if nodeid != item.nodeid]
-
-    def options_for(self, item: pytest.Item, configured: object) -> Options:
-        __tracebackhide__ = True
-        arguments = settings.resolve(item, configured)
-        is_default = "cassette" not in arguments
-        if is_default and arguments["mode"] != "live":
-            arguments["cassette"] = self.names.default_path(item)
-        name = item.nodeid.partition("::")[2]
-        command = shlex.quote(f"{os.path.relpath(item.path, self._config.invocation_params.dir)}::{name}")
-        attach = self._config.getoption("graphmind_attach")
-        record = f"pytest {command} --graphmind-{{mode}}"
-        options = Options.parse(arguments)
-        return replace(options, test_id=command, record_command=record, cassette_is_default=is_default, attach=attach)
+    def __init__(self, config: pytest.Config, owners: Owners, turns: Turns, summary: Summary) -> None:
+        self._config, self._owners, self._turns, self._summary = config, owners, turns, summary
+        # The test that is running or ran last, and how it is going.
+        self.item: pytest.Item | None = None
+        self.verdict = Verdict()
 
     def open(self, item: pytest.Item, configured: object) -> GraphMind:
         __tracebackhide__ = True
-        from .._engine.session import Session
         from .._harness import harness_for
 
-        options = self.options_for(item, configured)
-        if options.cassette and (others := self._claim(options.cassette, item)):
-            raise UsageError(
-                f"{item.nodeid} and {others[0]} both own {options.cassette.name}, and would overwrite each other.\n"
-                "Let one test own it with cassette=, and start the others from it with base=."
-            )
-        harness = harness_for(session := Session(options))
+        arguments = settings.resolve(item, configured)
+        is_default = "cassette" not in arguments
+        notes = advice.about_mode(settings.from_markers(item), "the test's marker")
+        notes = notes or advice.about_mode(cast(Mapping[str, object], configured), "graphmind_config")
+        if is_default and arguments["mode"] != "live":
+            arguments["cassette"] = self._owners.names.default_path(item)
+            notes += advice.about_former_name(item, arguments["cassette"])
+        options = replace(
+            Options.parse(arguments),
+            test_id=advice.target(item),
+            owner=owner_name(item),
+            cassette_is_default=is_default,
+        )
+        session = self.start(options, lambda mode: advice.for_test(item, mode), notes)
+        try:
+            harness = harness_for(session)
+        except BaseException:
+            self._turns.give_back(options)
+            raise
         item.stash[SESSION] = session
         return harness
+
+    def start(self, options: Options, command: Callable[[str], str], notes: list[str]) -> Session:
+        """The engine for a test or a factory, once it is sure that nobody else will write its file."""
+        __tracebackhide__ = True
+        from .._engine.session import Session
+
+        self._owners.claim(options)
+        mode, reasons = self._turns.take(options)
+        try:
+            return Session(
+                replace(
+                    options,
+                    mode=mode,
+                    attach=self._config.getoption("graphmind_attach"),
+                    record_command=lambda mode: "\n".join([command(mode), *notes, *reasons]),
+                )
+            )
+        except BaseException:
+            self._turns.give_back(options)
+            raise
+
+    def finish(self, session: Session, verdict: Verdict) -> None:
+        """Disposes of the harness, checks it, saves it if the verdict allows, and counts its calls."""
+        __tracebackhide__ = True
+        written: Path | None = None
+        obstacle: str | None = FAILED
+        try:
+            session.dispose()
+            if not (found := verdict.close(session)):
+                written = session.save()
+            obstacle = found
+        except BaseException as error:
+            verdict.fail(error)
+            raise
+        finally:
+            self._summary.add(session, written, obstacle)
+            if not obstacle:
+                self._turns.note_recorded(session.options, whole=not verdict.shared)
+            self._turns.tell_users(session.options.cassette, verdict.failed)
+            self._turns.give_back(session.options)
+
+    def _open_if_marked(self, item: pytest.Item) -> None:
+        __tracebackhide__ = True
+        if SESSION not in item.stash and item.get_closest_marker("graphmind"):
+            request = getattr(item, "_request", None)
+            self.open(item, request.getfixturevalue("graphmind_config") if request else {})
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        self._failed.discard(item.nodeid)
-        if uses_graphmind(item) and hasattr(item, "fixturenames"):
+        self._forget(item)
+        self.item, self.verdict = item, self.verdict.next()
+        if settings.uses_graphmind(item) and hasattr(item, "_fixtureinfo"):
             _open_harness_first(item)
         try:
             yield
@@ -96,72 +123,118 @@ class Lifecycle:
             self._blame(item, error)
             raise
 
+    @pytest.hookimpl(specname="pytest_runtest_setup")
+    def pytest_runtest_setup_without_fixtures(self, item: pytest.Item) -> None:
+        """It comes after the skip marks, and before the item's own `setup`."""
+        __tracebackhide__ = True
+        if not hasattr(item, "_fixtureinfo"):
+            self._open_if_marked(item)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
+        verdict = self.verdict
+        # A fixture may have added the marker.
+        self._open_if_marked(item)
+        verdict.began = verdict.in_body = True
         try:
             yield
-            if SESSION in item.stash:
+            if not _set_aside(item) and SESSION in item.stash:
                 item.stash[SESSION].closing.let_jobs_finish()
         except BaseException as error:
+            verdict.stopped = True
             self._blame(item, error)
             raise
-        if session := item.stash.get(SESSION, None):
-            session.check(final=False)
-            session.playback.state.in_teardown = True
+        finally:
+            verdict.in_body = False
+            if SESSION in item.stash:
+                item.stash[SESSION].playback.state.in_teardown = True
+        if errors := _set_aside(item):
+            verdict.stopped = True
+            try:
+                self._blame(item, errors[0].value)
+            except BaseException:
+                del errors[0]
+                raise
+        elif session := item.stash.get(SESSION, None):
+            verdict.check_body(session)
 
     def _blame(self, item: pytest.Item, error: BaseException) -> None:
-        """Puts an error of ours in place of the failure that it led to."""
+        """Puts an error of ours in place of the failure or the skip that it led to."""
         __tracebackhide__ = True
         if session := item.stash.get(SESSION, None):
-            cause = session.closing.cause_of(error)
-            # A fixture's teardown may be waiting for an agent that is still held.
-            session.release_holds()
-            if cause:
-                raise cause from cause.__cause__
+            try:
+                self.verdict.blame(session, error)
+            finally:
+                # A fixture's teardown may be waiting for an agent that is still held.
+                session.release_holds()
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        session = item.stash.get(SESSION, None)
+        session, verdict = item.stash.get(SESSION, None), self.verdict
         if session is None:
             return (yield)
         try:
             session.release_holds()
             yield
+        except BaseException as error:
+            verdict.cut_off(error)
+            verdict.blame(session, error)
+            raise
         finally:
-            session.dispose()
-        if item.nodeid not in self._failed and session.playback.state.in_teardown:
-            session.check(final=True)
-            item.stash[_WRITTEN] = session.save()
+            verdict.finished = True
+            self.finish(session, verdict)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # A failed subtest raises nothing in the test, and only shows here.
-        if report.failed or (report.skipped and not hasattr(report, "context")):
-            self._failed.add(report.nodeid)
-
-    @pytest.hookimpl(wrapper=True)
+    # The outermost wrapper, so that it sees what xfail and other plugins have made of the report.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Every runner asks for a report at once, of a subtest too. It may log it much later, or never."""
         report = yield
-        ours = call.excinfo and isinstance(call.excinfo.value, GraphMindError)
+        error = call.excinfo.value if call.excinfo else None
+        if hasattr(report, "wasxfail") and error and self.verdict.cannot_be_expected(error):
+            report.outcome = "failed"
+            del report.wasxfail
+            error.add_note("An xfail mark does not cover an error of the harness. Record the test to mend a miss.")
+        self.verdict.see(item, report, error)
+        ours = isinstance(error, GraphMindError)
         if call.excinfo and ours and report.failed and not self._config.getoption("fulltrace"):
             report.longrepr = _short_failure(call.excinfo)
-        if call.when == "teardown" and (session := item.stash.get(SESSION, None)):
-            # Plain data on the report is what reaches the controller under xdist.
-            report.graphmind = _outcome(session, item.stash.get(_WRITTEN, None))  # type: ignore[attr-defined]
         return report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         try:
             return (yield)
+        except BaseException as error:
+            self.verdict.cut_off(error)
+            raise
         finally:
-            # After Ctrl-C no teardown runs. And items live for the whole session, which a harness must not.
-            if session := item.stash.get(SESSION, None):
-                session.dispose()
-                del item.stash[SESSION]
+            self._forget(item)
+            self._turns.end(item, self.verdict.failed)
+
+    def _forget(self, item: pytest.Item) -> None:
+        """After Ctrl-C no teardown runs. And items live for the whole session, which a harness must not."""
+        if session := item.stash.get(SESSION, None):
+            del item.stash[SESSION]
+            if not self.verdict.finished:
+                self.verdict.obstacle = self.verdict.obstacle or FAILED
+                self.finish(session, self.verdict)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_set_timer(self, settings: _Timeout) -> None:
+        self.verdict.timer.set(settings.timeout)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        self.verdict.timer.cancel()
+
+
+def _set_aside(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:
+    """A `unittest.TestCase` raises nothing. pytest keeps its failures and skips here for the reports."""
+    return getattr(item, "_excinfo", None) or []
 
 
 def _open_harness_first(item: Any) -> None:
@@ -185,14 +258,3 @@ def _short_failure(excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
         # The summary has one line for it, which the module's name would half fill.
         failure.reprcrash.message = failure.reprcrash.message.removeprefix(f"{GraphMindError.__module__}.")
     return failure
-
-
-def _outcome(session: Session, written: Path | None) -> dict[str, object]:
-    options, stats = session.options, session.journal.stats
-    return {
-        "replayed": stats["recorded"] + stats["recorded_in_trials"],
-        "recorded" if session.policy.saves else "live": stats["live"],
-        "scripted": stats["scripted"],
-        "written" if written and written.exists() else "removed": str(written) if written else None,
-        "files": [str(path) for path in (options.cassette, options.base) if path],
-    }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,8 @@ import pytest
 _MAX_NAME = 100
 _UNSAFE = re.compile(r"[^A-Za-z0-9_\[\]=,+@.-]|\.\.+")
 _RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
+_PLACES = (pytest.Session, pytest.Directory, pytest.File)
+_REPEAT = "__pytest_repeat_step_number"
 
 
 def cassette_dir(config: pytest.Config) -> Path:
@@ -27,9 +30,45 @@ def named_path(config: pytest.Config, name: object) -> object:
     return Path(os.path.normpath(config.rootpath / name)) if isinstance(name, str | os.PathLike) else name
 
 
-def _own_name(item: pytest.Item) -> str:
+def identity(cassette: str | Path) -> str:
+    """Equal for two paths that are one file on some file system, or that share their events file."""
+    try:
+        real = os.path.realpath(cassette)
+    except ValueError:
+        real = str(cassette)
+    return unicodedata.normalize("NFC", real).casefold().removesuffix(".gz").removesuffix(".json")
+
+
+def relative(path: str | Path, start: Path) -> str:
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # It is on another drive.
+        return Path(path).as_posix()
+
+
+def name_of(item: pytest.Item) -> str:
+    """The copies that pytest-repeat makes are one test, so their numbers are no part of it."""
+    step = getattr(getattr(item, "callspec", None), "params", {}).get(_REPEAT)
+    function, _, ids = item.name.partition("[")
+    if step is None or not (found := re.fullmatch(rf"(?s)(.*)-{step + 1}-\d+(-.*)?", f"-{ids[:-1]}")):
+        return item.name
+    others = found[1] + (found[2] or "")
+    return f"{function}[{others[1:]}]" if others else function
+
+
+def address(item: pytest.Item, start: Path, name: str) -> str:
+    """Like a node id, which will not do: xdist adds its group to one, and outside the rootdir it lacks the path."""
+    groups = [node.name for node in item.listchain()[:-1] if not isinstance(node, _PLACES)]
+    return "::".join([relative(item.path, start), *groups, name])
+
+
+def owner_name(item: pytest.Item) -> str:
+    return address(item, item.config.rootpath, name_of(item))
+
+
+def _own_name(item: pytest.Item, name: str | None = None) -> str:
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    return ".".join([*classes, item.name])
+    return ".".join([*classes, name or name_of(item)])
 
 
 def _portable(name: str, hashed: bool = False) -> str:
@@ -38,13 +77,25 @@ def _portable(name: str, hashed: bool = False) -> str:
         return name
     # Windows reserves such a name whatever follows its first dot.
     safe = safe.replace(".", "_") if _RESERVED.fullmatch(safe) else safe
-    return f"{safe[:_MAX_NAME]}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:8]}"
+    return f"{safe[:_MAX_NAME]}-{_short_hash(name)}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
 
 
 def default_folder(config: pytest.Config, test_file: Path) -> Path:
-    root = config.rootpath
-    file = test_file.relative_to(root) if test_file.is_relative_to(root) else Path(test_file.name)
-    return cassette_dir(config).joinpath(*map(_portable, (*file.parent.parts, file.name.removesuffix(".py"))))
+    root, stem = config.rootpath, test_file.name.removesuffix(".py")
+    if test_file.is_relative_to(root):
+        return cassette_dir(config).joinpath(*map(_portable, (*test_file.relative_to(root).parent.parts, stem)))
+    return cassette_dir(config) / f"{_portable(stem)}-{_short_hash(relative(test_file, root))}"
+
+
+def former_path(item: pytest.Item) -> Path:
+    """Where release 0.1 kept this test's file. It differs outside the rootdir, and for a repeated test."""
+    root = item.config.rootpath
+    folder = default_folder(item.config, item.path if item.path.is_relative_to(root) else root / item.path.name)
+    return folder / f"{_portable(_own_name(item, item.name))}.json"
 
 
 class Names:

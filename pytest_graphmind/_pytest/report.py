@@ -13,7 +13,8 @@ from _pytest.terminal import TerminalReporter
 
 from .._base.diff import count
 from ..errors import CassetteError
-from .lifecycle import SESSION, uses_graphmind
+from .lifecycle import SESSION
+from .settings import uses_graphmind
 
 _FAILURES = pytest.StashKey[list[tuple[str, str]]]()
 _SNAPSHOTS = pytest.StashKey[list[tuple[object, object]]]()

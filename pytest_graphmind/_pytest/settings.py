@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import pytest
 
@@ -11,8 +11,64 @@ from .._options import INI_HELP
 from ..errors import UsageError
 from .names import named_path
 
+SAVING = ("record", "rerecord")
 
-def from_markers(item: pytest.Item) -> dict[str, Any]:
+
+class Definition(Protocol):
+    """pytest's FixtureDef, which 8.0 does not export."""
+
+    @property
+    def func(self) -> Callable[..., object]: ...
+    @property
+    def argname(self) -> str: ...
+    @property
+    def argnames(self) -> tuple[str, ...]: ...
+    @property
+    def scope(self) -> str: ...
+
+
+def definitions(item: pytest.Item, name: str) -> Sequence[Definition]:
+    """Those of a fixture that the test takes, directly or not. The last overrides the others."""
+    known: Mapping[str, Sequence[Definition]] = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return known.get(name, ())
+
+
+def _is_ours(definition: Definition) -> bool:
+    return getattr(definition.func, "__module__", None) == "pytest_graphmind.plugin"
+
+
+def takes_the_fixture(item: pytest.Item) -> bool:
+    """A project may have a fixture or a parameter of its own by that name."""
+    for definition in reversed(definitions(item, "graphmind")):
+        if _is_ours(definition) or "graphmind" not in definition.argnames:
+            return _is_ours(definition)
+    return False
+
+
+def uses_graphmind(item: pytest.Item) -> bool:
+    return takes_the_fixture(item) or item.get_closest_marker("graphmind") is not None
+
+
+def own_config(item: pytest.Item) -> Definition | None:
+    """The `graphmind_config` that the project gives this test, which a marker alone does not request."""
+    found = fixture_definitions(item, "graphmind_config")
+    return found[-1] if found and not _is_ours(found[-1]) else None
+
+
+def fixture_definitions(item: pytest.Item, name: str) -> Sequence[Definition]:
+    if not hasattr(item, "_fixtureinfo"):
+        return ()
+    # pytest 8.0 looks them up by the node's id, and later ones by the node.
+    node = item.nodeid if pytest.version_tuple < (8, 1) else item
+    manager = item.config.pluginmanager.getplugin("funcmanage")
+    return definitions(item, name) or manager.getfixturedefs(name, node) or ()
+
+
+def flag(config: pytest.Config) -> str | None:
+    return next((mode for mode in SAVING if config.getoption(f"graphmind_{mode}")), None)
+
+
+def from_markers(item: pytest.Item | pytest.Session) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for marker in reversed(list(item.iter_markers("graphmind"))):
         if marker.args:
@@ -32,15 +88,14 @@ def _from_ini(config: pytest.Config) -> dict[str, Any]:
     return options
 
 
-def resolve(item: pytest.Item, configured: object) -> dict[str, Any]:
+def resolve(item: pytest.Item | pytest.Session, configured: object) -> dict[str, Any]:
     if not isinstance(configured, Mapping):
         raise UsageError(f"the graphmind_config fixture must return a mapping of options, not {configured!r}")
     config = item.config
     chosen = {**configured, **from_markers(item)}
     options = _from_ini(config)
     # A flag outranks the ini file. A test that names its own mode keeps it: it may never be meant to go live.
-    flags = [mode for mode in ("record", "rerecord") if config.getoption(f"graphmind_{mode}")]
-    options["mode"] = flags[0] if flags else options.get("mode", "replay")
+    options["mode"] = flag(config) or options.get("mode", "replay")
     # What must stay secret in one place must stay secret everywhere, so these add up.
     scrubs = [source.get("scrub") for source in (options, configured, chosen)]
     options |= {name: value for name, value in chosen.items() if value is not None}

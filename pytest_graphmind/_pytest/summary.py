@@ -1,74 +1,136 @@
-"""The lines at the end of a run, and the cassettes that no test uses."""
+"""The lines at the end of a run: what was replayed, what was paid for, what was kept, and what no test uses."""
 
 from __future__ import annotations
 
-import os
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypedDict
 
 import pytest
 
-from .._base.diff import count
+from .._options import BUILT_BY_HAND
+from .names import relative
 from .unused import Census
 
+if TYPE_CHECKING:
+    from .._engine.session import Session
+
 _LISTED = 20
+_HEADINGS = {
+    "written": None,
+    "lost": "these called the API, but nothing was saved:",
+    "removed": "removed, because their tests no longer need a recording of their own:",
+    "unused": "no test uses these cassettes (--graphmind-prune deletes them):",
+    "pruned": "pruned, because no test uses them:",
+}
+_ONLY_IF_ANY = {
+    "lost": "live but not kept",
+    "scripted": "scripted",
+    "live": "live",
+    "by hand": "live in harnesses built by hand",
+}
+
+
+class _Entry(TypedDict):
+    """Plain data, which xdist can carry."""
+
+    counts: dict[str, int]
+    lines: dict[str, str]
+
+
+class _Terminal(Protocol):
+    def write_line(self, line: str) -> None: ...
 
 
 class Summary:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    def __init__(self, config: pytest.Config, census: Census) -> None:
+        self._config, self._census = config, census
+        self._unsent: list[_Entry] = []
         self._counts: Counter[str] = Counter()
-        self._files: dict[str, list[str]] = {"written": [], "removed": [], "unused": [], "pruned": []}
-        self._census = Census(config)
-        self._not_pruned: str | None = None
-        config.pluginmanager.register(self._census, "graphmind-census")
+        self._lines: dict[str, list[str]] = defaultdict(list)
+        self._last_words: list[str] = []
+        self._by_hand_earlier = BUILT_BY_HAND["live"]
 
+    def add(self, session: Session, written: Path | None, obstacle: str | None) -> None:
+        """`obstacle` says why the harness was not saved."""
+        stats, lines = session.journal.stats, {}
+        fate = "live" if not session.policy.saves else "lost" if obstacle else "recorded"
+        counts = {"replayed": stats["recorded"] + stats["recorded_in_trials"], "scripted": stats["scripted"]}
+        if written:
+            lines["written" if written.exists() else "removed"] = self._shown(written)
+        if fate == "lost" and stats["live"]:
+            lines["lost"] = f"{session.options.owner}: {_count(stats['live'], 'call')}, because {obstacle}"
+        self._unsent.append({"counts": {**counts, fate: stats["live"], "harnesses": 1}, "lines": lines})
+
+    def _shown(self, path: Path) -> str:
+        return relative(path, self._config.invocation_params.dir)
+
+    def _take_in(self, entries: Iterable[_Entry]) -> None:
+        for entry in entries:
+            self._counts.update(entry["counts"])
+            for name, line in entry["lines"].items():
+                self._lines[name].append(line)
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if outcome := getattr(report, "graphmind", None):
-            self._counts["tests"] += 1
-            self._counts.update({name: outcome.get(name, 0) for name in ("replayed", "recorded", "live", "scripted")})
-            for name in ("written", "removed"):
-                self._files[name] += filter(None, [outcome.get(name)])
+        # They ride on the next report that is logged, since a runner may drop those of a failed attempt.
+        if self._unsent:
+            vars(report)["graphmind"], self._unsent = self._unsent, []
+        self._take_in(getattr(report, "graphmind", ()))
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: object) -> None:
+        if (entries := getattr(node, "workeroutput", {}).get("graphmind_summary")) is None:
+            self._last_words.append("a worker crashed, so the calls of its last test are not counted")
+        self._take_in(entries or ())
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        """After an interruption, wider fixtures end only in this hook."""
+        try:
+            yield
+        finally:
+            self._unsent.append({"counts": {"by hand": BUILT_BY_HAND["live"] - self._by_hand_earlier}, "lines": {}})
+            if hasattr(self._config, "workeroutput"):
+                self._config.workeroutput["graphmind_summary"] = self._unsent
+            else:
+                self._take_in(self._unsent)
+                self._find_unused(session)
+
+    def _find_unused(self, session: pytest.Session) -> None:
         prune = self._config.getoption("graphmind_prune")
-        if hasattr(self._config, "workerinput") or not (prune or self._counts):
+        if not (prune or self._counts["harnesses"]):
             return
-        if obstacle := self._census.why_incomplete(session):
-            self._not_pruned = obstacle if prune else None
-            return
-        unused = self._census.unused()
-        if prune and session.exitstatus != pytest.ExitCode.OK:
-            self._not_pruned = "the run did not pass"
+        obstacle = self._census.why_incomplete(session)
+        unused = [] if obstacle else self._census.unused()
+        obstacle = obstacle or (None if session.exitstatus == pytest.ExitCode.OK else "the run did not pass")
+        if prune and obstacle:
+            self._last_words.append(f"nothing was pruned, because {obstacle}")
         elif prune:
             self._census.delete(unused)
-            self._files["pruned"] = list(map(str, unused))
-            return
-        self._files["unused"] = list(map(str, unused))
+        self._lines["pruned" if prune and not obstacle else "unused"] = list(map(self._shown, unused))
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        counts, files = self._counts, self._files
-        if not counts and not self._config.getoption("graphmind_prune"):
+    def pytest_terminal_summary(self, terminalreporter: _Terminal) -> None:
+        counts, lines, write = self._counts, self._lines, terminalreporter.write_line
+        if not counts["harnesses"] and not self._config.getoption("graphmind_prune"):
             return
-        parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
-        parts += [f"{counts[name]} {name}" for name in ("scripted", "live") if counts[name]]
-        terminalreporter.write_line(f"graphmind: {', '.join(parts)}, {count(len(files['written']), 'file')} written")
-        headings = {
-            "written": None,
-            "removed": "graphmind: removed, because their tests no longer need a recording of their own:",
-            "unused": "graphmind: no test uses these cassettes (--graphmind-prune deletes them):",
-            "pruned": "graphmind: pruned, because no test uses them:",
-        }
-        for name, heading in headings.items():
-            if heading and files[name]:
-                terminalreporter.write_line(heading)
+        parts = [f"{_count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
+        parts += [f"{counts[name]} {words}" for name, words in _ONLY_IF_ANY.items() if counts[name]]
+        write(f"graphmind: {', '.join(parts)}, {_count(len(set(lines['written'])), 'file')} written")
+        for name, heading in _HEADINGS.items():
+            if heading and lines[name]:
+                write(f"graphmind: {heading}")
+            listed = sorted(lines[name] if name == "lost" else set(lines[name]))
             # What was deleted, or is about to be, is always listed in full.
-            shown = sorted(files[name])[: _LISTED if name == "written" else None]
-            for path in shown:
-                terminalreporter.write_line(f"  {Path(os.path.relpath(path)).as_posix()}")
-            if len(files[name]) > len(shown):
-                terminalreporter.write_line(f"  and {len(files[name]) - len(shown)} more")
-        if self._not_pruned:
-            terminalreporter.write_line(f"graphmind: nothing was pruned, because {self._not_pruned}")
+            shown = listed[: _LISTED if name in ("written", "lost") else None]
+            for line in shown:
+                write(f"  {line}")
+            if len(listed) > len(shown):
+                write(f"  and {len(listed) - len(shown)} more")
+        for words in self._last_words:
+            write(f"graphmind: {words}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

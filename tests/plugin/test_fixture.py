@@ -2,37 +2,7 @@
 
 import pytest
 
-AGENT = """
-import anthropic
-
-def ask(words="Hello", system="You are a friendly agent.", client=None):
-    request = dict(model="claude-synthetic", max_tokens=9, system=system, messages=[dict(role="user", content=words)])
-    try:
-        return (client or anthropic.Anthropic()).messages.create(**request).content[0].text
-    except Exception:
-        return "Sorry!"
-"""
-HEAD = "import anthropic, pytest, threading\nfrom agent import ask\n"
-
-
-@pytest.fixture
-def run(project):
-    """Writes test_it.py if given a source, and runs pytest."""
-    project.makepyfile(agent=AGENT)
-
-    def run(*arguments, source=None, **outcomes):
-        if source:
-            project.makepyfile(test_it=HEAD + source)
-        result = project.runpytest(*arguments)
-        result.assert_outcomes(**outcomes)
-        return result
-
-    return run
-
-
-def cassettes(project):
-    return sorted(path.relative_to(project.path).as_posix() for path in project.path.rglob("*.json"))
-
+from .conftest import AGENT, cassettes
 
 ONE = "def test_one(graphmind): assert ask() == 'You said: Hello'"
 
@@ -109,7 +79,7 @@ def around():
     [
         ("def test_one(graphmind): ask(); assert False", {"failed": 1}),
         ("def test_one(graphmind): ask(); pytest.skip()", {"skipped": 1}),
-        ("@pytest.mark.xfail\ndef test_one(graphmind): ask(); assert False", {"xfailed": 1}),
+        ("def test_one(graphmind): ask(); pytest.xfail()", {"xfailed": 1}),
         ("@pytest.fixture\ndef bad(): yield; 1 / 0\ndef test_one(graphmind, bad): ask()", {"passed": 1, "errors": 1}),
     ],
 )

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from .test_fixture import AGENT, HEAD, cassettes
+from .conftest import AGENT, HEAD, cassettes
 
 SUITE = """
 @pytest.mark.parametrize("word", "abcd")

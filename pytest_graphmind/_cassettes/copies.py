@@ -1,0 +1,31 @@
+"""Whether a test's own recording holds nothing that its `base` lacks."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from .._wire.dialects import dialect_of
+from .._wire.request import Request
+from .match import Matcher, digest
+from .recording import Recording
+
+
+def is_a_copy(own: Recording, base: Recording, matcher: Matcher) -> bool:
+    """The model words each recording anew, so only the agent's side of the conversations is compared."""
+    return bool(own.exchanges) and _asked(own, matcher) <= _asked(base, matcher)
+
+
+def _asked(recording: Recording, matcher: Matcher) -> Counter[object]:
+    requests = [_agents_side(exchange.request, matcher) for exchange in recording.exchanges]
+    return Counter([*requests, *((result.name, digest(result.arguments)) for result in recording.tool_results)])
+
+
+def _agents_side(request: Request, matcher: Matcher) -> object:
+    key = matcher.key(request)
+    said = []
+    for part, text in zip(request.messages or (), key.messages or (), strict=False):
+        turn = dialect_of(request).turn(part.value)
+        for report in turn.reports:
+            text = text.replace(report.id, "")
+        said.append("" if turn.by_model else text)
+    return key._replace(messages=tuple(said))
