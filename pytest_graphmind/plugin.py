@@ -10,6 +10,7 @@ from ._options import INI_HELP, KINDS
 from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.factory import graphmind_factory as graphmind_factory
 from ._pytest.lifecycle import Lifecycle
+from ._pytest.outsiders import Outsiders
 from ._pytest.owners import Owners
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
 from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_compare
@@ -34,7 +35,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--graphmind-report", metavar="FILE", help="Write the runs of the tests to one HTML page.")
     parser.addini("graphmind_cassette_dir", "Folder of the cassettes, from the rootdir.", default="cassettes")
     for name, text in INI_HELP.items():
-        # In pytest, `capture` is on unless the ini file says otherwise.
         kind = KINDS[name].ini_type
         parser.addini(f"graphmind_{name}", text, kind, {"bool": name == "capture", "string": ""}.get(kind, []))
 
@@ -48,7 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
     owners = Owners(config)
     turns, census = Turns(config, owners), Census(config, owners)
     summary = Summary(config, census)
-    for part in (owners, turns, census, summary, Lifecycle(config, owners, turns, summary)):
+    for part in (owners, turns, census, summary, Lifecycle(config, owners, turns, summary), Outsiders(config)):
         config.pluginmanager.register(part, f"graphmind-{type(part).__name__.lower()}")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report

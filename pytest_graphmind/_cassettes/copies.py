@@ -10,9 +10,10 @@ from .match import Matcher, digest
 from .recording import Recording
 
 
-def is_a_copy(own: Recording, base: Recording, matcher: Matcher) -> bool:
+def is_a_copy(own: Recording, base: Recording, matcher: Matcher, may_stop_early: bool) -> bool:
     """The model words each recording anew, so only the agent's side of the conversations is compared."""
-    return bool(own.exchanges) and _asked(own, matcher) <= _asked(base, matcher)
+    ours, theirs = _asked(own, matcher), _asked(base, matcher)
+    return bool(own.exchanges) and (ours <= theirs if may_stop_early else ours == theirs)
 
 
 def _asked(recording: Recording, matcher: Matcher) -> Counter[object]:

@@ -98,6 +98,7 @@ class Lifecycle:
             verdict.fail(error)
             raise
         finally:
+            session.failures.note_judged()
             self._summary.add(session, written, obstacle)
             if not obstacle:
                 self._turns.note_recorded(session.options, whole=not verdict.shared)

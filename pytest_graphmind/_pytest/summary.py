@@ -20,6 +20,7 @@ _LISTED = 20
 _HEADINGS = {
     "written": None,
     "lost": "these called the API, but nothing was saved:",
+    "unseen": "these tests use no harness, and called the API (`usefixtures = graphmind` in the ini file covers all):",
     "removed": "removed, because their tests no longer need a recording of their own:",
     "unused": "no test uses these cassettes (--graphmind-prune deletes them):",
     "pruned": "pruned, because no test uses them:",
@@ -78,6 +79,9 @@ class Summary:
         if self._unsent:
             vars(report)["graphmind"], self._unsent = self._unsent, []
         self._take_in(getattr(report, "graphmind", ()))
+        if unseen := getattr(report, "graphmind_unseen", 0):
+            line = f"{report.nodeid}: {_count(unseen, 'call')}"
+            self._take_in([{"counts": {"live": unseen}, "lines": {"unseen": line}}])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:
@@ -113,7 +117,7 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: _Terminal) -> None:
         counts, lines, write = self._counts, self._lines, terminalreporter.write_line
-        if not counts["harnesses"] and not self._config.getoption("graphmind_prune"):
+        if not (counts["harnesses"] or counts["live"] or self._config.getoption("graphmind_prune")):
             return
         parts = [f"{_count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {words}" for name, words in _ONLY_IF_ANY.items() if counts[name]]
@@ -123,7 +127,7 @@ class Summary:
                 write(f"graphmind: {heading}")
             listed = sorted(lines[name] if name == "lost" else set(lines[name]))
             # What was deleted, or is about to be, is always listed in full.
-            shown = listed[: _LISTED if name in ("written", "lost") else None]
+            shown = listed[: _LISTED if name in ("written", "lost", "unseen") else None]
             for line in shown:
                 write(f"  {line}")
             if len(listed) > len(shown):

@@ -29,6 +29,8 @@ def project(project, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     plugins = ("pytest_graphmind.plugin", "pytest_repeat", "pytest_timeout")
     monkeypatch.setenv("PYTEST_PLUGINS", ",".join(plugins))
+    # That plugin collects the garbage of the whole process several times, at the end of each run.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:unraisableexception")
     return project
 
 

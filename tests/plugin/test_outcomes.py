@@ -214,16 +214,19 @@ def test_failed(graphmind): ask("a"); ask("b"); assert False
 def test_skipped(graphmind): ask(); pytest.skip()
 def test_by_hand():
     with GraphMind(cassette="hand.json", mode="record", capture=True): ask()
+def test_unmarked(): ask()
 def test_interrupted(graphmind): ask(); raise KeyboardInterrupt
 """
-    run(RECORD, source=source, passed=2, failed=1, skipped=1).stdout.fnmatch_lines(
+    run(RECORD, source=source, passed=3, failed=1, skipped=1).stdout.fnmatch_lines(
         [
-            "graphmind: 0 calls replayed, 1 recorded, 4 live but not kept, 1 live in harnesses built by hand, 1 file*",
+            "graphmind: 0 calls replayed, 1 recorded, 4 live but not kept, 1 live, 1 live in harnesses built by hand*",
             "  cassettes/test_it/test_kept.json",
             "graphmind: these called the API, but nothing was saved:",
             "  test_it.py::test_failed: 2 calls, because it failed",
             "  test_it.py::test_interrupted: 1 call, because it was interrupted",
             "  test_it.py::test_skipped: 1 call, because it was stopped by skip() or xfail()",
+            "graphmind: these tests use no harness, and called the API (`usefixtures = graphmind`*",
+            "  test_it.py::test_unmarked: 1 call",
         ],
         consecutive=True,
     )
