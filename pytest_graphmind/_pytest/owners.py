@@ -169,7 +169,9 @@ def _events_file(cassette: Path) -> Path:
 
 def stored_owner(cassette: Path) -> str | None:
     """The test or fixture that saved this file, which its events file names."""
-    for path in (cassette, cassette.resolve()) if cassette.exists() else ():
+    plain = cassette.with_name(cassette.name.removesuffix(".gz"))
+    is_there = plain.exists() or plain.with_name(f"{plain.name}.gz").exists()
+    for path in (cassette, cassette.resolve()) if is_there else ():
         with contextlib.suppress(OSError, ValueError, RecursionError), _events_file(path).open("rb") as file:
             match json.loads(file.readline(_LONGEST_FIRST_EVENT)):
                 case {"payload": {"owner": str(owner)}}:

@@ -16,7 +16,7 @@ from . import settings
 from .names import cassette_dir, default_folder, identity, named_path, relative
 from .owners import Owners, Roll, stored_owner
 
-_BY_HAND = re.compile(r"\bGraphMind(\s*[(,]\s*(\w+\s*=|[*)])|\s+as\s)")
+_BY_HAND = re.compile(r"\bGraphMind(\s*\(|\s+as\s)|partial\(\s*[\w.]*GraphMind\b")
 _FILTERS = {
     "keyword": "-k",
     "markexpr": "-m",
