@@ -8,7 +8,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,10 @@ class Owners:
         self._configured: dict[settings.Definition, object] = {}
         # What each owner has really opened in this process.
         self._opened: dict[str, set[str]] = defaultdict(set)
+        # Not cached properties: pytest 8 reads every attribute of a plugin when it is registered.
+        self.run_records = cache(self._may_record)
+        self._plans = cache(self._make_plans)
+        self._claims = cache(self._gather_claims)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
@@ -49,8 +53,7 @@ class Owners:
         self.names.add(items)
         return report
 
-    @cached_property
-    def run_records(self) -> bool:
+    def _may_record(self) -> bool:
         marked = (settings.from_markers(item).get("mode") for item in self.collected)
         chosen = settings.flag(self._config) or self._config.getini("graphmind_mode")
         return chosen in settings.SAVING or any(mode in settings.SAVING for mode in marked)
@@ -72,21 +75,19 @@ class Owners:
             return {}
         if definition not in self._configured:
             self._configured[definition] = None
-            if self.run_records and not definition.argnames and not inspect.iscoroutinefunction(definition.func):
+            if self.run_records() and not definition.argnames and not inspect.iscoroutinefunction(definition.func):
                 # Its tests will show the error.
                 with contextlib.suppress(Exception, pytest.skip.Exception, pytest.fail.Exception):
                     self._configured[definition] = definition.func()
         found = self._configured[definition]
         return found if isinstance(found, Mapping) else None
 
-    @cached_property
-    def _plans(self) -> dict[str, Plan]:
+    def _make_plans(self) -> dict[str, Plan]:
         return {owner_name(item): self.plan(item) for item in self.collected}
 
-    @cached_property
-    def _claims(self) -> dict[str, dict[str, None]]:
+    def _gather_claims(self) -> dict[str, dict[str, None]]:
         claims: dict[str, dict[str, None]] = defaultdict(dict)
-        for owner, plan in self._plans.items():
+        for owner, plan in self._plans().items():
             if plan.cassette:
                 claims[plan.cassette][owner] = None
         return claims
@@ -97,8 +98,8 @@ class Owners:
         if path is None:
             return
         self._opened[owner].add(file := identity(path))
-        self._claims[file][owner] = None
-        if others := [other for other in self._claims[file] if other != owner]:
+        self._claims()[file][owner] = None
+        if others := [other for other in self._claims()[file] if other != owner]:
             raise two_owners(owner, others[0], path)
         earlier = stored_owner(path) if options.mode in settings.SAVING else None
         if earlier and earlier != owner and self._may_still_own(earlier):
@@ -110,10 +111,10 @@ class Owners:
         """For one that has made no claim to the file in this run."""
         if owner in self._opened:
             return False
-        if plan := self._plans.get(owner):
+        if plan := self._plans().get(owner):
             return not (plan.is_certain or plan.cassette)
         roll = Roll(self._config.rootpath)
-        roll.add(self._plans)
+        roll.add(self._plans())
         return roll.is_absent(owner)
 
     def present(self) -> list[str]:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Generator
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -34,12 +34,13 @@ class Turns:
         self._owner_of: dict[str, str] = {}
         self._possible_owners: list[str] = []
         self._given_up: set[str] = set()
+        # Not cached properties: pytest 8 reads every attribute of a plugin when it is registered.
+        self._folder = cache(self._name_folder)
         if settings.flag(config) and hasattr(config.option, "loadscopereorder"):
             # xdist would hand out the largest files first, whatever they wait for.
             config.option.loadscopereorder = False
 
-    @cached_property
-    def _folder(self) -> Path:
+    def _name_folder(self) -> Path:
         """It is made by the first worker that needs it."""
         folder = Path(tempfile.gettempdir(), f"graphmind-{uuid.uuid4().hex}")
         self._config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -47,7 +48,7 @@ class Turns:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: _Worker) -> None:
-        node.workerinput["graphmind_board"] = str(self._folder)
+        node.workerinput["graphmind_board"] = str(self._folder())
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: _Worker) -> None:
@@ -57,7 +58,7 @@ class Turns:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         """After every other plugin has had its say in the order."""
         yield
-        if not self._owners.run_records:
+        if not self._owners.run_records():
             return
         plans = {item: self._owners.plan(item) for item in items}
         owner_of = {plan.cassette: item for item, plan in reversed(plans.items()) if plan.cassette}
@@ -89,7 +90,7 @@ class Turns:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         """The wait comes before pytest-timeout starts the test's clock."""
-        if not self._owners.run_records:
+        if not self._owners.run_records():
             return (yield)
         self._wait_for_owner(self._owners.plan(item).base, owner_name(item))
         with self._board.at_work():
@@ -109,13 +110,13 @@ class Turns:
 
     def end(self, item: pytest.Item, failed: bool) -> None:
         """After the last attempt at a test, which may not have got as far as its harness."""
-        if self._owners.run_records:
+        if self._owners.run_records():
             if cassette := self._owners.plan(item).cassette:
                 self._board.put(f"failed {cassette}", "yes" * failed)
             self._board.put(f"ended {owner_name(item)}", "yes")
 
     def tell_users(self, cassette: Path | None, failed: bool) -> None:
-        if cassette and (self._owners.run_records or identity(cassette) in self._held):
+        if cassette and (self._owners.run_records() or identity(cassette) in self._held):
             self._board.put(f"failed {identity(cassette)}", "yes" * failed)
 
     def take(self, options: Options) -> tuple[Mode, list[str]]:

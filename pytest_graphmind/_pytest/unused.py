@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,9 @@ class Census:
         self._roll = Roll(config.rootpath)
         self._doubt: str | None = None
         self._opened_earlier = OPENED_FILES.copy()
+        # Not cached properties: pytest 8 reads every attribute of a plugin when it is registered.
+        self._unclaimed = cache(self._find_unclaimed)
+        self._sources = cache(self._read_sources)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -117,7 +120,7 @@ class Census:
         ran = self._ran | {nodeid.rpartition("@")[0] for nodeid in self._ran}
         if session.shouldstop or session.shouldfail or not self._expected or self._expected - ran:
             return self._doubt or "not every test ran"
-        if self._stopped and self._unclaimed and any(_BY_HAND.search(file.text) for file in self._sources):
+        if self._stopped and self._unclaimed() and any(_BY_HAND.search(file.text) for file in self._sources()):
             return f"{_unknown_files(next(iter(self._stopped)))}, since this project builds a GraphMind by hand"
         return self._doubt
 
@@ -127,23 +130,21 @@ class Census:
         suite = [path for pattern in config.getini("testpaths") for path in root.glob(pattern) if pattern != "."]
         return all(any(path.is_relative_to(folder) for folder in given) for path in suite or [root])
 
-    @cached_property
-    def _unclaimed(self) -> list[Path]:
+    def _find_unclaimed(self) -> list[Path]:
         used = set(map(identity, self._used))
         folder = cassette_dir(self._config)
         found = sorted([*folder.rglob("*.json"), *folder.rglob("*.json.gz")])
         return [path for path in found if identity(path) not in used and _is_our_cassette(path)]
 
     def unused(self) -> list[Path]:
-        unclaimed = [path for path in self._unclaimed if not self._roll.is_absent(stored_owner(path))]
+        unclaimed = [path for path in self._unclaimed() if not self._roll.is_absent(stored_owner(path))]
         collected = {self._config.rootpath / nodeid.partition("::")[0] for nodeid in self._expected}
-        for file in self._sources if unclaimed else ():
+        for file in self._sources() if unclaimed else ():
             if file.is_a_test_file:
                 unclaimed = [path for path in unclaimed if not self._may_use(file, file.path in collected, path)]
         return unclaimed
 
-    @cached_property
-    def _sources(self) -> list[_Source]:
+    def _read_sources(self) -> list[_Source]:
         """Also the test files that `testpaths`, `collect_ignore` or a hook keep out of this run."""
         patterns = {*self._config.getini("python_files"), "test_*.py", "*_test.py", "conftest.py"}
         sources = []

@@ -189,7 +189,7 @@ UNRUN = {
 @pytest.mark.parametrize("way", UNRUN)
 def test_pruning_keeps_the_file_of_a_test_that_did_not_run(way, run, project, monkeypatch):
     project.makepyfile(helper=BY_HAND if "helper" in UNRUN[way] else "")
-    run(RECORD, source=f"def test_other(graphmind): pass\n{UNRUN[way]}", passed=2)
+    run(RECORD, source=f"def test_other(): pass\n{UNRUN[way]}", passed=2)
     [cassette] = cassettes(project)
     monkeypatch.setenv("CHANGED", "1")
     for _ in ("with its owner's name", "and without, as an earlier release left it"):
