@@ -24,6 +24,14 @@ _A_MONTH = 30 * 24 * 3600
 OPENED_FILES: Counter[Path] = Counter()
 # The "live" calls of the harnesses that were built by hand, which pytest's summary must not leave out.
 BUILT_BY_HAND: Counter[str] = Counter()
+# The `scrub` patterns of the ini file and of the running test. They hold for a harness that is built by hand too.
+SHARED_SCRUB: list[Mapping[str, Replacement]] = []
+
+
+def share_scrub(patterns: Mapping[str, Replacement]) -> Callable[[], None]:
+    """Returns its undoing."""
+    SHARED_SCRUB.append(patterns)
+    return lambda: SHARED_SCRUB.remove(patterns)
 
 
 class Arguments(TypedDict, total=False):

@@ -41,6 +41,7 @@ from .state.origin import ORIGIN, ORIGINS, Origin
 from .state.policy import Policy
 from .state.runs import Runs
 from .state.scope import OPEN_HARNESSES, SCOPE, Scope
+from .state.steps import StepCall
 
 _SECRETS_WHEN_WATCHING = 64
 
@@ -115,10 +116,10 @@ class Session:
         path = options.cassette
         if self.lender and self.lender.playback.state.went_live:
             path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
-        matcher = Matcher(self.scrubber, options.ignore)
+        matcher = Matcher(self.scrubber.for_matching(), options.ignore)
         base = load_if_there(options.base)
         # Played first, such a copy would keep the test off its base for good.
-        apart = Matcher(self.scrubber, options.ignore)  # A matcher remembers, and credentials are yet to be learned.
+        apart = Matcher(self.scrubber.for_matching(), options.ignore)  # It remembers, before credentials are known.
         is_needless = policy.saves and own and base and is_a_copy(own, base, apart, options.allow_unplayed)
         self._unread = None if policy.reads_own_cassette and not is_needless else own
         state = ReplayState(
@@ -260,13 +261,18 @@ class Session:
             changes |= {events: None, path: None} if path.exists() else {}
         elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
             text = store.render(path, replace(state.to_keep(), departures=self.closing.departures), self.scrubber)
-            stored = self.stored_events()
-            if self.options.owner:
-                event_file.name_owner(stored, self.scrubber.text(self.options.owner))
-            changes |= {events: event_file.dumps(stored), path: text}
+            changes |= {events: self._events_text(), path: text}
+        elif event_file.needs_scrubbing(events, self.scrubber):
+            changes |= {events: self._events_text()}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)
+
+    def _events_text(self) -> str:
+        stored = self.stored_events()
+        if self.options.owner:
+            event_file.name_owner(stored, self.scrubber.text(self.options.owner))
+        return event_file.dumps(stored)
 
     def _falls_short_of_base(self) -> bool:
         state = self.playback.state
@@ -288,6 +294,8 @@ class Session:
         return self.failures.forks.in_child and self.policy.saves and self.runs.in_served_tool()
 
     def stored_events(self) -> list[Envelope]:
+        steps = [call for call in list(self.journal.calls) if isinstance(call, StepCall)]
+        self.scrubber.learn_from_talk([step.request for step in steps], [step.reply for step in steps])
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
 
     # For providers

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pytest
 
-from .._options import Options
+from .._options import Options, share_scrub
 from ..errors import GraphMindError
 from . import advice, settings
 from .names import owner_name
@@ -37,6 +37,7 @@ class Lifecycle:
         # The test that is running or ran last, and how it is going.
         self.item: pytest.Item | None = None
         self.verdict = Verdict()
+        config.add_cleanup(share_scrub(settings.usable_ini_scrub(config)))
 
     def open(self, item: pytest.Item, configured: object) -> GraphMind:
         __tracebackhide__ = True
@@ -62,6 +63,7 @@ class Lifecycle:
             self._turns.give_back(options)
             raise
         item.stash[SESSION] = session
+        session.undo.callback(share_scrub(options.scrub))
         return harness
 
     def start(self, options: Options, command: Callable[[str], str], notes: list[str]) -> Session:

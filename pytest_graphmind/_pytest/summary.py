@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypedDict
 
 import pytest
 
+from .._base.diff import count, printable
 from .._options import BUILT_BY_HAND
 from .names import relative
 from .unused import Census
@@ -20,7 +21,7 @@ _LISTED = 20
 _HEADINGS = {
     "written": None,
     "lost": "these called the API, but nothing was saved:",
-    "unseen": "these tests use no harness, and called the API (`usefixtures = graphmind` in the ini file covers all):",
+    "unseen": "these tests use no harness, so their model calls went live:",
     "removed": "removed, because their tests no longer need a recording of their own:",
     "unused": "no test uses these cassettes (--graphmind-prune deletes them):",
     "pruned": "pruned, because no test uses them:",
@@ -61,7 +62,8 @@ class Summary:
         if written:
             lines["written" if written.exists() else "removed"] = self._shown(written)
         if fate == "lost" and stats["live"]:
-            lines["lost"] = f"{session.options.owner}: {_count(stats['live'], 'call')}, because {obstacle}"
+            owner = session.scrubber.text(str(session.options.owner))
+            lines["lost"] = f"{owner}: {count(stats['live'], 'call')}, because {obstacle}"
         self._unsent.append({"counts": {**counts, fate: stats["live"], "harnesses": 1}, "lines": lines})
 
     def _shown(self, path: Path) -> str:
@@ -80,8 +82,7 @@ class Summary:
             vars(report)["graphmind"], self._unsent = self._unsent, []
         self._take_in(getattr(report, "graphmind", ()))
         if unseen := getattr(report, "graphmind_unseen", 0):
-            line = f"{report.nodeid}: {_count(unseen, 'call')}"
-            self._take_in([{"counts": {"live": unseen}, "lines": {"unseen": line}}])
+            self._take_in([{"counts": {"live": unseen}, "lines": {"unseen": report.nodeid}}])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:
@@ -119,9 +120,9 @@ class Summary:
         counts, lines, write = self._counts, self._lines, terminalreporter.write_line
         if not (counts["harnesses"] or counts["live"] or self._config.getoption("graphmind_prune")):
             return
-        parts = [f"{_count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
+        parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {words}" for name, words in _ONLY_IF_ANY.items() if counts[name]]
-        write(f"graphmind: {', '.join(parts)}, {_count(len(set(lines['written'])), 'file')} written")
+        write(f"graphmind: {', '.join(parts)}, {count(len(set(lines['written'])), 'file')} written")
         for name, heading in _HEADINGS.items():
             if heading and lines[name]:
                 write(f"graphmind: {heading}")
@@ -129,12 +130,10 @@ class Summary:
             # What was deleted, or is about to be, is always listed in full.
             shown = listed[: _LISTED if name in ("written", "lost", "unseen") else None]
             for line in shown:
-                write(f"  {line}")
+                write(f"  {printable(line)}")
             if len(listed) > len(shown):
                 write(f"  and {len(listed) - len(shown)} more")
+            if listed and name == "unseen":
+                write("To cover every test, add `usefixtures = graphmind` to pytest's ini options.")
         for words in self._last_words:
             write(f"graphmind: {words}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -225,8 +225,8 @@ def test_interrupted(graphmind): ask(); raise KeyboardInterrupt
             "  test_it.py::test_failed: 2 calls, because it failed",
             "  test_it.py::test_interrupted: 1 call, because it was interrupted",
             "  test_it.py::test_skipped: 1 call, because it was stopped by skip() or xfail()",
-            "graphmind: these tests use no harness, and called the API (`usefixtures = graphmind`*",
-            "  test_it.py::test_unmarked: 1 call",
+            "graphmind: these tests use no harness, so their model calls went live:",
+            "  test_it.py::test_unmarked",
         ],
         consecutive=True,
     )

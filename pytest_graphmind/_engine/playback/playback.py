@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
+from ..._cassettes import files
 from ..._cassettes.branches import Branches
 from ..._cassettes.match import Key
 from ..._cassettes.misses import Misses
@@ -22,7 +23,7 @@ from ..._wire.dialects import dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
-from ...errors import ReplayError, RequestRefused
+from ...errors import CassetteError, ReplayError, RequestRefused
 from ...rules._guard import Guard
 from ..state.calls import Call, ToolCall
 from ..state.journal import Journal
@@ -101,7 +102,7 @@ class Playback:
         with self._lock:
             key = self._key(request)
             if key and (exchange := self.state.play(key, consume)):
-                return scrubber.response(exchange) if scrubber.patterns else exchange.response
+                return scrubber.for_replaying().response(exchange) if scrubber.changes_replies else exchange.response
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -140,6 +141,15 @@ class Playback:
         """Some rules go by what the model said earlier."""
         if self._guard:
             self._unexamined.append((request, body))
+
+    def check_writable(self) -> None:
+        """Before anything is paid for that could not be kept."""
+        __tracebackhide__ = True
+        if self._policy.saves and self._options.cassette and not self.state.went_live:
+            try:
+                files.check_writable(self._options.cassette)
+            except CassetteError as error:
+                raise self._failures.latch(error) from None
 
     def keep(self, exchange: Exchange, for_the_file: bool, set_aside: bool) -> None:
         with self._lock:
