@@ -3,6 +3,9 @@ import shlex
 
 import pytest
 
+# pytester forgets what a test imports, and a second copy of the engine would patch on top of the first.
+import pytest_graphmind._harness  # noqa: F401
+
 AGENT = """
 import anthropic
 
