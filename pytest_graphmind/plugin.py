@@ -12,8 +12,8 @@ from ._pytest.factory import graphmind_factory as graphmind_factory
 from ._pytest.lifecycle import Lifecycle
 from ._pytest.outsiders import Outsiders
 from ._pytest.owners import Owners
+from ._pytest.snapshots import Snapshots
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
-from ._pytest.snapshots import pytest_assertrepr_compare as pytest_assertrepr_compare
 from ._pytest.summary import Summary
 from ._pytest.turns import Turns
 from ._pytest.unused import Census
@@ -48,7 +48,8 @@ def pytest_configure(config: pytest.Config) -> None:
     owners = Owners(config)
     turns, census = Turns(config, owners), Census(config, owners)
     summary = Summary(config, census)
-    for part in (owners, turns, census, summary, Lifecycle(config, owners, turns, summary), Outsiders(config)):
+    lifecycle = Lifecycle(config, owners, turns, summary)
+    for part in (owners, turns, census, summary, lifecycle, Outsiders(config), Snapshots(config)):
         config.pluginmanager.register(part, f"graphmind-{type(part).__name__.lower()}")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report

@@ -17,7 +17,7 @@ import pytest
 from .._base.clock import monotonic
 from ..errors import AbortError, UsageError
 from .lifecycle import SESSION
-from .settings import uses_graphmind
+from .settings import is_ours, uses_graphmind
 
 if TYPE_CHECKING:
     from .._engine.session import Session
@@ -81,7 +81,7 @@ class Outsiders:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
         __tracebackhide__ = True
-        if fixturedef.argname in ("graphmind", "graphmind_factory"):
+        if fixturedef.argname in ("graphmind", "graphmind_factory") and is_ours(fixturedef):
             self.watch()
         if fixturedef.scope == "function" or not self._is_watching:
             return (yield)

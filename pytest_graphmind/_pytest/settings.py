@@ -34,15 +34,15 @@ def definitions(item: pytest.Item, name: str) -> Sequence[Definition]:
     return known.get(name, ())
 
 
-def _is_ours(definition: Definition) -> bool:
-    return getattr(definition.func, "__module__", None) == "pytest_graphmind.plugin"
+def is_ours(definition: Definition) -> bool:
+    return str(getattr(definition.func, "__module__", "")).startswith("pytest_graphmind.")
 
 
 def takes_the_fixture(item: pytest.Item) -> bool:
     """A project may have a fixture or a parameter of its own by that name."""
     for definition in reversed(definitions(item, "graphmind")):
-        if _is_ours(definition) or "graphmind" not in definition.argnames:
-            return _is_ours(definition)
+        if is_ours(definition) or "graphmind" not in definition.argnames:
+            return is_ours(definition)
     return False
 
 
@@ -53,7 +53,7 @@ def uses_graphmind(item: pytest.Item) -> bool:
 def own_config(item: pytest.Item) -> Definition | None:
     """The `graphmind_config` that the project gives this test, which a marker alone does not request."""
     found = fixture_definitions(item, "graphmind_config")
-    return found[-1] if found and not _is_ours(found[-1]) else None
+    return found[-1] if found and not is_ours(found[-1]) else None
 
 
 def fixture_definitions(item: pytest.Item, name: str) -> Sequence[Definition]:
