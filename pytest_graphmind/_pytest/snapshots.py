@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import pytest
 
-from .lifecycle import uses_graphmind
+from .settings import uses_graphmind
 
 if TYPE_CHECKING:
     from syrupy.assertion import SnapshotAssertion
