@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -24,13 +24,13 @@ _IF_INTENDED = "If the change is intended, record it"
 
 
 class Misses:
-    def __init__(self, state: ReplayState, record_command: str, wrapped: Container[str]) -> None:
+    def __init__(self, state: ReplayState, record_command: Callable[[str], str], wrapped: Container[str]) -> None:
         self._state = state
         self._record_command = record_command
         self._wrapped = wrapped
 
     def command(self, mode: str = "record") -> str:
-        return f"  {self._record_command.replace('{mode}', mode)}"
+        return f"  {self._record_command(mode)}"
 
     def no_cassette(self, what: str, call: int | None = None, is_plain: bool = False) -> ReplayError:
         own, base = self._state.own, self._state.base

@@ -35,7 +35,7 @@ class Service:
         options = Options.parse(
             {"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off", "allow_unplayed": True}
         )
-        command = "run the test that owns this cassette with --graphmind-{mode}"
+        command = "run the test that owns this cassette with --graphmind-{}".format
         self.session = Session(replace(options, record_command=command))
         self._misses: list[str] = []
         if not run_tools and (served := self.session.playback.state.own.recording.served_tools):

@@ -18,12 +18,13 @@ from .._base.json_values import as_object
 from .._base.jsonable import jsonable
 from .._base.stacks import flow
 from .._cassettes import event_file, files, store
+from .._cassettes.copies import is_a_copy
 from .._cassettes.match import Matcher
 from .._cassettes.recording import Recording
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
-from .._options import OPENED_FILES, Options
+from .._options import BUILT_BY_HAND, OPENED_FILES, Options
 from .._wire.dialects import KEY_VARIABLES
 from .._wire.reader import RequestReader
 from ..errors import CassetteError, UsageError
@@ -106,9 +107,14 @@ class Session:
         if self.lender and self.lender.playback.state.went_live:
             path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
         matcher = Matcher(self.scrubber.for_matching(), options.ignore)
+        base = load_if_there(options.base)
+        # Played first, such a copy would keep the test off its base for good.
+        apart = Matcher(self.scrubber.for_matching(), options.ignore)  # It remembers, before credentials are known.
+        is_needless = policy.saves and own and base and is_a_copy(own, base, apart, options.allow_unplayed)
+        self._unread = None if policy.reads_own_cassette and not is_needless else own
         state = ReplayState(
-            IndexedCassette(path, own if policy.reads_own_cassette else None, matcher),
-            IndexedCassette(options.base, load_if_there(options.base), matcher),
+            IndexedCassette(path, None if self._unread else own, matcher),
+            IndexedCassette(options.base, base, matcher),
             matcher,
         )
         recordings = (own or Recording(), state.base.recording)
@@ -198,6 +204,7 @@ class Session:
                 if self.failures.closed:
                     return
                 self.failures.closed = True
+                BUILT_BY_HAND["live"] += 0 if self.options.owner else self.journal.stats["live"]
                 self.release_holds()
                 for leave in list(self.runs.open_streams):
                     leave()
@@ -216,6 +223,19 @@ class Session:
             if final:
                 self.failures.note_judged()
 
+    @property
+    def holds_late_calls(self) -> bool:
+        """Whether its file has calls that came after a test's body, or after a fixture's `yield`."""
+        old = self._unread or self.playback.state.own.recording
+        return any(item.in_teardown for item in old.exchanges) or any(item.in_teardown for item in old.tool_results)
+
+    def stop_short(self) -> None:
+        """The run has left parts out, so what it did not play is neither due nor dropped from the file."""
+        state = self.playback.state
+        state.lent = True
+        if self._unread and self.failures.closed:
+            state.own = IndexedCassette(state.own.path, state.not_renewed(self._unread), state.matcher)
+
     def save(self) -> Path | None:
         """Returns the cassette if it was written or removed."""
         state, path = self.playback.state, self.options.cassette
@@ -233,12 +253,18 @@ class Session:
             changes |= {older: None, events: None, path: None} if path.exists() or older.exists() else {}
         elif (state.went_live if state.lent else state.needs_saving()) or not state.own.found:
             text = store.render(path, replace(state.to_keep(), departures=self.closing.departures), self.scrubber)
-            changes |= {older: None, events: event_file.dumps(self.stored_events()), path: text}
+            changes |= {older: None, events: self._events_text(), path: text}
         elif event_file.needs_scrubbing(events, self.scrubber):
-            changes |= {events: event_file.dumps(self.stored_events())}
+            changes |= {events: self._events_text()}
         if changes:
             files.replace_files(changes)
         return next(reversed(changes), None)
+
+    def _events_text(self) -> str:
+        stored = self.stored_events()
+        if self.options.owner:
+            event_file.name_owner(stored, self.scrubber.text(self.options.owner))
+        return event_file.dumps(stored)
 
     def _falls_short_of_base(self) -> bool:
         state = self.playback.state

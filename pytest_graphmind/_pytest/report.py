@@ -14,7 +14,8 @@ from _pytest.terminal import TerminalReporter
 from .._base.diff import count
 from ..errors import CassetteError, UsageError
 from . import settings
-from .lifecycle import SESSION, uses_graphmind
+from .lifecycle import SESSION
+from .settings import uses_graphmind
 from .snapshots import is_graph
 
 if TYPE_CHECKING:
