@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from .._base.json_values import Json, JsonObject
+from .blocks import Block
 from .frames import Frame, Framing
 from .meaning import Channel, EventKind, ModelReply, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
 from .request import Request, Route
@@ -113,6 +114,13 @@ class Dialect(Protocol):
 
     def wording(self, tool_names: Mapping[str, str]) -> Wording:
         """`tool_names` has the names to show for ids of tool calls whose replies it will not be given."""
+
+    def instruction_blocks(self, request: Request) -> list[Block]:
+        """The system prompt, where it is no message."""
+
+    def message_blocks(self, message: Json) -> list[Block]: ...
+
+    def reply_blocks(self, body: JsonObject) -> list[Block]: ...
 
     def with_tools_masked(self, message: Json, arguments: str | None, results: str | None) -> Json:
         """The message with these texts in place of its tools' arguments and results. None leaves them."""

@@ -18,7 +18,7 @@ from ...errors import AbortError
 from ..playback.playback import Attempt
 from ..session import Session
 from ..state.records import Source
-from ..state.steps import StepCall
+from ..state.steps import StepAttempt, StepCall
 from .feeds import LiveFeed, StoredFeed
 from .live import LiveAttempt
 from .sources import FrameSource, StoredSource
@@ -127,7 +127,9 @@ class ModelCall(Generic[T]):
         self._upstream, self.source = upstream, None
         try:
             return await self._answer(outgoing)
-        except (NetworkError, AbortError):
+        except (NetworkError, AbortError) as failure:
+            if self.step and self.source and isinstance(failure, NetworkError):
+                self.step.attempts[-1].error = type(failure.error).__name__
             if self.source == "live":
                 self._count_write(-1)  # It is not recorded, so no replay makes it.
             raise
@@ -153,6 +155,7 @@ class ModelCall(Generic[T]):
                 passes.gate_ahead = False
                 await self._pass_before_gate(step)
             if isinstance(passes.injection, Reply):
+                step.attempts.append(StepAttempt(self._journal.log.seq, "injected"))
                 return await self._deliver(self._playback.render(passes.injection, attempt.request, step))
             if session.gates.faults and (planned := session.gates.take_fault(step)):
                 assert isinstance(planned.raised, Fault)
@@ -221,7 +224,7 @@ class ModelCall(Generic[T]):
         else:
             self._playback.check_drift(self._attempt)
         self._note("fault")
-        step.faults.append(repr(fault))
+        step.attempts[-1].fault = repr(fault)
         self._playback.note_fault(step)
         if fault.status:
             return await self._deliver(fault.response(dialect))
@@ -282,6 +285,8 @@ class ModelCall(Generic[T]):
         return self._streamed(response.status, headers, source)
 
     def _whole(self, response: Response, headers: Headers, content: bytes) -> Delivery:
+        if self.step:
+            self.step.attempts[-1].response = response
         if self.step and 200 <= response.status < 300 and isinstance(response.json, dict):
             self.take_reply(response.json, complete=True)
             for request in self.step.reply.requests if self.step.reply else ():

@@ -25,7 +25,7 @@ from ..._wire.anthropic.replies import as_written
 from ..._wire.meaning import Reply
 from ...errors import GraphMindError, InvariantError
 from ..playback.playback import Playback
-from ..state.calls import Call, Point, Run
+from ..state.calls import Call, Point, Run, ToolCall
 from ..state.journal import Journal
 from ..state.runs import Runs
 from .hold import HeldGate
@@ -212,6 +212,8 @@ class Gates:
         call.held_at, visit.first_request = visit.point, journal.stats["requests"]
         if visit.by in ("hold", "debugger"):
             self.holds.append(visit)
+        if visit.point == "after" and isinstance(call, ToolCall):
+            call.held_outputs += ((visit.id, call.shown_output),)
         reason = "error" if visit.point == "error" else visit.reason
         payload = {"pauseId": visit.id, **call.event(), "point": visit.point, "reason": reason, "by": visit.by}
         if visit.events is not None:  # The protocol knows three gates.

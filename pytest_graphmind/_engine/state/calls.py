@@ -173,6 +173,8 @@ class ToolCall(Call):
     # The snapshot of arguments that hold objects, as the body left them.
     left: Json = None
     shown_output: Json = None
+    # What it had returned at each pause at its after gate, by the id of the pause.
+    held_outputs: tuple[tuple[str, Json], ...] = ()
 
     def parentage(self) -> JsonObject:
         if self.use is None:

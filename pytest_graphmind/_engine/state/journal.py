@@ -24,7 +24,7 @@ from .jobs import Job
 from .lanes import Lanes
 from .policy import Policy
 from .records import SentRequest, Source, Status
-from .steps import ServerToolCall, StepCall
+from .steps import ServerToolCall, StepAttempt, StepCall
 from .writes import Writes
 
 _LISTED_CALLS = 8
@@ -120,7 +120,7 @@ class Journal:
         call.error, call.output = error, call.output if keep_output else None
         self.finish(call, "aborted" if aborted else "error")
 
-    def note_request(self, request: Request, source: Source, call: Call | None = None) -> SentRequest:
+    def note_request(self, request: Request, source: Source, call: StepCall | None = None) -> SentRequest:
         __tracebackhide__ = True
         with self._lock:
             self.failures.check_alive(call.run if call else None)
@@ -129,6 +129,7 @@ class Journal:
             self.requests.append(sent := SentRequest(self.stats["requests"], request, source))
             if call:
                 call.sources += (source,)
+                call.attempts.append(StepAttempt(self.log.seq, source))
         return sent
 
     def note_effect(self, call: ToolCall, source: Source) -> None:
@@ -173,6 +174,9 @@ class Journal:
                 self.flush_tokens(step)
             step.output, step.complete = body, complete
             step.reply = reply = dialect_of(step.request).reply(body)
+            for attempt in step.attempts[-1:]:
+                attempt.reply, attempt.complete = reply, complete
+                attempt.after = self.log.seq if complete else attempt.after
             step.run.conversations.note_reply(reply.id, step.invocation)
             for name, count in reply.usage.counts().items():
                 self.usage[name] += count

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
+from dataclasses import dataclass
 from typing import cast
 
 from ..._base.event_log import STEP
@@ -11,6 +12,7 @@ from ..._cassettes.match import digest
 from ..._wire.dialects import dialect_of
 from ..._wire.meaning import Channel, ModelReply, ToolRequest, Usage
 from ..._wire.request import Request
+from ..._wire.response import Response
 from .calls import Call, Run
 from .conversations import Invocation
 
@@ -18,6 +20,22 @@ _SERVER_MARKS = {"serverExecuted": True, "ungated": True}
 _EVENT_USAGE = dict(
     zip(Usage._fields, ("inputTokens", "outputTokens", "cacheReadTokens", "cacheCreationTokens"), strict=True)
 )
+
+
+@dataclass(slots=True)
+class StepAttempt:
+    """One request of a step, or an injected reply. It has no event of its own, and only the report reads it."""
+
+    # The number of the latest event before its reply was whole, or else before it was made.
+    after: int
+    source: str
+    fault: str = ""
+    # That of the network.
+    error: str = ""
+    # Not that of a stream.
+    response: Response | None = None
+    reply: ModelReply | None = None
+    complete: bool = False
 
 
 class StepCall(Call):
@@ -28,14 +46,18 @@ class StepCall(Call):
     def __init__(self, run: Run, within: Call | None, request: Request, invocation: Invocation) -> None:
         super().__init__(run, "step", f"{invocation.id}:s{invocation.steps - 1}", within)
         self.request, self.invocation = request, invocation
-        # How each planted fault was written.
-        self.faults: list[str] = []
+        self.attempts: list[StepAttempt] = []
         # Summed over its attempts.
         self.usage: dict[str, int] = {}
         # Streamed text that is in no event yet.
         self.tokens: list[tuple[Channel, str]] = []
         # The places in the reply of the tool calls that have arrived whole.
         self.announced: set[int] = set()
+
+    @property
+    def faults(self) -> list[str]:
+        """How each planted fault was written."""
+        return [attempt.fault for attempt in self.attempts if attempt.fault]
 
     @property
     def input(self) -> Json:
@@ -56,7 +78,9 @@ class StepCall(Call):
         return nodes
 
     def summary(self) -> JsonObject:
-        summary: JsonObject = {"sources": [*self.sources], **({"faults": [*self.faults]} if self.faults else {})}
+        summary: JsonObject = {"sources": [*self.sources]}
+        if "fault" in self.sources:
+            summary["faults"] = self.faults
         if self.usage:
             summary["usage"] = shown_usage(self.usage)
         if self.reply and self.output is not None:

@@ -3,6 +3,7 @@
 from .errors import error_body, error_event
 from .events import event_kind, events_of, opened_tool_request, piece, stream_reader, with_text
 from .messages import comparable_message, reply, turn, with_sorted_reports, with_tools_masked, without_cache_marks
+from .reading import instruction_blocks, message_blocks, reply_blocks
 from .replies import render, repeated, reply_of_event
 from .requests import (
     VOCABULARY,
