@@ -18,6 +18,7 @@ ORDINARY_WORDS = {
     *("anthropic", "base64", "context", "custom", "data", "delta", "error", "failed", "file", "format", "id", "input"),
     *("key", "message", "messages", "model", "name", "none", "object", "omitted", "path", "properties", "running"),
     *("status", "stream", "text", "title", "tool", "tools", "type", "url", "usage", "version", "wait"),
+    *("lines", "strict"),
 }
 # Names that a file has from elsewhere: the public functions, and a key of other recorders' cassettes.
 NAMESAKES = {"__init__.py": {"reply", "thinking", "tool_use"}, "_cassettes/vcr_layouts.py": {"content"}}

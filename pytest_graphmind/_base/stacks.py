@@ -19,8 +19,8 @@ import sniffio
 
 from .diff import printable
 
-NOT_THE_USERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "scripts")),
     str(Path(__file__).parents[1]) + os.sep,
     "<frozen ",
 )
@@ -68,10 +68,15 @@ def flow() -> object:
     return (thread is not threading.main_thread() and pool_job()) or thread
 
 
+def is_the_users(file: str) -> bool:
+    """Neither ours nor a library's, in whichever environment that is installed."""
+    return not file.startswith(_NOT_THE_USERS) and not {"site-packages", "dist-packages"} & set(Path(file).parts)
+
+
 def users_line(frames: Iterable[FrameType]) -> str | None:
     """The first of these places that is neither in a library nor ours."""
     for frame in frames:
-        if not (file := frame.f_code.co_filename).startswith(NOT_THE_USERS):
+        if is_the_users(file := frame.f_code.co_filename):
             source = linecache.getline(file, frame.f_lineno).strip()
             return printable(f"{Path(file).name}:{frame.f_lineno} in {frame.f_code.co_name}: {source}")
     return None

@@ -92,11 +92,14 @@ class Matcher:
             shown[request.route.history_field] = [forms.message(*item) for item in enumerate(request.messages)]
         return shown
 
-    def differences(self, recorded: Request, request: Request) -> Iterator[Difference]:
+    def sides(self, recorded: Request, request: Request) -> tuple[JsonObject, JsonObject]:
         old, new = self.comparable(recorded), self.comparable(request)
         # What a recording does not say cannot differ.
         unknown = "headers" if request.is_plain else "betas"
-        found = differences(old, {name: value for name, value in new.items() if name != unknown or name in old})
+        return old, {name: value for name, value in new.items() if name != unknown or name in old}
+
+    def differences(self, recorded: Request, request: Request) -> Iterator[Difference]:
+        found = differences(*self.sides(recorded, request))
         return (item for item in found if not _is_excused(item)) if request.is_plain else found
 
     def _of_plain(self, request: Request) -> tuple[Key, JsonObject]:

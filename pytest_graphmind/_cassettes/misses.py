@@ -57,7 +57,7 @@ class Misses:
         if state.knows(key) or not candidates or (not is_branch and not any(waiting for *_, waiting in candidates)):
             return self._exhausted(request, call)
         file, recorded, _ = min(candidates, key=lambda item: (*self._distance(request, item[1]), not item[2]))
-        old, new = state.matcher.comparable(recorded), state.matcher.comparable(request)
+        old, new = state.matcher.sides(recorded, request)
         found = list(islice(state.matcher.differences(recorded, request), 50))
         first = found[0]
         verb = "is on a branch that was never recorded," if is_branch else "differs from its recording"

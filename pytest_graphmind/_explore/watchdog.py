@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._base.clock import monotonic
 from .._base.diff import printable
-from .._base.stacks import NOT_THE_USERS, all_stacks
+from .._base.stacks import all_stacks, is_the_users
 from .._engine.session import Session
 from .._engine.state.failures import Runaway
 from .._engine.state.jobs import Job
@@ -45,7 +45,7 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
 
 
 def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
-    own = [frame for frame in frames if not frame.filename.startswith(NOT_THE_USERS)]
+    own = [frame for frame in frames if is_the_users(frame.filename)]
     return [printable(f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}") for each in own[-1:]]
 
 

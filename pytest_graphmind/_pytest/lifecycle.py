@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sysconfig
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -250,9 +248,9 @@ def _open_harness_first(item: Any) -> None:
 
 def _short_failure(excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
     """The message is the point, so it follows only the user's own frames, without their source."""
-    libraries = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-    skipped = (*libraries, str(Path(__file__).parents[1]) + os.sep)
-    own = excinfo.traceback.filter(lambda entry: not str(entry.path).startswith(skipped))
+    from .._base.stacks import is_the_users
+
+    own = excinfo.traceback.filter(lambda entry: is_the_users(str(entry.path)))
     if own:
         excinfo.traceback = own
     style: Any = "short" if own else "value"

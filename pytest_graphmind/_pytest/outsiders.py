@@ -115,7 +115,8 @@ class Outsiders:
         __tracebackhide__ = True
         item, fixture = self._item, self._wide[-1][0] if self._wide else None
         session = item.stash.get(SESSION, None) if item else None
-        if self._config.getini("graphmind_mode") == "live" or (session and not fixture and not session.failures.closed):
+        has_chosen = session and not fixture and (session.policy.only_watches or not session.failures.closed)
+        if has_chosen or self._config.getini("graphmind_mode") == "live":
             return  # The test has chosen this, with its mode or with capture=False.
         if fixture and (fixture.argname in self._fixtures or session):
             self._refusal = UsageError(

@@ -38,6 +38,9 @@ class Live(Upstream):
     async def close(self):
         self.response.close()
 
+    def interrupt(self):
+        pass
+
 
 def ask(session, words, **more):
     body = {"model": "claude-synthetic", "max_tokens": 9, "messages": [{"role": "user", "content": words}], **more}

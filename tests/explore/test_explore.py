@@ -209,7 +209,7 @@ def test_pytest_outcomes_in_a_scenario(shop):
 
 def test_the_outer_harnesss_client_is_refused(shop):
     shop.record(shop.scenario(agents.loop))
-    with GraphMind(base=shop.cassette) as outer:
+    with GraphMind(base=shop.cassette, allow_unplayed=True) as outer:
         client = outer.wrap_client(connect(shop.server))
         with pytest.raises(UsageError, match="the test's own harness"):
             outer.explore(lambda gm: agents.loop(client, gm.wrap_tools(agents.TOOLS)))

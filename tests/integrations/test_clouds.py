@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import anthropic
 import pytest
 
-from pytest_graphmind import GraphMind, ReplayError, http_error, reply, stream_error
+from pytest_graphmind import CassetteError, GraphMind, ReplayError, http_error, reply, stream_error
 from pytest_graphmind._intercept.httpx_objects import http_library
 
 from ..conftest import MODEL, ask, connect
@@ -57,9 +57,10 @@ def test_record_then_replay_and_hold_without_credentials(server, cassette, cloud
 @every_cloud
 def test_the_stand_ins_do_raise_when_a_request_has_to_go_out(server, cassette, cloud):
     client = cloud_client(cloud, server, working=False)
-    with no_aws_credentials(), pytest.raises(LookedForCredentials), GraphMind(cassette=cassette, mode="record") as gm:
+    gm = GraphMind(cassette=cassette, mode="record")
+    with no_aws_credentials(), pytest.raises((LookedForCredentials, CassetteError)) as caught, gm:
         gm.wrap_client(client).messages.create(**ask())
-    assert server.requests == []
+    assert ("LookedForCredentials" in caught.exconly(), server.requests) == (True, [])
 
 
 @every_cloud
@@ -98,7 +99,7 @@ def test_a_bedrock_stream_stays_a_stream_and_is_stored_as_text(server, cassette)
     assert "One two" in cassette.read_text()
 
 
-def test_an_exception_frame_raises_the_same_live_recorded_and_planted(server, cassette):
+def test_an_exception_frame_raises_as_it_does_unwatched_and_is_not_recorded(server, cassette):
     def failure(client):
         with pytest.raises(Exception, match=r"Slow down|Overloaded") as caught:
             list(client.messages.create(**ask(stream=True)))
@@ -106,10 +107,9 @@ def test_an_exception_frame_raises_the_same_live_recorded_and_planted(server, ca
 
     server.say(*[Says([text("One two three")], cut_after=3)] * 2)
     unwatched = failure(cloud_client("bedrock", server))
-    for mode in ("record", "replay"):
-        with GraphMind(cassette=cassette, mode=mode) as gm:
-            assert failure(gm.wrap_client(cloud_client("bedrock", server))) is unwatched
-        assert gm.calls("llm:step")[0].status == "error"
+    with pytest.raises(CassetteError, match="outage") as refusal, GraphMind(cassette=cassette, mode="record") as gm:
+        assert failure(gm.wrap_client(cloud_client("bedrock", server))) is unwatched
+    assert (gm.calls("llm:step")[0].status, hasattr(refusal.value, "__notes__")) == ("error", False)
     with GraphMind(mode="replay") as gm:
         gm.answer("One two three")
         gm.fail("llm:step", stream_error(after=2))

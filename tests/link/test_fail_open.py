@@ -68,8 +68,8 @@ def test_signatures_that_change_with_each_request_are_not_kept(absent, server):
         client = gm.wrap_client(connect(server))
         for number in range(80):
             client.messages.create(**ask(), extra_headers={"authorization": f"Signed {number:032}"})
-        assert len(gm._session.scrubber._secrets) == 64
-        assert KEY in gm._session.scrubber._secrets
+        met = gm._session.scrubber._known._met
+        assert (len(met), KEY in met) == (64, True)
 
 
 def test_a_slow_debugger_never_blocks_the_agent(debugger):
@@ -269,4 +269,5 @@ def test_values_that_are_not_json_pass_through_untouched(debugger):
         for value in (Hostile(), cycle, float("nan"), "\ud800", b"\xff", 10**5000):
             assert gm.tool(echo)(value) is value
     outputs = [payload["output"] for payload in debugger.payloads("node.finished")]
-    assert outputs == ["<unreadable Hostile>", ["<cycle>"], None, "\ud800", "b'\\xff'", "<huge integer>"]
+    assert outputs[:-1] == ["<unreadable Hostile> <contents unseen>", ["<cycle>"], None, "\ud800", "b'\\xff'"]
+    assert outputs[-1].startswith("<huge integer> <contents ")

@@ -141,7 +141,7 @@ def test_second(graphmind):
     thread.join()
     assert (late, graphmind.requests) == (["Sorry!"], [])
 """
-    run("--graphmind-record", source=source, passed=2)
+    run("--graphmind-record", source=source, passed=2, errors=1)
     assert server.connections == 0
 
 
@@ -163,7 +163,8 @@ kept = []
 def test_first(graphmind): kept.append(graphmind.wrap_client(anthropic.Anthropic()))
 def test_second(graphmind): kept[0].models.list()
 """
-    run("--graphmind-record", source=source, passed=1, failed=1).stdout.fnmatch_lines(["*after the end of*test_first*"])
+    result = run("--graphmind-record", source=source, passed=1, failed=1, errors=1)
+    result.stdout.fnmatch_lines(["*after the end of*test_first*"])
     assert server.connections == 0
 
 

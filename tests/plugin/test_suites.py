@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from .conftest import AGENT, HEAD, cassettes
+from .conftest import AGENT, HEAD, XDIST, cassettes
 
 SUITE = """
 @pytest.mark.parametrize("word", "abcd")
@@ -99,14 +99,14 @@ def test_xdist_records_replays_and_prunes_as_a_serial_run_does(suite, server):
         return [[exchange["request"] for exchange in document["calls"]] for document in documents]
 
     results = []
-    for arguments in ([], ["-n", "2"]):
+    for arguments in ([], XDIST):
         rerecorded = suite.runpytest_inprocess("--graphmind-rerecord", *arguments)
         rerecorded.assert_outcomes(passed=5)
         results.append((summary(rerecorded), recorded()))
     assert results[0] == results[1]
 
     server.connections = 0
-    pruned = suite.runpytest_inprocess("--graphmind-prune", "-n", "2")
+    pruned = suite.runpytest_inprocess("--graphmind-prune", *XDIST)
     pruned.assert_outcomes(passed=5)
     assert summary(pruned) == [
         "graphmind: 5 calls replayed, 0 recorded, 0 files written",

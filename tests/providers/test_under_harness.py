@@ -8,6 +8,7 @@ from anthropic import APIConnectionError, APIStatusError
 
 from pytest_graphmind import (
     AbortError,
+    CassetteError,
     GraphMind,
     ReplayError,
     RequestRefused,
@@ -155,7 +156,8 @@ def test_an_abort_ends_a_real_wait(api, is_async, cassette, monkeypatch):
         run.aborted.set()
 
     monkeypatch.setattr(type(ASYNC if is_async else SYNC), "sleep", sleep_and_be_aborted)
-    with GraphMind(cassette=cassette, mode="record") as gm, gm.run("job") as run:
+    gm = GraphMind(cassette=cassette, mode="record")
+    with pytest.raises(CassetteError, match="429 as its last answer"), gm, gm.run("job") as run:
         provider = with_retry(anthropic(gm.wrap_client(api.client())), max_delay=600)
         with pytest.raises(AbortError):
             asyncio.run(provider.acomplete(hi())) if is_async else provider.complete(hi())
