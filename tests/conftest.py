@@ -4,9 +4,10 @@ from pathlib import Path
 import anthropic
 import pytest
 
-from .server import MessagesServer
+from .model_server import ModelServer
 
 KEY = "sk-ant-dummy-0123456789"
+OPENAI_KEY = "sk-proj-dummy-0123456789"
 MODEL = "claude-synthetic"
 SHARED = Path(__file__).parents[2] / "shared"
 SDK_VERSION = tuple(int(number) for number in anthropic.__version__.split(".")[:2])
@@ -26,6 +27,14 @@ def connect(server, is_async=False, cls=None, **options):
     return cls(**{"base_url": server.url, "http_client": http, **options})
 
 
+def connect_openai(server, is_async=False, **options):
+    """A real OpenAI client for a loopback server. The test is skipped without that SDK."""
+    openai = pytest.importorskip("openai")
+    http = (openai.DefaultAsyncHttpxClient if is_async else openai.DefaultHttpxClient)(verify=_NO_CERTIFICATES)
+    cls = openai.AsyncOpenAI if is_async else openai.OpenAI
+    return cls(**{"base_url": server.openai_url, "api_key": OPENAI_KEY, "http_client": http, **options})
+
+
 def ask(words="Hello", **more):
     """The arguments of a small request."""
     return {"model": MODEL, "max_tokens": 100, "messages": [{"role": "user", "content": words}], **more}
@@ -33,7 +42,7 @@ def ask(words="Hello", **more):
 
 @pytest.fixture
 def server():
-    with MessagesServer() as running:
+    with ModelServer() as running:
         yield running
 
 
@@ -44,9 +53,11 @@ def cassette(tmp_path):
 
 @pytest.fixture
 def project(pytester, server, monkeypatch):
-    """An inner pytest project, in which `Anthropic()` talks to `server`. Returns pytester."""
+    """An inner pytest project, in which `Anthropic()` and `OpenAI()` talk to `server`. Returns pytester."""
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.openai_url)
+    monkeypatch.setenv("OPENAI_API_KEY", OPENAI_KEY)
     monkeypatch.setenv("COLUMNS", "200")
     # Otherwise syrupy takes an inner run for one of the outer run's workers.
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)

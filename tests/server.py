@@ -67,13 +67,16 @@ class MessagesServer:
         self.threads = {}
         self._queue = deque()
         self._numbers = itertools.count(1)
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), self.handler(), bind_and_activate=False)
         self._http.request_queue_size = 128
         self._http.server_bind()
         self._http.server_activate()
         self._http.owner = self
         self._http.handle_error = lambda *_: None  # Clients hang up on purpose.
         self.url = f"http://127.0.0.1:{self._http.server_port}"
+
+    def handler(self):
+        return Handler
 
     def __enter__(self):
         self._thread = threading.Thread(target=self._http.serve_forever, args=(0.005,), daemon=True)
@@ -138,13 +141,13 @@ def stream_events(message, piece=7):
         if block["type"] in ("text", "thinking"):
             name = block["type"]
             start = {**block, name: ""}
-            deltas = [{"type": f"{name}_delta", name: part} for part in _cut(block[name], piece)]
+            deltas = [{"type": f"{name}_delta", name: part} for part in cut(block[name], piece)]
             if "signature" in block:
                 start["signature"] = ""
                 deltas.append({"type": "signature_delta", "signature": block["signature"]})
         elif "input" in block:
             start = {**block, "input": {}}
-            parts = _cut(json.dumps(block["input"]), piece)
+            parts = cut(json.dumps(block["input"]), piece)
             deltas = [{"type": "input_json_delta", "partial_json": part} for part in parts]
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
@@ -158,11 +161,11 @@ def sse(event):
     return f"event: {event['type']}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
 
 
-def _cut(whole, size):
+def cut(whole, size):
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -179,15 +182,24 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(content) if "json" in self.headers.get("content-type", "") and content else content
         headers = {name.lower(): value for name, value in self.headers.items()}
         owner.requests.append(Received(self.command, self.path, headers, body))
+        self.reply(owner, body)
+
+    do_GET = do_POST
+
+    def reply(self, owner, body):
         if "count_tokens" in self.path:
-            return self._send(Raw(200, {"input_tokens": len(content) // 4}))
+            return self._send(Raw(200, {"input_tokens": len(json.dumps(body)) // 4}))
         if not isinstance(body, dict) or "messages" not in body:
             return self._send(owner._queue.popleft() if owner._queue else Raw(200, {"data": [], "has_more": False}))
         answer, message = owner.answer(body)
         if message is None:
             self._send(answer)
-        elif body.get("stream"):
-            self._stream(answer, message)
+        else:
+            self._deliver(answer, message, body.get("stream") and map(sse, stream_events(message, answer.piece)))
+
+    def _deliver(self, answer, message, frames):
+        if frames:
+            self._stream(answer, frames)
         elif answer.cut_after is not None:
             self._hang_up()
         elif answer.gzipped:
@@ -195,16 +207,12 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send(Raw(200, message))
 
-    do_GET = do_POST
+    def usual_headers(self):
+        return {"request-id": "req_synthetic", "Anthropic-Organization-Id": ORGANIZATION}
 
     def _begin(self, status, headers):
         self.send_response(status)
-        usual = {
-            "request-id": "req_synthetic",
-            "Anthropic-Organization-Id": ORGANIZATION,
-            "Set-Cookie": f"visit={COOKIE}; Path=/",
-        }
-        for name, value in (usual | headers).items():
+        for name, value in (self.usual_headers() | {"Set-Cookie": f"visit={COOKIE}; Path=/"} | headers).items():
             self.send_header(name, value)
         self.end_headers()
 
@@ -213,13 +221,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(raw.status, {"content-type": "application/json", "content-length": len(content), **raw.headers})
         self.wfile.write(content)
 
-    def _stream(self, says, message):
+    def _stream(self, says, frames):
         self._begin(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
-        for number, event in enumerate(stream_events(message, says.piece)):
+        for number, data in enumerate(frames):
             if number == says.cut_after:
                 return self._hang_up()
             says.at.get(number, lambda: None)()
-            data = sse(event)
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 
