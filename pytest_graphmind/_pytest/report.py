@@ -12,6 +12,7 @@ import pytest
 from _pytest.terminal import TerminalReporter
 
 from .._base.diff import count
+from .._base.stacks import NOT_THE_USERS
 from ..errors import CassetteError, UsageError
 from . import settings
 from .lifecycle import SESSION
@@ -63,7 +64,7 @@ class Report:
         if call.when == "setup":
             item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
         if report.longrepr:
-            failure = outcomes.Failure(*self._failure(report))
+            failure = outcomes.Failure(*self._failure(report, item, call))
             item.stash[_FAILURES].append(_with_operands(failure, call, compared))
             item.stash[_SNAPSHOTS] = list(_failed_snapshots(item)) or item.stash[_SNAPSHOTS]
         if call.when == "teardown":
@@ -73,12 +74,15 @@ class Report:
             report.graphmind_page = json.dumps(described)  # type: ignore[attr-defined]
         return report
 
-    def _failure(self, report: pytest.TestReport) -> tuple[str, str]:
+    def _failure(self, report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]) -> tuple[str, str]:
         """Not the traceback, which shows the values of arguments that no scrubber knows about."""
         if crash := getattr(report.longrepr, "reprcrash", None):
-            path, root = Path(crash.path), self._config.rootpath
+            entries = call.excinfo.traceback if call.excinfo else ()
+            own = [(Path(each.path), each.lineno) for each in entries if not str(each.path).startswith(NOT_THE_USERS)]
+            # A closing check fails in none of the user's lines.
+            (path, line), root = own[-1] if own else (item.path, item.location[1] or 0), self._config.rootpath
             file = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
-            return f"{file}:{crash.lineno}", crash.message
+            return f"{file}:{line + 1}", crash.message
         if isinstance(report.longrepr, tuple):
             return "", report.longrepr[2]
         return "", getattr(report.longrepr, "errorstring", None) or report.longreprtext

@@ -11,7 +11,8 @@ from ..._base.jsonable import jsonable
 from ..._cassettes.misses import sides_of
 from ..._cassettes.scrub import Scrubber
 from ..graph import changes, outline
-from . import details, runs, sides
+from . import recordings, sides
+from .texts import shortened
 
 if TYPE_CHECKING:
     from ..._engine.session import Session
@@ -43,10 +44,7 @@ def describe(
     comparisons: list[JsonObject] = []
     # The run comes first, because the scrubber learns secrets from it that a message may repeat.
     if session:
-        events = session.journal.log.snapshot()
-        described["run"] = {**runs.describe(session.stored_events()), "timed": True}
-        if events and events[0].seq > 1:
-            described["note"] = f"A live harness keeps only its last {len(events):,} events."
+        described["run"] = recordings.of_session(session)
         comparisons += [*_misses(session), *_snapshots(snapshots, scrubber)] if failures else []
     comparisons += [_operands(failure.operands, scrubber) for failure in failures if failure.operands]
     messages = [{"place": scrubber.text(failure.place), "message": _message(failure, scrubber)} for failure in failures]
@@ -61,7 +59,7 @@ def _message(failure: Failure, scrubber: Scrubber) -> str:
         claim, *more = text[start.end() :].split("\n")
         kept = [claim, *(line for line in more if line.startswith(" +"))]
         text = text[: start.end()] + "\n".join(map(_without_cut_text, kept))
-    return details.shortened(text)
+    return shortened(text)
 
 
 def _without_cut_text(line: str) -> str:
@@ -70,7 +68,7 @@ def _without_cut_text(line: str) -> str:
 
 
 def _operands(operands: tuple[object, object], scrubber: Scrubber) -> JsonObject:
-    left, right = (details.pretty(scrubber.arguments(jsonable(side)), sort=True) for side in operands)
+    left, right = (sides.comparable(scrubber.arguments(jsonable(side))) for side in operands)
     return {"title": "Assertion", "changes": [], "names": ["Left", "Right"], "rows": sides.rows(left, right)}
 
 
@@ -78,7 +76,7 @@ def _misses(session: Session) -> Iterator[JsonObject]:
     # An agent that catches a miss and tries again gives the same one many times.
     compared = {str(error).partition("\n")[0]: both for error in session.failures.errors if (both := sides_of(error))}
     for headline, both in list(compared.items())[:_MAX_COMPARISONS]:
-        old, new = (details.pretty(session.scrubber.value(side, user_data=True), sort=True) for side in both)
+        old, new = (sides.comparable(session.scrubber.value(side, user_data=True)) for side in both)
         title = session.scrubber.text(headline)
         yield {"title": "Replay miss", "changes": [title], "names": ["Recorded", "Now"], "rows": sides.rows(old, new)}
 

@@ -5,25 +5,40 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+from collections import Counter
 from importlib import resources
 from pathlib import Path
 from string import Template
 
-from ..._base.json_values import JsonObject
+from ..._base.json_values import Json, JsonObject
 from ..._cassettes import files
-from . import recordings, runs
+from . import recordings
 
-_OUTCOMES = ("failed", "error", "xpassed", "passed", "xfailed", "skipped", "recording")
-_UNTIMED = "This cassette has no events file beside it, so it shows only what passed between the agent and the model."
+# What went wrong comes first.
+_OUTCOMES = (
+    *("failed", "error", "exploration", "finding", "re-recording", "changed", "added", "removed", "reworded"),
+    *("xpassed", "passed", "xfailed", "skipped", "recording"),
+)
+_STYLES = ("base", "list", "entry", "transcript", "map", "compare")
+_SCRIPTS = ("dom", "address", "transcript", "map", "timeline", "compare", "entry", "list", "main")
+_SHARED_FROM = 120
 
 
-def render(tests: list[JsonObject], note: str = "") -> str:
-    """Each test has a `name` and an `outcome`, and may have `run`, `failures`, `comparisons`, `seconds` and `note`."""
-    ordered = sorted(tests, key=lambda test: _OUTCOMES.index(str(test["outcome"])))
-    # With no `<` in it, no text can end the script element. The script itself only ever sets text content.
-    data = json.dumps({"tests": ordered, "note": note}, separators=(",", ":"))
-    style, script = _asset("page.css"), "\n".join(map(_asset, ("run.js", "page.js")))
+def render(entries: list[JsonObject], note: str = "") -> str:
+    """Each entry has a `name` and an `outcome`. `assets/entry.js` says what else it may have."""
+    ordered = sorted(entries, key=lambda entry: _OUTCOMES.index(str(entry["outcome"])))
+    # Scrubbing can make two names equal, and a link needs them apart.
+    seen: Counter[Json] = Counter()
+    for at, entry in enumerate(ordered):
+        seen[entry["name"]] += 1
+        ordered[at] = entry if seen[entry["name"]] == 1 else {**entry, "name": f"{entry['name']} ({seen[entry['name']]})"}
+    texts: dict[str, int] = {}
+    tests = [{**_shared(entry, texts), "name": entry["name"]} for entry in ordered]  # type: ignore[dict-item]
+    data = json.dumps({"tests": tests, "texts": [*texts], "note": note}, separators=(",", ":"))
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     return Template(_asset("page.html")).substitute(
+        # With no `<` in it, no text can end the script element. The script itself only ever sets text content.
         data=data.replace("<", "\\u003c"),
         style=style,
         script=script,
@@ -32,16 +47,19 @@ def render(tests: list[JsonObject], note: str = "") -> str:
     )
 
 
+def _shared(value: Json, texts: dict[str, int]) -> Json:
+    """Tests repeat their prompts and tools, so a long text is written once."""
+    if isinstance(value, dict):
+        return {name: _shared(each, texts) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_shared(each, texts) for each in value]
+    is_long = isinstance(value, str) and len(value) >= _SHARED_FROM
+    return {"shared": texts.setdefault(str(value), len(texts))} if is_long else value
+
+
 def report_of_files(paths: list[Path]) -> str:
     """The page for events files and cassettes."""
-    tests: list[JsonObject] = []
-    for path in paths:
-        envelopes, timed = recordings.events_of(path)
-        run = {**runs.describe(envelopes), "timed": timed}
-        is_cut = envelopes and envelopes[0]["seq"] > 1
-        note = _UNTIMED if not timed else "This file lacks the start of its run." if is_cut else ""
-        tests.append({"name": files.shown(path), "outcome": "recording", "run": run, "note": note})
-    return render(tests)
+    return render([{"name": files.shown(path), "outcome": "recording", "run": recordings.of_file(path)} for path in paths])
 
 
 def is_replaceable(path: Path) -> bool:
@@ -54,7 +72,7 @@ def is_replaceable(path: Path) -> bool:
 
 
 def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text("utf-8")
+    return (resources.files(__package__) / "assets" / name).read_text("utf-8")
 
 
 def _hash(text: str) -> str:

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from ..._base.diff import shared_length
-from ..._base.json_values import JsonObject
+from ..._base.json_values import Json, JsonObject
 
 _CONTEXT_LINES, _MAX_ROWS = 4, 300
 _CONTEXT_CHARACTERS, _CHANGED_CHARACTERS = 300, 4000
-# Matching is quadratic. Past this many lines or words, the whole changed stretch is marked.
-_MAX_MATCHED = 500
+# Matching is quadratic. Past the first number of lines or words it goes by the rare ones, and past the second the
+# whole changed stretch is marked.
+_MAX_EXACT, _MAX_MATCHED = 300, 8000
+_ESCAPE = re.compile(r"\\.")
 _WORD = re.compile(r"\w+|\W")
 
 # A side of a row is None, or pieces of text of which every second one is marked. A number is that many lines left out.
 Row = int | JsonObject
+
+
+def comparable(value: Json) -> str:
+    """The lines of a prompt are lines here too."""
+    if isinstance(value, str):
+        return value
+    text = json.dumps(value, ensure_ascii=False, indent=2, sort_keys=True)
+    return _ESCAPE.sub(lambda escape: "\\n\n" if escape[0] == "\\n" else escape[0], text)
 
 
 def rows(old: str, new: str) -> list[Row]:
@@ -40,10 +51,10 @@ def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, S
     tail = shared_length(old[head:][::-1], new[head:][::-1])
     left, right = old[head : len(old) - tail], new[head : len(new) - tail]
     yield True, old[:head], new[:head]
-    if max(len(left), len(right)) > _MAX_MATCHED:
+    if (size := max(len(left), len(right))) > _MAX_MATCHED:
         yield False, left, right
     else:
-        for tag, a, a_end, b, b_end in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
+        for tag, a, a_end, b, b_end in SequenceMatcher(None, left, right, autojunk=size > _MAX_EXACT).get_opcodes():
             yield tag == "equal", left[a:a_end], right[b:b_end]
     yield True, old[len(old) - tail :], new[len(new) - tail :]
 
