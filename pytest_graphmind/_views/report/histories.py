@@ -92,9 +92,9 @@ class Histories:
         # An agent that trims or rewrites its history still sends the last reply back.
         keys = set(history)
         echoed = (known for known in self._conversations if keys.intersection(known.said))
-        return max(begun, key=lambda known: (bool(keys.intersection(known.said)), len(known.history)), default=None) or (
-            next(echoed, None)
-        )
+        return max(
+            begun, key=lambda known: (bool(keys.intersection(known.said)), len(known.history)), default=None
+        ) or (next(echoed, None))
 
     def _answers(self, block: Block, conversation: Conversation, sent: list[tuple[Block, _Key]]) -> bool:
         """Notes a call, or pairs a result with its call. Where a host gives calls no ids, agents make some up."""

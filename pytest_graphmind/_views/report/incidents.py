@@ -17,7 +17,10 @@ def incidents(node: Node, held: Mapping[str, str]) -> Iterator[tuple[float, Item
     for each in node.incidents:
         if isinstance(each, Raised):
             title, text = f"Raised {each.name}", shortened(each.message)
-            yield each.event["seq"], item("incident", tone="bad", title=title, text=text, planted=each.planted and "fail")
+            yield (
+                each.event["seq"],
+                item("incident", tone="bad", title=title, text=text, planted=each.planted and "fail"),
+            )
         else:
             yield from _of_wait(each, held.get(str(each.event["payload"]["pauseId"])))
 

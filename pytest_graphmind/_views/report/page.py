@@ -31,7 +31,9 @@ def render(entries: list[JsonObject], note: str = "") -> str:
     seen: Counter[Json] = Counter()
     for at, entry in enumerate(ordered):
         seen[entry["name"]] += 1
-        ordered[at] = entry if seen[entry["name"]] == 1 else {**entry, "name": f"{entry['name']} ({seen[entry['name']]})"}
+        ordered[at] = (
+            entry if seen[entry["name"]] == 1 else {**entry, "name": f"{entry['name']} ({seen[entry['name']]})"}
+        )
     texts: dict[str, int] = {}
     tests = [{**_shared(entry, texts), "name": entry["name"]} for entry in ordered]  # type: ignore[dict-item]
     data = json.dumps({"tests": tests, "texts": [*texts], "note": note}, separators=(",", ":"))
@@ -59,7 +61,9 @@ def _shared(value: Json, texts: dict[str, int]) -> Json:
 
 def report_of_files(paths: list[Path]) -> str:
     """The page for events files and cassettes."""
-    return render([{"name": files.shown(path), "outcome": "recording", "run": recordings.of_file(path)} for path in paths])
+    return render(
+        [{"name": files.shown(path), "outcome": "recording", "run": recordings.of_file(path)} for path in paths]
+    )
 
 
 def is_replaceable(path: Path) -> bool:

@@ -1,0 +1,80 @@
+// The data, and the only way in which it enters the page: as text nodes.
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const main = document.querySelector("main");
+
+// The file holds each long text once.
+function whole(value) {
+  if (Array.isArray(value)) return value.map(whole);
+  if (value === null || typeof value !== "object") return value;
+  if ("shared" in value) return DATA.texts[value.shared];
+  return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, whole(each)]));
+}
+
+function el(tag, style, ...children) {
+  const element = document.createElement(tag);
+  if (style) element.className = style;
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+function button(style, action, ...children) {
+  return Object.assign(el("button", style, children), { type: "button", onclick: action });
+}
+
+function tag(word, tone = word) {
+  return el("span", `tag ${tone}`, word);
+}
+
+function facts(texts = []) {
+  return el("span", "facts", texts.map((text) => text && el("span", "", text)));
+}
+
+function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+function duration(ms) {
+  return ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(1)} s`;
+}
+
+// Only the current one of a group is a stop for the Tab key.
+function setCurrent(element, isCurrent) {
+  element.setAttribute("aria-current", isCurrent);
+  element.tabIndex = isCurrent ? 0 : -1;
+}
+
+function walkWithArrows(container, selector) {
+  container.addEventListener("keydown", (event) => {
+    const all = [...container.querySelectorAll(selector)].filter((each) => !each.hidden);
+    const at = all.indexOf(document.activeElement);
+    const next = all[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: all.length - 1 }[event.key]];
+    if (!next || at < 0) return;
+    event.preventDefault();
+    next.focus();
+    next.dispatchEvent(new CustomEvent("walk"));
+  });
+}
+
+// Shows about `lines` lines. The rest stays in the page, where the browser's search finds it.
+function clamped(element, lines) {
+  const text = element.textContent;
+  const rows = text.split("\n").reduce((sum, line) => sum + Math.max(1, Math.ceil(line.length / 110)), 0);
+  if (rows <= lines + 3) return element;
+  const all = `Show all ${count(text.length, "character")}`;
+  const more = button("more", () => {
+    const isOpen = !element.classList.toggle("clamped");
+    more.textContent = isOpen ? "Show less" : all;
+    more.setAttribute("aria-expanded", isOpen);
+    if (!isOpen) more.scrollIntoView({ block: "nearest" });
+  }, all);
+  more.setAttribute("aria-expanded", false);
+  element.classList.add("clamped");
+  element.style.setProperty("--lines", lines);
+  return [element, more];
+}
+
+// Of `pieces`, every second one is marked.
+function marked(pieces, mark) {
+  return pieces.map((text, at) => (at % 2 ? el(mark, "", text) : text));
+}
