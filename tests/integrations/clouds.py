@@ -92,7 +92,7 @@ def aws_frame(payload, **headers):
     return start + struct.pack(">I", zlib.crc32(start))
 
 
-class _Handler(messages_server._Handler):
+class _Handler(messages_server.Handler):
     def do_POST(self):
         if not self.path.endswith("/invoke-with-response-stream"):
             return super().do_POST()

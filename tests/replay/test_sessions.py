@@ -15,12 +15,12 @@ from pytest_graphmind._engine.calls import feeds
 
 from ..conftest import SDK_VERSION, connect
 from ..flavors import PATIENCE
-from ..server import MessagesServer, Raw, _Handler, sse
+from ..server import Handler, MessagesServer, Raw, sse
 
 pytestmark = pytest.mark.skipif(SDK_VERSION < (2, 25), reason="this SDK has no session runner, or an earlier one")
 
 
-class Sessions(_Handler):
+class Sessions(Handler):
     """Each session asks for two refunds, the second once it has the first one's result, and then ends as told."""
 
     def emit(self, session, kind, **fields):
