@@ -12,7 +12,7 @@ import pytest
 from _pytest.terminal import TerminalReporter
 
 from .._base.diff import count
-from .._base.stacks import NOT_THE_USERS
+from .._base.stacks import is_the_users
 from ..errors import CassetteError, UsageError
 from . import settings
 from .lifecycle import SESSION
@@ -78,7 +78,7 @@ class Report:
         """Not the traceback, which shows the values of arguments that no scrubber knows about."""
         if crash := getattr(report.longrepr, "reprcrash", None):
             entries = call.excinfo.traceback if call.excinfo else ()
-            own = [(Path(each.path), each.lineno) for each in entries if not str(each.path).startswith(NOT_THE_USERS)]
+            own = [(Path(each.path), each.lineno) for each in entries if is_the_users(str(each.path))]
             # A closing check fails in none of the user's lines.
             (path, line), root = own[-1] if own else (item.path, item.location[1] or 0), self._config.rootpath
             file = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name

@@ -16,17 +16,17 @@ def incidents(node: Node, held: Mapping[str, str]) -> Iterator[tuple[float, Item
     """Each with the number of its event. `held` has the results that waited at a gate, by the id of the pause."""
     for each in node.incidents:
         if isinstance(each, Raised):
-            title, text = f"Raised {each.name}", shortened(each.message)
-            yield (
-                each.event["seq"],
-                item("incident", tone="bad", title=title, text=text, planted=each.planted and "fail"),
-            )
+            yield each.event["seq"], _of_error(node, each)
         else:
             yield from _of_wait(each, held.get(str(each.event["payload"]["pauseId"])))
 
 
-def is_injected(node: Node) -> bool:
-    return bool(node.finished.get("injected"))
+def _of_error(node: Node, error: Raised) -> Item:
+    inner = (each for child in node.walk() for each in child.incidents if isinstance(each, Raised))
+    if any((each.name, each.message) == (error.name, error.message) for each in inner):
+        return item("incident", tone="bad", title=f"That {error.name} ended {node.name}")
+    title, text = f"Raised {error.name}", shortened(error.message)
+    return item("incident", tone="bad", title=title, text=text, planted=error.planted)
 
 
 def _of_wait(wait: Wait, result: str | None) -> Iterator[tuple[float, Item]]:
@@ -45,4 +45,4 @@ def _of_wait(wait: Wait, result: str | None) -> Iterator[tuple[float, Item]]:
     elif wait.ended:
         who, action = _DECIDERS.get(str(wait.by), "The test"), _DECISIONS.get(wait.action, wait.action)
         title = f"{who} decided to {action}{f' {place}' if wait.by == 'script' else ''}"
-        yield wait.ended["seq"], item("incident", tone="choice", title=title, tag=action)
+        yield wait.ended["seq"], item("incident", tone="choice", title=title)

@@ -15,7 +15,7 @@ from ..._wire.blocks import Block, Kind
 from ...events import _PAYLOADS
 from ..graph.nodes import Node, stages
 from .histories import Conversation, Histories, News
-from .incidents import incidents, is_injected
+from .incidents import incidents
 from .sayings import Sayings, passages
 from .talks import Attempt, Talk
 from .texts import Item, item, parsed, pretty
@@ -133,7 +133,9 @@ class Transcriber:
         talk = self._talks[step]
         blocks = [*self._blocks(attempt.blocks or [], step, tools)]
         if attempt.source == "injected":
-            yield item("incident", tone="choice", title="This reply stands in for the model's", planted="inject")
+            yield item("incident", tone="choice", title="This reply stands in for the model's", planted=True)
+        elif attempt.succeeded and number > 1:
+            yield item("incident", tone="good", title=f"Attempt {number} succeeded")
         yield from blocks if attempt is talk.attempts[-1] or not blocks else [item("discarded", items=blocks)]
         if attempt.problem or attempt.fault:
             yield self._sayings.failure(attempt, number if len(talk.attempts) > 1 else None)
@@ -195,8 +197,8 @@ class Transcriber:
     def _returned(self, node: Node, report: Block | None) -> Iterator[Item]:
         output = node.finished.get("output")
         if "output" in node.finished:
-            title, planted = ("Injected", "inject") if is_injected(node) else ("Result", "")
-            yield item("outcome", title=title, text=pretty(output), planted=planted)
+            is_injected = bool(node.finished.get("injected"))
+            yield item("outcome", title="Result", text=pretty(output), planted=is_injected)
         if report:
             told = self._sayings.result(report, "Told the model")
             is_same = "output" in node.finished and _agree(str(told.get("text", "")), pretty(output))

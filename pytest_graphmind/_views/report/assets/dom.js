@@ -22,12 +22,17 @@ function button(style, action, ...children) {
   return Object.assign(el("button", style, children), { type: "button", onclick: action });
 }
 
-function tag(word, tone = word) {
+function tag(word, tone = word.replaceAll(" ", "-")) {
   return el("span", `tag ${tone}`, word);
 }
 
 function facts(texts = []) {
   return el("span", "facts", texts.map((text) => text && el("span", "", text)));
+}
+
+// A long name breaks between its words.
+function breakable(name) {
+  return name.split(/(?<=[_/])|(?=\[)/).map((word) => [word, el("wbr")]);
 }
 
 function count(number, noun) {

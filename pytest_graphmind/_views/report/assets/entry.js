@@ -22,7 +22,7 @@ function drawEntry(entry) {
   return el(
     "article",
     "",
-    el("header", "", el("div", "head", el("h2", "", title), tag(entry.outcome)), facts(known)),
+    el("header", "", el("div", "head", el("h2", "", breakable(title)), tag(entry.outcome)), facts(known)),
     entry.lead && el("p", "lead", entry.lead),
     entry.note && el("p", "note", entry.note),
     messages,

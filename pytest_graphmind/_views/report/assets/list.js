@@ -13,7 +13,7 @@ for (const entry of DATA.tests) {
   const [title, group] = splitName(entry);
   const symbol = el("span", `symbol ${entry.outcome}`, SYMBOLS[entry.outcome] ?? "\u2013");
   Object.assign(symbol, { role: "img", ariaLabel: entry.outcome });
-  const link = linkTo(entry.name, "test", symbol, el("span", "name", title));
+  const link = linkTo(entry.name, "test", symbol, el("span", "name", breakable(title)));
   link.addEventListener("walk", () => openEntry(entry.name));
   setCurrent(link, false);
   if (groups.at(-1)?.name !== group) groups.push({ name: group, box: el("div", "", group && el("h2", "file", group)) });

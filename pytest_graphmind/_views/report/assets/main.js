@@ -29,7 +29,10 @@ function follow() {
     main.scrollTop = 0;
     if (entry) {
       setCurrent(rows.get(entry).link, true);
-      rows.get(entry).link.scrollIntoView({ block: "nearest" });
+      // Rows get their real height only once they are in view.
+      const bring = () => shown && rows.get(shown).link.scrollIntoView({ block: "nearest" });
+      bring();
+      requestAnimationFrame(() => requestAnimationFrame(bring));
     }
     markCall(address.call);
   }

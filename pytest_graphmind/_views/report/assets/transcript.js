@@ -20,7 +20,7 @@ function line(label, style, ...content) {
 }
 
 function planted(item) {
-  return item.planted && tag(`planted: ${item.planted}`, "planted");
+  return item.planted && tag(item.planted === true ? "planted" : `planted: ${item.planted}`, "planted");
 }
 
 function citations(cited) {
