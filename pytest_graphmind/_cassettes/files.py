@@ -37,6 +37,10 @@ class Unreadable(Exception):
     """The place and cause of a fault in a file. Whoever knows the file's name makes it a CassetteError."""
 
 
+class OtherKind(Unreadable):
+    """The file is sound, but it is no cassette."""
+
+
 def shown(path: Path) -> str:
     """The path as the user would type it."""
     # The working folder may be gone, and some test tools forbid asking for it inside an event loop.

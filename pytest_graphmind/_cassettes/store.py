@@ -54,7 +54,7 @@ def _read(path: Path) -> tuple[Recording, object]:
             return replace(format.decode(document), secrets=tagged_masks(text)), document["version"]
         if isinstance(document, dict) and vcr_layouts.is_vcr(document):
             return vcr_layouts.decode(document), None
-        raise files.Unreadable("it is neither a pytest-graphmind cassette nor a vcrpy one")
+        raise files.OtherKind("it is neither a pytest-graphmind cassette nor a vcrpy one")
 
 
 def load_if_there(path: Path | None) -> Recording | None:

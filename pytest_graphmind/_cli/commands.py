@@ -9,8 +9,10 @@ from pathlib import Path
 from .._base.diff import count, printable
 from .._cassettes import event_file, files, store
 from .._cassettes.scrub import Scrubber
+from .._views.behaviour import folders
+from .._views.behaviour.comparison import Comparison, compare
+from .._views.behaviour.formats import FORMATS
 from .._views.export import losses, render
-from .._views.transcript.diff import changes
 from .._views.transcript.show import lines
 from .._views.transcript.transcript import read
 from ..errors import CassetteError, GraphMindError, UsageError
@@ -23,10 +25,26 @@ def show(arguments: Namespace) -> int:
 
 
 def diff(arguments: Namespace) -> int:
-    found = changes(read(arguments.old), read(arguments.new))
-    if found:
-        write([f"--- {files.shown(arguments.old)}", f"+++ {files.shown(arguments.new)}", *found])
-    return 1 if found else 0
+    paths, hide = arguments.paths, arguments.hide
+    if arguments.git is not None and len(paths) < 2:
+        found = folders.compare_with_commit(arguments.git, paths[0] if paths else Path("cassettes"), hide)
+    elif arguments.git is not None or len(paths) != 2:
+        raise UsageError("diff takes two cassettes, two folders, or --git REF and at most one folder")
+    elif any(path.is_dir() for path in paths):
+        found = folders.compare_folders(paths[0], paths[1], hide)
+    else:
+        found = [compare(files.shown(paths[1]), read(paths[0]), read(paths[1]), hide)]
+        if arguments.format == "text":
+            told = found[0].lines or [change.text for change in found[0].changes]
+            write([f"--- {files.shown(paths[0])}", f"+++ {files.shown(paths[1])}", *told] if told else [])
+            return _status(found, arguments.fail_on)
+    write(FORMATS[arguments.format](found))
+    return _status(found, arguments.fail_on)
+
+
+def _status(found: list[Comparison], fail_on: str) -> int:
+    harmless = ("same", "reworded") if fail_on == "changed" else ("same",)
+    return int(fail_on != "never" and any(item.verdict not in harmless for item in found))
 
 
 def import_(arguments: Namespace) -> int:

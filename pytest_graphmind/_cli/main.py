@@ -80,12 +80,27 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add(
         "diff",
-        "say what changed between two recordings",
-        "Ids, signatures and token counts do not count. Exits with 1 if anything else changed.",
+        "say how the agent's behaviour changed between recordings",
+        "Each cassette is the same, reworded, changed, added or removed. Exits with 1 unless all are the same.",
+        "--git main --fail-on changed --format markdown",
+        "old/cassettes cassettes",
         "old/refund.json cassettes/refund.json",
     )
-    command.add_argument("old", metavar="A", type=Path, help="the earlier cassette, ours or vcrpy's")
-    command.add_argument("new", metavar="B", type=Path, help="the later one")
+    command.usage = "%(prog)s OLD NEW [options]\n       %(prog)s --git REF [FOLDER] [options]"
+    command.add_argument(
+        "paths", metavar="OLD NEW", type=Path, nargs="*", help="two folders, or two cassettes, ours or vcrpy's"
+    )
+    command.add_argument("--git", metavar="REF", help="compare FOLDER (default: cassettes) with this commit's")
+    command.add_argument(
+        "--hide", metavar="NAME", action="append", default=[], help="count an argument, NAME or TOOL.NAME, as wording"
+    )
+    command.add_argument(
+        "--fail-on",
+        choices=["reworded", "changed", "never"],
+        default="reworded",
+        help="the least difference that exits with 1 (default: reworded)",
+    )
+    command.add_argument("--format", choices=["text", "markdown", "json"], default="text")
 
     command = add(
         "import",

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from ..._base.diff import ABSENT, Difference, clip, differences, printable, shared_length
+from ..._base.diff import ABSENT, Difference, clip, differences, printable, shared_length, show
 from ..._base.json_values import Json
 from . import outline
 from .outline import GraphEntry, label, worded
 
-_CALLS = ("tool", "server tool", "asks for", "node")
+_CALLS = ("tool", "server tool", "asks for", "node", "request")
 # Best first: the decision that was made explains the result that follows from it, and wording matters least.
 _RANKS = {"decision": 0, "fault": 0, "raises as planted": 0, "call": 1, "says": 3}
 _OTHER_RANK = 2
@@ -22,16 +24,28 @@ _VERBS = {
     "raises as planted": "raises the planted",
     "reports error": "reports the error",
     "stops": "stops for",
+    "fails": "fails with",
 }
 
-_Change = tuple[int, str]
+
+class Change(NamedTuple):
+    rank: int
+    text: str
+    # Without its place, so that it reads the same in every test that shares it. `detail` is what they need not share.
+    brief: str = ""
+    detail: str = ""
+    is_of_order: bool = False
 
 
 def changes(old: list[GraphEntry], new: list[GraphEntry]) -> list[str]:
+    return [change.text for change in between(old, new)]
+
+
+def between(old: list[GraphEntry], new: list[GraphEntry]) -> list[Change]:
     # The one run that holds everything goes without saying.
     alone = len(old) == len(new) == 1 and old[0].kind == new[0].kind == "run"
     found = _compare(old[0], new[0], "", "", alone=True) if alone else _compare_children(old, new, "", "")
-    return [text for _, text in sorted(found, key=lambda change: change[0])]
+    return sorted(found, key=lambda change: change.rank)
 
 
 def summarise(stored: str, received: str) -> list[str]:
@@ -52,24 +66,41 @@ def explain(stored: str, received: str) -> list[str]:
     return summarise(stored, received) + diff
 
 
-def _compare_children(old: list[GraphEntry], new: list[GraphEntry], caller: str, place: str) -> Iterator[_Change]:
+def _compare_children(old: list[GraphEntry], new: list[GraphEntry], caller: str, place: str) -> Iterator[Change]:
     """`caller` names their parent, and `place` says where that is."""
     pairs = _pair(old, new)
     within = _within(caller, place)
     kept = set(pairs.values())
+    times = Counter(map(_identity, old)), Counter(map(_identity, new))
     for index, entry in enumerate(old):
         if index not in kept:
-            yield from _gone(entry, within)
+            yield from (_counted(change, entry, *times) for change in _gone(entry, within))
     for index, entry in enumerate(new):
         if index in pairs:
             yield from _compare(old[pairs[index]], entry, caller, place)
         else:
-            yield from _added(entry, caller, place, also=any(other.kind in _CALLS for other in old))
+            added = _added(entry, caller, place, also=any(other.kind in _CALLS for other in old))
+            yield from (_counted(change, entry, *times) for change in added)
     order = [pairs[index] for index in sorted(pairs)]
     for index, now, before in zip(sorted(pairs), order, sorted(order), strict=True):
         if now != before:
-            yield _RANKS["call"], f"{_title(new[index])} now comes before {_title(old[before])}{within}"
+            first, second = new[index], old[before]
+            names = (clip(it.call, 80) if first.name == second.name else _title(it) for it in (first, second))
+            text = f"{_title(first)} now comes before {_title(second)}{within}"
+            yield Change(_RANKS["call"], text, "now calls {} before {}".format(*names), is_of_order=True)
             break
+
+
+def _counted(change: Change, entry: GraphEntry, old: Counter[tuple[str, str]], new: Counter[tuple[str, str]]) -> Change:
+    """With the brief form of a call that came or went."""
+    if entry.kind not in _CALLS:
+        return change
+    title, before, now = _title(entry), old[_identity(entry)], new[_identity(entry)]
+    if not now:
+        return change._replace(brief=f"no longer calls {title}")
+    if before or now > 1:
+        return change._replace(brief=f"now calls {title} {'once' if now == 1 else f'{now} times'}, was {before}")
+    return change._replace(brief=f"now calls {title}", detail=clip(entry.call.removeprefix(label(entry.name)), 160))
 
 
 def _pair(old: list[GraphEntry], new: list[GraphEntry]) -> dict[int, int]:
@@ -105,6 +136,8 @@ def _traits(entry: GraphEntry) -> set[str]:
 
 
 def _title(entry: GraphEntry) -> str:
+    if entry.kind == "request":
+        return printable(clip(entry.name, 160))
     return label(entry.name) if entry.kind in _CALLS else f"{entry.kind} {label(entry.name)}"
 
 
@@ -112,48 +145,52 @@ def _within(caller: str, place: str) -> str:
     return f" in {caller}{place}" if caller else ""
 
 
-def _gone(entry: GraphEntry, within: str) -> Iterator[_Change]:
+def _gone(entry: GraphEntry, within: str) -> Iterator[Change]:
     if entry.kind in _CALLS:
         verb = "asked for" if entry.kind == "asks for" else "called"
-        yield _RANKS["call"], f"{_title(entry)} is no longer {verb}{within}"
+        yield Change(_RANKS["call"], f"{_title(entry)} is no longer {verb}{within}")
         return
     for child in entry.children if entry.kind == "step" else ():
         yield from _gone(child, f" in {_title(entry)}{within}")
-    yield _RANKS["call"], f"the former {_title(entry)}{within} is gone"
+    yield Change(_RANKS["call"], f"the former {_title(entry)}{within} is gone")
 
 
-def _added(entry: GraphEntry, caller: str, place: str, also: bool = False) -> Iterator[_Change]:
+def _added(entry: GraphEntry, caller: str, place: str, also: bool = False) -> Iterator[Change]:
     within = _within(caller, place)
     if entry.kind in _CALLS:
         verb = "also " * also + ("asks for" if entry.kind == "asks for" else "calls")
-        yield _RANKS["call"], f"{caller or 'the agent'}{place} now {verb} {clip(entry.call, 160)}"
+        yield Change(_RANKS["call"], f"{caller or 'the agent'}{place} now {verb} {clip(entry.call, 160)}")
         return
     for child in entry.children if entry.kind == "step" else ():
         yield from _added(child, _title(entry), within)
-    yield _RANKS["call"], f"{_title(entry)}{within} is new"
+    yield Change(_RANKS["call"], f"{_title(entry)}{within} is new")
 
 
-def _compare(old: GraphEntry, new: GraphEntry, caller: str, place: str, alone: bool = False) -> Iterator[_Change]:
+def _compare(old: GraphEntry, new: GraphEntry, caller: str, place: str, alone: bool = False) -> Iterator[Change]:
     title, within = _title(new), _within(caller, place)
     if old.kind != new.kind:
         if new.kind == "asks for":
-            yield _RANKS["call"], f"{title} is no longer called{within}, though the model still asks for it"
+            yield Change(_RANKS["call"], f"{title} is no longer called{within}, though the model still asks for it")
         else:
-            yield _RANKS["call"], f"{title}{within} is now a {new.kind} call, and was {old.kind!r}"
+            yield Change(_RANKS["call"], f"{title}{within} is now a {new.kind} call, and was {old.kind!r}")
         return
     if old.kind == "run" and old.name != new.name:
-        yield _RANKS["call"], f"{_title(old)} is now named {label(new.name)}"
+        yield Change(_RANKS["call"], f"{_title(old)} is now named {label(new.name)}")
     if (old.arguments is None) != (new.arguments is None):
-        yield _OTHER_RANK, f"the arguments of {title}{within} are now {'hidden' if new.arguments is None else 'shown'}"
+        state = "hidden" if new.arguments is None else "shown"
+        yield Change(_OTHER_RANK, f"the arguments of {title}{within} are now {state}")
     elif fields := _fields(old.arguments, new.arguments):
         verb = "asks for" if new.kind == "asks for" else "calls"
-        yield _RANKS["call"], f"{caller or 'the agent'}{place} now {verb} {title} with {fields}"
+        brief = f"{title} {_fields(old.arguments, new.arguments, _brief_field, ', ')}"
+        yield Change(_RANKS["call"], f"{caller or 'the agent'}{place} now {verb} {title} with {fields}", brief)
     if old.opens_conversation != new.opens_conversation and old.name == new.name:
-        yield _OTHER_RANK, f"{title}{within} {'now' if new.opens_conversation else 'no longer'} starts a conversation"
+        when = "now" if new.opens_conversation else "no longer"
+        yield Change(_OTHER_RANK, f"{title}{within} {when} starts a conversation")
     for fact in dict(new.facts + old.facts):
         before, after = ([value for name, value in side.facts if name == fact] for side in (old, new))
         if outline.literal(before) != outline.literal(after):
-            yield _RANKS.get(fact, _OTHER_RANK), _fact(title + within, fact, before, after)
+            brief = _fact("the model" if alone else title, fact, before, after)
+            yield Change(_RANKS.get(fact, _OTHER_RANK), _fact(title + within, fact, before, after), brief)
     yield from _compare_children(old.children, new.children, "" if alone else title, within)
 
 
@@ -169,15 +206,23 @@ def _fact(subject: str, fact: str, before: list[Json], after: list[Json]) -> str
     verb = _VERBS[fact]
     if not before or not after:
         return f"{subject} now {verb} {now}" if after else f"{subject} no longer {verb} {was}"
-    if len(before) == len(after) == 1 and fact != "stops":
+    if len(before) == len(after) == 1 and fact not in ("stops", "fails"):
         return f"{subject} now {verb} {_fields(before[0], after[0]) or f'{now}, was {was}'}"
     return f"{subject} now {verb} {now}, was {was}"
 
 
-def _fields(old: Json, new: Json) -> str:
+def _fields(old: Json, new: Json, word: Callable[[Difference], str] | None = None, comma: str = "; ") -> str:
     found = list(differences(old, new))
     more = len(found) - _LISTED_FIELDS
-    return "; ".join([*map(_field, found[:_LISTED_FIELDS]), *[f"and {more} more"] * (more > 0)])
+    return comma.join([*map(word or _field, found[:_LISTED_FIELDS]), *[f"and {more} more"] * (more > 0)])
+
+
+def _brief_field(difference: Difference) -> str:
+    """A short value is given whole, since "19.99" and "19.50" differ by more than their last word says."""
+    _, old, new = difference
+    is_prose = isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _EXCERPT
+    was, now = _excerpts(str(old), str(new)) if is_prose else (show(old, 80), show(new, 80))
+    return f"{difference.where} {was} -> {now}"
 
 
 def _field(difference: Difference) -> str:

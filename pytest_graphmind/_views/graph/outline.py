@@ -13,7 +13,7 @@ from ..._base.json_values import Json, JsonObject
 HEADER = "# graphmind graph 1"
 NEW_CONVERSATION = "(new conversation)"
 # Facts whose values are our own words. All others are JSON.
-_IN_WORDS = ("decision", "fault", "status", "stops")
+_IN_WORDS = ("decision", "fault", "status", "stops", "fails")
 _LONGEST_TEXT, _LONGEST_VALUE, _KEPT = 200, 400, 120
 # Spelled out, because what Python calls printable changes with its version.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\xa0\xad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff]")

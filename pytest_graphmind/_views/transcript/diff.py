@@ -37,11 +37,11 @@ def _paired(old: list[WordedCall], new: list[WordedCall]) -> list[tuple[WordedCa
     """Equal requests pair up first, wherever they stand: a replay does not mind their order either."""
     waiting: dict[Hashable, deque[WordedCall]] = defaultdict(deque)
     for call in old:
-        waiting[_request(call)].append(call)
+        waiting[asked(call)].append(call)
     pairs: list[tuple[WordedCall | None, WordedCall | None]] = []
     new_rest = []
     for call in new:
-        if equal := waiting.get(_request(call)):
+        if equal := waiting.get(asked(call)):
             pairs.append((equal.popleft(), call))
         else:
             new_rest.append(call)
@@ -50,7 +50,7 @@ def _paired(old: list[WordedCall], new: list[WordedCall]) -> list[tuple[WordedCa
     return sorted(pairs, key=lambda pair: next(call.number for call in reversed(pair) if call))
 
 
-def _request(call: WordedCall) -> Hashable:
+def asked(call: WordedCall) -> Hashable:
     return call.endpoint, frozenset(call.settings.items()), tuple(call.messages)
 
 

@@ -7,18 +7,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._cassettes import plain, store
+from ..._cassettes.recording import Recording
 from ..._cassettes.scrub import Scrubber
 from ..._wire.dialects import DIALECTS, dialect_of, reply_in
+from ..._wire.meaning import ModelReply
 from ..._wire.request import Request
 from ..._wire.response import Response
 from ..._wire.wording import Entry, Message, Wording, as_json, fingerprint, words
 
-_ENDINGS = {"cut": "the connection broke", "abandoned": "closed early", "timeout": "it stalled"}
+ENDINGS = {"cut": "the connection broke", "abandoned": "closed early", "timeout": "it stalled"}
 
 
 @dataclass(eq=False)
 class WordedCall:
     number: int
+    request: Request
+    response: Response | None
     endpoint: str
     settings: dict[str, str]
     messages: list[Message]
@@ -26,15 +30,23 @@ class WordedCall:
     said: Message = ()
     ending: Message = ()
     tokens: str = ""
+    reply: ModelReply | None = None
 
 
 class Transcript(NamedTuple):
     calls: list[WordedCall]
     served: Message
+    # Without its secrets.
+    recording: Recording
+    wordings: dict[str, Wording]
 
 
 def read(path: Path) -> Transcript:
-    recording = store.scrubbed(store.load(path), Scrubber())
+    return transcript_of(store.load(path), Scrubber())
+
+
+def transcript_of(recording: Recording, scrubber: Scrubber) -> Transcript:
+    recording = store.scrubbed(recording, scrubber)
     wordings = {name: dialect.wording({}) for name, dialect in DIALECTS.items()}
     pairs: list[tuple[Request, Response | None]] = [(item.request, item.response) for item in recording.exchanges]
     pairs += [(request, None) for request in recording.unanswered]
@@ -44,7 +56,7 @@ def read(path: Path) -> Transcript:
     for item in sorted(recording.tool_results, key=lambda item: (item.name, as_json(item.arguments))):
         verb = "raised" if item.raised else "returned"
         served.append(Entry(f"{item.name} {as_json(item.arguments)} {verb}", as_json(item.outcome)))
-    return Transcript(calls, tuple(served))
+    return Transcript(calls, tuple(served), recording, wordings)
 
 
 def _call(number: int, request: Request, response: Response | None, wording: Wording | None) -> WordedCall:
@@ -52,7 +64,7 @@ def _call(number: int, request: Request, response: Response | None, wording: Wor
         assert response
         return _plain_call(number, request, response)
     asked = wording.request(number, request)
-    call = WordedCall(number, f"{request.method} {wording.plain(request.endpoint)}", *asked)
+    call = WordedCall(number, request, response, f"{request.method} {wording.plain(request.endpoint)}", *asked)
     if request.betas:
         call.settings["betas"] = ", ".join(request.betas)
     if response is None:
@@ -64,10 +76,11 @@ def _call(number: int, request: Request, response: Response | None, wording: Wor
         call.ending = (Entry(f"HTTP {response.status}", _whole_body(response, wording)),)
         return call
     call.said, call.ending = worded
+    call.reply = reply
     if reply.model not in (None, request.model):
         call.ending = (call.ending[0], Entry("answered by", words(reply.model)), *call.ending[1:])
     if response.ended:
-        call.ending += (Entry("stream", _ENDINGS[response.ended]),)
+        call.ending += (Entry("stream", ENDINGS[response.ended]),)
     if counts := reply.usage.counts():
         # Whether the cache was warm is chance, so its share is not told apart.
         written = reply.usage.output_tokens or 0
@@ -77,7 +90,7 @@ def _call(number: int, request: Request, response: Response | None, wording: Wor
 
 def _plain_call(number: int, request: Request, response: Response) -> WordedCall:
     """The response's headers are left out, because most of them differ each time."""
-    call = WordedCall(number, f"{request.method} {request.url}", {}, [])
+    call = WordedCall(number, request, response, f"{request.method} {request.url}", {}, [])
     asked = [Entry(name, words(value)) for name, value in request.body.items() if value]
     value = plain.as_json(response.content)
     try:
@@ -86,7 +99,7 @@ def _plain_call(number: int, request: Request, response: Response) -> WordedCall
         body = fingerprint(response.content, len(response.content))
     call.settings = dict(asked)
     call.ending = (Entry(f"HTTP {response.status}", body),)
-    call.ending += (Entry("stream", _ENDINGS[response.ended]),) if response.ended else ()
+    call.ending += (Entry("stream", ENDINGS[response.ended]),) if response.ended else ()
     return call
 
 

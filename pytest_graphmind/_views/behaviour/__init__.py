@@ -1,0 +1,1 @@
+"""How an agent's behaviour differs between recordings: a verdict for each cassette, and equal changes grouped."""

@@ -1,0 +1,132 @@
+"""What an agent did, read from its cassette alone, as entries that the graph's differ compares. No wording is in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+
+from ..._base.json_values import Json, JsonObject, as_object, whole_numbers
+from ..._cassettes.recording import ToolResult
+from ..._wire.dialects import dialect_of
+from ..._wire.meaning import ToolRequest, Turn
+from ..._wire.request import Part
+from ..graph.outline import GraphEntry
+from ..transcript.transcript import ENDINGS, Transcript, WordedCall
+
+# The rest of an error's text is wording, and often holds an id or a path.
+_ERROR_NAME = re.compile(r"\b[A-Z]\w*(?:Error|Exception)\b|^[A-Z][a-z]+[A-Z]\w*(?=[:(])")
+
+
+@dataclass(eq=False)
+class Conversation:
+    opening: WordedCall
+    # Its children are the tool calls in their order, and its facts the unusual ends of steps.
+    entry: GraphEntry = field(default_factory=lambda: GraphEntry("run"))
+    steps: int = 0
+    # For each tool call, the step that asked for it.
+    places: list[int] = field(default_factory=list)
+
+
+class Conduct:
+    def __init__(self, transcript: Transcript, hide: Collection[str]) -> None:
+        self._transcript, self._hide = transcript, hide
+        self.conversations: list[Conversation] = []
+        self._turns: dict[Part, Turn] = {}
+        # Whatever a later request may quote to show that it goes on with a conversation.
+        self._handles: dict[Hashable, Conversation] = {}
+        self._unanswered: dict[str, GraphEntry] = {}
+        for call in transcript.calls:
+            if call.request.is_step:
+                self._add_step(call)
+
+    @property
+    def asked_for(self) -> set[str]:
+        return {call.name for conversation in self.conversations for call in conversation.entry.children}
+
+    def served(self, but: Collection[str]) -> list[GraphEntry]:
+        return [self._served(result) for result in self._transcript.recording.tool_results if result.name not in but]
+
+    def requests(self, with_headers: bool) -> list[GraphEntry]:
+        """All but the model's steps. The SDK's other requests, such as token counts, hold the prompt."""
+        entries = []
+        for call, exchange in zip(self._transcript.calls, self._transcript.recording.exchanges, strict=False):
+            request = call.request
+            if not (request.is_step or exchange.optional):
+                names = ("query", "body", "form", "text", *["headers"] * with_headers) if request.is_plain else ()
+                given = {name: request.get(name) for name in names if request.get(name)}
+                entries.append(GraphEntry("request", call.endpoint, self._arguments("", given), _failure(call)))
+        return entries
+
+    def _add_step(self, call: WordedCall) -> None:
+        dialect, parts = dialect_of(call.request), call.request.messages or []
+        fresh = {part: dialect.turn(part.value) for part in parts if part not in self._turns}
+        self._turns |= fresh
+        for report in {report.id: report for turn in fresh.values() for report in turn.reports}.values():
+            if (asked := self._unanswered.pop(report.id, None)) and report.is_error:
+                name = _ERROR_NAME.search(report.text[:200])
+                asked.facts.append(("fails", name[0] if name else "an error"))
+        if call.response is None:
+            return
+        conversation = self._continued(call)
+        if conversation is None:
+            self.conversations.append(conversation := Conversation(call))
+        conversation.entry.facts += _failure(call)
+        if (reply := call.reply) is None or call.response.ended:
+            self._handles[tuple(call.messages)] = conversation  # A retry sends these again.
+        if reply is None:
+            return
+        conversation.steps += 1
+        if not call.response.ended and reply.stop_reason not in dialect.VOCABULARY.usual_stops:
+            conversation.entry.facts.append(("stops", reply.stop_reason or "no reason"))
+        for request in [*reply.server_requests, *reply.requests]:
+            entry = self._unanswered[request.id] = self._asked(request)
+            conversation.entry.children.append(entry)
+            conversation.places.append(conversation.steps)
+            self._handles[request.id] = conversation
+        for result in reply.server_results:
+            if (asked := self._unanswered.pop(result.id, None)) and result.failed:
+                asked.facts.append(("fails", "an error"))
+        self._handles[reply.id] = self._handles[*call.messages[:1], reply.text] = conversation
+
+    def _continued(self, call: WordedCall) -> Conversation | None:
+        handles, request = self._handles, call.request
+        found = handles.get(dialect_of(request).continued_reply(request))
+        for part in reversed(request.messages or []):
+            if found:
+                return found
+            turn = self._turns[part]
+            quoted: list[Hashable] = [item.id for item in turn.reports]
+            quoted += [(*call.messages[:1], turn.text)] * bool(turn.by_model and turn.text)
+            found = next(filter(None, map(handles.get, quoted)), None)
+        return found or handles.pop(tuple(call.messages), None)
+
+    def _asked(self, request: ToolRequest) -> GraphEntry:
+        given = request.input if request.input_text is None else request.input_text
+        return GraphEntry("tool", request.name, self._arguments(request.name, given))
+
+    def _served(self, result: ToolResult) -> GraphEntry:
+        error = re.split(r"[.:]", str(as_object(result.outcome).get("type", "an error")))[-1]
+        facts: list[tuple[str, Json]] = [("fails", error)] if result.raised else []
+        return GraphEntry("tool", result.name, self._arguments(result.name, result.arguments), facts)
+
+    def _arguments(self, tool: str, given: Json) -> JsonObject:
+        hidden = {name.removeprefix(f"{tool}.") for name in self._hide}
+
+        def steady(value: Json) -> Json:
+            if isinstance(value, dict):
+                return {key: steady(item) for key, item in value.items() if key not in hidden}
+            if isinstance(value, list):
+                return list(map(steady, value))
+            for wording in self._transcript.wordings.values() if isinstance(value, str) else ():
+                value = wording.plain(value)  # The ids that the API made up.
+            return value
+
+        return as_object(steady(whole_numbers(given if isinstance(given, dict) else {"input": given})))
+
+
+def _failure(call: WordedCall) -> list[tuple[str, Json]]:
+    assert call.response
+    if call.response.status >= 400 or (call.request.is_step and call.reply is None):
+        return [("fails", f"HTTP {call.response.status}")]
+    return [("fails", f"a short stream ({ENDINGS[call.response.ended]})")] if call.response.ended else []
