@@ -37,6 +37,7 @@ from .events import _PAYLOADS, Event
 if TYPE_CHECKING:
     from ._debugger.link import Link
     from ._explore.report import ExploreReport
+    from ._intercept.server.server import Server
     from ._views.graph.graph import Graph
 
 T = TypeVar("T")
@@ -165,6 +166,12 @@ class GraphMind:
     def run(self, name: str) -> RunScope:
         """`with gm.run(name) as run:` or `async with`. The calls inside are one run, which an abort ends."""
         return RunScope(self._session, name)
+
+    def serve(self) -> AbstractContextManager[Server]:
+        """`with gm.serve() as server:`. The model calls of a process that has `server.env` are this harness's steps."""
+        from ._intercept.server.server import serving
+
+        return serving(self._session)
 
     # Steering
 

@@ -185,6 +185,13 @@ class ReplayState:
         self.went_live = True
         self._tool_results[result] = self.in_teardown
 
+    def keep_the_tools_part(self) -> None:
+        """For a run whose tools were out of sight. Their results and requests stay in the file."""
+        own = self.own.recording
+        self._exchanges |= {item: item.in_teardown for item in own.exchanges if item.request.is_plain}
+        self._tool_results |= {result: result.in_teardown for result in own.tool_results}
+        self.wrapped_late |= own.wrapped_late
+
     def this_run(self) -> Recording:
         answered = {self.matcher.key(exchange.request) for exchange in self._exchanges}
         return Recording(

@@ -91,12 +91,9 @@ def report(arguments: Namespace) -> int:
 
 
 def serve(arguments: Namespace) -> int:
-    from .serve import Service, serve_until_done
+    from .serve import Service
 
-    service = Service(arguments.file, arguments.ignore, dict(arguments.scrub), arguments.run_tools)
-    status = serve_until_done(service, arguments.port, arguments.program)
-    is_true = service.conclude(arguments.allow_unplayed)
-    return status or (0 if is_true else 1)
+    return Service(arguments).run()
 
 
 def _check_output(output: Path, sources: list[Path], *suffixes: str) -> None:

@@ -137,14 +137,16 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add(
         "serve",
-        "answer the Messages API from a cassette, on loopback",
-        "It runs the program after -- with ANTHROPIC_BASE_URL set, or prints its URL and waits for Ctrl-C.\n"
+        "replay or record another program's model calls, on loopback",
+        "It runs the program after -- with its SDKs pointed here, or prints its URL and waits for Ctrl-C.\n"
         "Exits with 1 if a request missed or a recorded call was never made.",
+        "cassettes/chat.json --record -- node agent.js",
         "cassettes/chat.json -- node agent.js",
         "cassettes/refund.json --run-tools --port 8787",
     )
     command.usage = "%(prog)s FILE [options] [-- PROGRAM ...]"
     _add_cassette(command)
+    command.add_argument("--record", action="store_true", help="call the API for what FILE lacks, and save the run")
     command.add_argument("--port", type=int, default=0, help="the port on 127.0.0.1 (default: a free one)")
     command.add_argument(
         "--ignore", metavar="PATH", action="append", default=[], help="a request field to leave out of matching"

@@ -1,90 +1,110 @@
-"""A loopback Messages API that answers from one cassette, and the program that runs against it."""
+"""The server of `gm.serve()` for one cassette, and the program that runs against it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import threading
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from .._base.diff import count
 from .._cassettes import files
 from .._engine.session import Session
-from .._intercept.server import HOST, Server
+from .._intercept.server.server import Server, serving
 from .._options import Options
-from .._wire.dialects import DEFAULT, KEY_VARIABLES
-from ..errors import CassetteError, UsageError
-from .terminal import tell
-
-# The TypeScript SDK will not start without a key, and the user's real one has no business here.
-_DUMMY_KEY = "pytest-graphmind-replay"
-_WORDS = DEFAULT.VOCABULARY
+from ..errors import CassetteError, GraphMindError, UsageError
+from .terminal import tell, write
 
 
 class Service:
-    """An engine that replays one cassette, and the tally of its misses."""
+    """An engine that replays or records one cassette, and the tally of the requests that it refused."""
 
-    def __init__(self, path: Path, ignore: list[str], scrub: Mapping[str, str], run_tools: bool = False) -> None:
-        if not path.exists():
-            raise CassetteError(f"cannot read {files.shown(path)}: No such file or directory")
-        options = Options.parse(
-            {"cassette": path, "ignore": ignore, "scrub": scrub, "rules": "off", "allow_unplayed": True}
-        )
-        command = "run the test that owns this cassette with --graphmind-{}".format
-        self.session = Session(replace(options, record_command=command))
-        self._misses: list[str] = []
-        if not run_tools and (served := self.session.playback.state.own.recording.served_tools):
-            self.session.dispose()
+    def __init__(self, arguments: Namespace) -> None:
+        self._arguments, self._path, self._refused = arguments, files.shown(arguments.file), 0
+        if not (arguments.record or arguments.file.exists()):
+            raise CassetteError(f"cannot read {self._path}: No such file or directory. To make it, pass --record")
+        given = {"cassette": arguments.file, "ignore": arguments.ignore, "scrub": dict(arguments.scrub)}
+        mode = "record" if arguments.record else "replay"
+        options = Options.parse({**given, "mode": mode, "rules": "off", "allow_unplayed": True})
+        self._session = session = Session(replace(options, record_command=self._record_command))
+        served = session.playback.state.served_tools
+        if served and not arguments.run_tools:
+            session.dispose()
             raise UsageError(
-                f"{files.shown(path)} serves the results of {', '.join(sorted(served))} to a test, but a program "
+                f"{self._path} serves the results of {', '.join(sorted(served))} to a test, but a program "
                 "would really run the tools. If that is safe, pass --run-tools"
             )
+        session.journal.tool_names |= served
 
-    @contextlib.contextmanager
-    def listening(self, port: int) -> Iterator[Server]:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.session.dispose)
-            try:
-                server = Server(port, self.session, self._note_miss)
-            except (OSError, OverflowError) as error:
-                cause = getattr(error, "strerror", None) or error
-                raise UsageError(f"cannot listen on {HOST}:{port}: {cause}") from None
-            with server.running():
-                yield server
+    def _record_command(self, mode: str) -> str:
+        arguments = self._arguments
+        words = ["pytest-graphmind", "serve", self._path, "--record", *["--run-tools"] * arguments.run_tools]
+        words += ["--port", str(arguments.port)] * bool(arguments.port)
+        words += [word for path in arguments.ignore for word in ("--ignore", path)]
+        words += [word for pair in arguments.scrub for word in ("--scrub", *pair)]
+        command = shlex.join([*words, *(["--", *arguments.program] if arguments.program else ())])
+        return command if mode == "record" else f"rm {shlex.quote(self._path)} && {command}"
 
-    def _note_miss(self, message: str) -> None:
-        self._misses.append(message)
+    def run(self) -> int:
+        """Serves until the program ends, or without one until a signal."""
+        program = self._arguments.program
+        try:
+            with serving(self._session, self._arguments.port, self._note_refusal) as server, _ending_on_sigterm():
+                status = _run(program, server.env) if program else self._wait(server)
+        finally:
+            self._session.dispose()
+        is_true = self._save(status) if self._arguments.record else self._sum_up()
+        return status or (0 if is_true else 1)
+
+    def _wait(self, server: Server) -> int:
+        with contextlib.suppress(KeyboardInterrupt):
+            write([server.url, *(f"export {name}={value}" for name, value in server.pointers.items())])
+            print(end="", flush=True)
+            tell("give the program these variables, and stop with Ctrl-C")
+            while True:
+                threading.Event().wait(0.5)  # Windows delivers Ctrl-C only between waits.
+        return 0
+
+    def _note_refusal(self, message: str) -> None:
+        self._refused += 1
         tell(message)
 
-    def conclude(self, allow_unplayed: bool) -> bool:
-        """Sums the run up, and says whether it was true to the recording."""
-        playback = self.session.playback
+    def _sum_up(self) -> bool:
+        playback = self._session.playback
         # The tools' own requests do not come here.
         unplayed = [item for item in playback.state.unplayed() if not item.request.is_plain]
         recorded = sum(not item.request.is_plain for item in playback.state.own.recording.exchanges)
-        fell_short = bool(unplayed) and not allow_unplayed
-        if fell_short and not self._misses:
+        fell_short = bool(unplayed) and not self._arguments.allow_unplayed
+        if fell_short and not self._refused:
             tell(f"{playback.misses.unplayed(unplayed)}\nOr pass --allow-unplayed.")
-        tell(f"replayed {recorded - len(unplayed)} of {count(recorded, 'call')}, {len(self._misses)} missed")
-        return not (fell_short or self._misses)
+        tell(f"replayed {recorded - len(unplayed)} of {count(recorded, 'call')}, {self._refused} missed")
+        return not (fell_short or self._refused)
 
-
-def serve_until_done(service: Service, port: int, program: list[str]) -> int:
-    """Serves until the program ends, or without one until a signal. Returns the program's status."""
-    with service.listening(port) as server, _ending_on_sigterm():
-        if program:
-            return _run(program, server.url)
-        with contextlib.suppress(KeyboardInterrupt):
-            print(server.url, flush=True)
-            tell(f"set {_WORDS.url_variable} to that address, and stop with Ctrl-C")
-            while True:
-                threading.Event().wait(0.5)  # Windows delivers Ctrl-C only between waits.
-    return 0
+    def _save(self, status: int) -> bool:
+        session, stats = self._session, self._session.journal.stats
+        try:
+            if not self._refused:
+                session.check(final=True)
+        except GraphMindError as error:
+            tell(str(error))
+            return False
+        if self._refused or status or not stats["requests"]:
+            cause = "a request was refused" if self._refused else "the program failed" if status else "no call came"
+            tell(f"nothing was saved, because {cause}")
+            return False
+        # With no program, a run that needed nothing new may just have been stopped early.
+        if self._arguments.allow_unplayed or not (self._arguments.program or stats["live"]):
+            session.stop_short()
+        session.playback.state.keep_the_tools_part()
+        outcome = "saved" if session.save() else "did not change"
+        tell(f"recorded {count(stats['live'], 'call')}, replayed {stats['recorded']}, and {outcome} {self._path}")
+        return True
 
 
 @contextlib.contextmanager
@@ -98,14 +118,11 @@ def _ending_on_sigterm() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _run(program: list[str], url: str) -> int:
-    environment = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
-    unproxied = ",".join(filter(None, [HOST, environment.get("no_proxy") or environment.get("NO_PROXY")]))
-    environment |= {_WORDS.url_variable: url, _WORDS.key_variables[0]: _DUMMY_KEY}
+def _run(program: list[str], variables: Mapping[str, str]) -> int:
     # Windows only finds `npm.cmd` under its full name.
     command = [shutil.which(program[0]) or program[0], *program[1:]]
     try:
-        process = subprocess.Popen(command, env=environment | {"NO_PROXY": unproxied, "no_proxy": unproxied})
+        process = subprocess.Popen(command, env={**os.environ, **variables})
     except OSError as error:
         raise UsageError(f"cannot run {program[0]}: {error.strerror}") from None
     try:

@@ -12,6 +12,8 @@ from typing import Any
 from .._base.io import IO
 
 DIRECT: ContextVar[bool] = ContextVar("graphmind_direct", default=False)
+# The ports of `gm.serve()`. What this process sends there becomes a step when it arrives.
+SERVERS: set[int] = set()
 
 _VCR_PATCHES = (
     ("httpx", "HTTPTransport", "handle_request"),
@@ -20,6 +22,10 @@ _VCR_PATCHES = (
     ("httpx2", "AsyncHTTPTransport", "handle_async_request"),
     ("aiohttp", "ClientSession", "_request"),
 )
+
+
+def goes_to_our_server(url: object) -> bool:
+    return any(f"{url}/".startswith(f"http://127.0.0.1:{port}/") for port in SERVERS.copy())
 
 
 @contextlib.contextmanager

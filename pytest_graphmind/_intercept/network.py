@@ -40,6 +40,14 @@ def start(session: Session) -> None:
     NETWORK.start(session, None, targets)
 
 
+def check_not_in_a_replay() -> None:
+    """A live harness that has scripts of its own keeps its calls, but a replay around it keeps the network closed."""
+    __tracebackhide__ = True
+    if (test := NETWORK.owner()) and not test.policy.may_go_live:
+        message = "a live harness inside a replay tried to call the API. Script all of its replies, or none."
+        raise test.failures.latch(ReplayError(message, reason="connection"))
+
+
 def targets() -> Iterator[Patch]:
     yield from handovers()
     # An audit hook would come too late: `connect` looks a name up before it reports.

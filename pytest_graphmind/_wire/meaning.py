@@ -107,6 +107,16 @@ class Versions(NamedTuple):
     betas: tuple[str, ...] = ()
 
 
+class Access(NamedTuple):
+    """How a vendor's SDKs find its API, and show their key."""
+
+    url: str
+    # The variables that name another address, the usual one first.
+    url_variables: tuple[str, ...]
+    # For each variable that can hold a key, the usual one first: its header, and the template of that header's value.
+    key_headers: dict[str, tuple[str, str]]
+
+
 class Vocabulary(NamedTuple):
     """The names that the scrubber and the file formats have to treat apart."""
 
@@ -136,6 +146,7 @@ class Vocabulary(NamedTuple):
     account_domains: tuple[str, ...] = ()
     # Where a cloud takes the betas in the body.
     betas: str = ""
+    access: Access = Access("", (), {})
 
 
 @dataclass(frozen=True)

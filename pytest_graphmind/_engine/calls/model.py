@@ -38,7 +38,7 @@ class Delivery(NamedTuple):
     stream: Relay | None = None
 
 
-class _ErrorStatus(Exception):
+class HTTPStatusError(Exception):
     """Takes a response that says that the call failed to the error gate."""
 
 
@@ -55,12 +55,12 @@ async def answer(session: Session, outgoing: Outgoing, upstream: Upstream, io: I
         except NetworkError as network:
             raise network.error from None
         if delivery and delivery.status >= 400:
-            raise _ErrorStatus(f"HTTP {delivery.status}")
+            raise HTTPStatusError(f"HTTP {delivery.status}")
         return delivery
 
     try:
         return await call.run(send)
-    except _ErrorStatus:
+    except HTTPStatusError:
         return deliveries[-1]
 
 

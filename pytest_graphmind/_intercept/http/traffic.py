@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from ..._base.stacks import stack
 from ..._engine.session import Session
 from ...errors import UsageError
-from ..direct import DIRECT
+from ..direct import DIRECT, goes_to_our_server
 from ..owners import Patch
 from ..patches import Patches
 from . import connections, connectors, transports
@@ -35,7 +35,7 @@ def _targets() -> Iterator[Patch]:
 
 def _begin(url: str) -> Attempt | None:
     __tracebackhide__ = True
-    if DIRECT.get() or not (claimed := _PATCHES.claim()):
+    if DIRECT.get() or goes_to_our_server(url) or not (claimed := _PATCHES.claim()):
         return None
     session = claimed[0]
     if session.options.leaves_alone(urlsplit(url).hostname or "") or session.is_in_a_served_tools_child:

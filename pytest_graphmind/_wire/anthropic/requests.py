@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from ..._base.json_values import Json, JsonObject, as_object, objects_in
 from ..frames import AwsFraming
-from ..meaning import ToolOffer, Versions, Vocabulary
+from ..meaning import Access, ToolOffer, Versions, Vocabulary
 from ..request import Request, Route
 from .messages import comparable_content
 
@@ -27,6 +27,11 @@ VOCABULARY = Vocabulary(
     key_prefixes=("sk-ant-",),
     account_domains=(".services.ai.azure.com",),
     betas="anthropic_beta",
+    access=Access(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+        {"ANTHROPIC_API_KEY": ("x-api-key", "{}"), "ANTHROPIC_AUTH_TOKEN": ("authorization", "Bearer {}")},
+    ),
 )
 _PLATFORM_PATH = re.compile(r"/publishers/anthropic/.*|/model/.*|/v1/(?!.*/v1/).*")
 _STEP = re.compile(

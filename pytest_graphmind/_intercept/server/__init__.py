@@ -1,0 +1,1 @@
+"""The adapter for other processes: a loopback server in front of the engine."""
