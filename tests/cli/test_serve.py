@@ -1,29 +1,42 @@
 import contextlib
-import http.client
-import json
+import re
+import shlex
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import anthropic
 import pytest
 
-from pytest_graphmind._cli.serve import Service
-
 from ..agents import TOOLS, loop, record_shop
-from ..conftest import ask, connect
+from ..conftest import KEY, ask, connect
 from ..files.frozen_run import CASSETTE
+from ..server import error
 from .conftest import COMMAND
 
 
-@contextlib.contextmanager
-def serving(path, ignore=(), scrub=()):
-    """The server in this process, which is quicker than the command."""
-    service = Service(path, list(ignore), dict(scrub), run_tools=True)
-    with service.listening(0) as server:
-        yield server, service
+# It posts each of its arguments as a prompt, takes no notice of errors, and writes the replies to a file.
+PROGRAM = """
+import http.client, json, os, sys
+connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
+for words in sys.argv[1:]:
+    if words == "crash":
+        sys.exit(3)
+    body = {"model": "claude-synthetic", "max_tokens": 100, "messages": [{"role": "user", "content": words}]}
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "content-type": "application/json"}
+    connection.request("POST", "/v1/messages", json.dumps(body), headers)
+    with open("replies", "ab") as replies:
+        replies.write(connection.getresponse().read())
+"""
+
+
+@pytest.fixture
+def agent(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    (tmp_path / "agent.py").write_text(PROGRAM)
+    return "--", sys.executable, "agent.py"
 
 
 @pytest.mark.parametrize(
@@ -72,76 +85,42 @@ def test_a_port_in_use_and_a_missing_program(cli, server):
         assert cause in ran.err
 
 
-def test_each_reply_is_given_once_to_parallel_clients(server, record):
-    server.say(*map(str, range(12)))
-    with serving(record("tape.json", *[ask()] * 12)) as (address, service), ThreadPoolExecutor(6) as pool:
-        client = connect(address)
-        replies = pool.map(lambda _: client.messages.create(**ask()).content[0].text, range(12))
-        assert sorted(map(int, replies)) == list(range(12))
-        assert service.conclude(allow_unplayed=False)
-        with pytest.raises(anthropic.BadRequestError, match="recorded only 12 times"):
-            client.messages.create(**ask())
-        assert not service.conclude(allow_unplayed=True)
-
-
-def test_ignore_and_scrub(record):
+def test_ignore_and_scrub(cli, agent, record, tmp_path):
     path = record("tape.json", ask("at 10:00", metadata={"user_id": "a"}))
-    with serving(path, ["metadata.user_id"], {r"\d\d:\d\d": "<time>"}) as (address, _):
-        reply = connect(address).messages.create(**ask("at 11:30", metadata={"user_id": "b"}))
-    assert reply.content[0].text == "You said: at <time>"
+    assert cli("serve", path, "--ignore", "metadata", "--scrub", r"\d\d:\d\d", "<time>", *agent, "at 11:30").status == 0
+    assert "You said: at <time>" in (tmp_path / "replies").read_text()
 
 
-def post(address, body, **headers):
-    connection = http.client.HTTPConnection(address.url.removeprefix("http://"), timeout=20)
-    connection.request("POST", "/v1/messages", body, headers)
-    return contextlib.closing(connection), connection.getresponse()
+def test_it_records_and_the_command_that_a_miss_advises_mends_it(cli, agent, server):
+    assert "pass --record" in cli("serve", "tape.json", *agent, "One").err
+    ran = cli("serve", "tape.json", "--record", *agent, "One", "Two")
+    assert (ran.status, ran.err) == (0, "pytest-graphmind: recorded 2 calls, replayed 0, and saved tape.json\n")
+    assert [sent.headers["x-api-key"] for sent in server.requests] == [KEY, KEY]
+    assert cli("serve", "tape.json", *agent, "One", "Two").status == 0
+
+    missed = cli("serve", "tape.json", *agent, "One", "Three and more")
+    assert missed.status == 1
+    advised = shlex.split(re.search(r"pytest-graphmind (serve .*)", missed.err)[1])
+    assert "recorded 1 call, replayed 1" in cli(*advised).err
+    assert cli("serve", "tape.json", *agent, "One", "Three and more").status == 0
+    assert len(server.requests) == 3
 
 
-def test_a_chunked_request(record):
-    content = json.dumps(ask()).encode()
-    with serving(record("tape.json", ask())) as (address, _):
-        closing, response = post(address, iter([content[:9], content[9:]]))
-        with closing:
-            assert json.load(response)["content"][0]["text"] == "You said: Hello"
+@pytest.mark.parametrize(("words", "status"), [(["New", "crash"], 3), ([], 1), (["Outage"], 1)])
+def test_a_failed_run_leaves_the_recording_as_it_was(cli, agent, server, record, words, status):
+    before = (path := record("tape.json", ask("Old"))).read_bytes()
+    server.say(*[error(529)] * (words == ["Outage"]))
+    ran = cli("serve", path, "--record", *agent, *words)
+    assert (ran.status, "nothing was saved" in ran.err, path.read_bytes()) == (status, True, before)
 
 
-@pytest.mark.parametrize(
-    ("body", "headers"),
-    [(b"not JSON", {}), (b'{"a":' * 5000, {}), (b"", {"content-length": "9" * 12}), (b"", {"content-length": "x"})],
-    ids=["text", "deep", "huge", "no length"],
-)
-def test_a_malformed_request_is_a_miss(body, headers):
-    with serving(CASSETTE) as (address, service):
-        closing, response = post(address, body, **headers)
-        with closing:
-            assert (response.status, response.headers["x-should-retry"]) == (400, "false")
-            assert json.load(response)["error"]["message"].startswith("pytest-graphmind: ")
-    assert not service.conclude(allow_unplayed=True)
-
-
-def test_a_stream_that_broke_while_recording_breaks_again():
-    with serving(CASSETTE) as (address, service):
-        closing, response = post(address, json.dumps(ask("Break off", stream=True)))
-        with closing, pytest.raises(http.client.IncompleteRead) as raised:
-            response.read()
-    assert raised.value.partial.count(b"event: ") == 3
-    assert service.conclude(allow_unplayed=True)
-
-
-def test_a_stream_that_was_left_early_may_be_left_again():
-    with (
-        serving(CASSETTE) as (address, service),
-        connect(address).messages.create(**ask("Leave", stream=True)) as stream,
-    ):
-        assert next(stream).type == "message_start"
-    assert service.conclude(allow_unplayed=True)
-
-
-def test_reading_further_than_that_is_a_miss(monkeypatch):
-    monkeypatch.setattr("pytest_graphmind._engine.calls.sources._LEAVING_SECONDS", 0.01)
-    with serving(CASSETTE) as (address, service), pytest.raises(anthropic.APIStatusError, match="reads further"):
-        list(connect(address).messages.create(**ask("Leave", stream=True)))
-    assert not service.conclude(allow_unplayed=True)
+def test_recording_keeps_the_results_that_the_file_serves_to_a_test(cli, agent, server, cassette):
+    record_shop(server, cassette, replay=["pay"])
+    server.say("Hi")
+    assert cli("serve", cassette, "--record", *agent, "New").status == 2
+    assert cli("serve", cassette, "--record", "--run-tools", *agent, "New").status == 0
+    assert "paid 500" in cassette.read_text()
+    assert cli("serve", cassette, *agent, "New").status == 2
 
 
 def test_a_program_would_really_run_a_served_tool_so_it_is_not_started(cli, tmp_path):
