@@ -15,7 +15,6 @@ from ..files.frozen_run import CASSETTE
 from ..server import error
 from .conftest import COMMAND
 
-
 # It posts each of its arguments as a prompt, takes no notice of errors, and writes the replies to a file.
 PROGRAM = """
 import http.client, json, os, sys

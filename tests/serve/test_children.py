@@ -14,6 +14,7 @@ from pytest_graphmind import GraphMind, ReplayError, cut_stream, http_error, rep
 from ..agents import sources
 from ..conftest import KEY, OPENAI_KEY
 from ..server import use
+from .conftest import needs_openai
 
 pytest.importorskip("openai")
 WAYS = [f"{dialect} {how}" for dialect in ("messages", "chat", "responses") for how in ("plain", "stream")]
@@ -36,6 +37,7 @@ def child_of(gm):
             process.kill()
 
 
+@needs_openai
 def test_a_child_is_recorded_replayed_held_and_faulted(upstream, cassette, monkeypatch):
     upstream.respond = lambda body: [use("look_up", order="A1")] if len(body["messages"]) == 1 else "It is 500 €."
     with GraphMind(cassette=cassette, mode="record") as recorded, child_of(recorded) as run:

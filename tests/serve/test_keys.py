@@ -10,9 +10,10 @@ from pytest_graphmind import GraphMind, GraphMindError, GraphMindWarning
 
 from ..conftest import KEY, OPENAI_KEY
 from ..server import error
-from .conftest import send
+from .conftest import needs_openai, send
 
 
+@needs_openai
 def test_no_variable_of_a_child_holds_a_real_key(upstream, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "real-token-0123456789")
     monkeypatch.setenv("OPENAI_ADMIN_KEY", "real-admin-0123456789")
@@ -35,17 +36,23 @@ def test_a_key_that_the_api_quotes_is_hidden_from_the_child(upstream, cassette):
 
 @pytest.mark.parametrize("key", ["", "sk-ant-of-its-own-0123456789"])
 def test_nothing_is_forwarded_without_the_dummy_key(upstream, cassette, key):
-    with GraphMind(cassette=cassette, mode="record") as gm, gm.serve() as served:
-        with pytest.warns(GraphMindWarning, match="dummy key"):
-            assert send(served, **{"x-api-key": key})[0] == 401
+    with (
+        GraphMind(cassette=cassette, mode="record") as gm,
+        gm.serve() as served,
+        pytest.warns(GraphMindWarning, match="dummy key"),
+    ):
+        assert send(served, **{"x-api-key": key})[0] == 401
     assert (upstream.connections, gm.requests) == (0, [])
 
 
 def test_a_recording_with_no_key_fails_and_sends_nothing(upstream, cassette, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    with pytest.raises(GraphMindError, match="ANTHROPIC_API_KEY"), GraphMind(cassette=cassette, mode="record") as gm:
-        with gm.serve() as served:
-            send(served)
+    with (
+        pytest.raises(GraphMindError, match="ANTHROPIC_API_KEY"),
+        GraphMind(cassette=cassette, mode="record") as gm,
+        gm.serve() as served,
+    ):
+        send(served)
     assert (upstream.connections, cassette.exists()) == (0, False)
 
 
@@ -64,6 +71,7 @@ def test_a_gateway_keeps_its_path_and_its_token_although_the_test_takes_on_the_v
     assert "graphmind-dummy" not in str(sent.headers)
 
 
+@needs_openai
 def test_a_path_that_both_vendors_have_goes_to_the_one_whose_key_it_carries(upstream, cassette):
     with GraphMind(cassette=cassette, mode="record") as gm, gm.serve() as served:
         bearer = {"x-api-key": "", "authorization": f"Bearer {served.env['OPENAI_API_KEY']}"}

@@ -62,18 +62,24 @@ def test_a_malformed_request_is_a_miss(gm, body, options):
 
 
 def test_a_body_that_stops_short_is_not_replayed(gm):
-    with gm.serve() as served, gm.raises(ReplayError, match="cannot read a request"):
-        with socket.create_connection(("127.0.0.1", int(served.url.rpartition(":")[2]))) as raw:
-            raw.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: here\r\ncontent-length: 50\r\n\r\n{}")
-            raw.shutdown(socket.SHUT_WR)
-            assert raw.recv(12) == b"HTTP/1.1 400"
+    with (
+        gm.serve() as served,
+        gm.raises(ReplayError, match="cannot read a request"),
+        socket.create_connection(("127.0.0.1", int(served.url.rpartition(":")[2]))) as raw,
+    ):
+        raw.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: here\r\ncontent-length: 50\r\n\r\n{}")
+        raw.shutdown(socket.SHUT_WR)
+        assert raw.recv(12) == b"HTTP/1.1 400"
     assert gm.requests == []
 
 
 def test_a_miss_fails_the_test_although_the_child_takes_no_notice():
-    with pytest.raises(ReplayError, match="Other words"), GraphMind(cassette=CASSETTE, mode="replay") as gm:
-        with gm.serve() as served:
-            send(served, ask("Other words"))
+    with (
+        pytest.raises(ReplayError, match="Other words"),
+        GraphMind(cassette=CASSETTE, mode="replay") as gm,
+        gm.serve() as served,
+    ):
+        send(served, ask("Other words"))
 
 
 def test_a_stream_that_broke_while_recording_breaks_again(gm):
@@ -90,9 +96,12 @@ def test_a_stream_that_was_left_early_may_be_left_again(gm):
 
 def test_reading_further_than_that_is_a_miss(gm, monkeypatch):
     monkeypatch.setattr("pytest_graphmind._engine.calls.sources._LEAVING_SECONDS", 0.01)
-    with gm.serve() as served, gm.raises(ReplayError, match="reads further"):
-        with pytest.raises(anthropic.APIStatusError, match="reads further"):
-            list(connect(served).messages.create(**ask("Leave", stream=True)))
+    with (
+        gm.serve() as served,
+        gm.raises(ReplayError, match="reads further"),
+        pytest.raises(anthropic.APIStatusError, match="reads further"),
+    ):
+        list(connect(served).messages.create(**ask("Leave", stream=True)))
 
 
 @pytest.mark.parametrize("fault", [connection_error(), timeout()], ids=repr)

@@ -14,6 +14,7 @@ from anthropic._resource import AsyncAPIResource, SyncAPIResource
 from ..._base.io import ASYNC, SYNC, run_sync
 from ..._engine.session import Session
 from ...errors import GraphMindWarning, UnsupportedClientError
+from ..direct import goes_to_our_server
 from ..httpx_objects import library_of
 from ..patches import Patches
 from .call import SdkCall
@@ -33,7 +34,7 @@ def intercept(
 
     async def call() -> object:
         __tracebackhide__ = True
-        if session.failures.passes_through or session.is_in_a_served_tools_child:
+        if session.failures.passes_through or session.is_in_a_served_tools_child or goes_to_our_server(client.base_url):
             return await io.call(request, as_is(client), *args, **kwargs)
         session.failures.check_open()
         if not library_of(type(client._client)):
