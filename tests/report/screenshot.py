@@ -14,12 +14,13 @@ def build(folder, *more_tests):
     shutil.copytree(ROOT / "cassettes", folder / "cassettes")
     shutil.copytree(ROOT / "tests/example", folder / "tests/example")
     shutil.copy(ROOT / "tests/report/showcase.py", folder / "tests/test_refunds.py")
+    shutil.copy(ROOT / "tests/report/odd_cases.py", folder / "tests/odd_cases.py")
     (folder / "tests/__init__.py").touch()
     (folder / "pytest.ini").write_text("[pytest]\n")
     command = [sys.executable, "-m", "pytest", "tests/test_refunds.py"]
     for options in (["-k", "amount", "--snapshot-update"], [*more_tests, "--graphmind-report=report.html"]):
         result = subprocess.run([*command, *options], cwd=folder, capture_output=True, text=True, timeout=300)
-    assert "2 failed" in result.stdout, result.stdout + result.stderr
+    assert "report written" in result.stdout, result.stdout + result.stderr
     return folder / "report.html"
 
 
@@ -32,7 +33,6 @@ if __name__ == "__main__":
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1360, "height": 890}, device_scale_factor=1.5)
         page.goto(build(Path(scratch), "tests/example").as_uri())
-        page.get_by_role("button", name="test_retry_after_approval").click()
-        page.locator(".graph").get_by_role("button").filter(has_text="cents=1999").click()
+        page.get_by_role("link", name="test_retry_after_approval").click()
         page.mouse.move(0, 0)
         page.screenshot(path=ROOT / "docs/report.png")

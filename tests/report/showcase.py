@@ -7,8 +7,6 @@ from tests.example import support
 from tests.example.conftest import client, tools  # noqa: F401
 from tests.example.support import TICKET, handle
 
-MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><!-- $data &amp;"
-
 
 @pytest.fixture
 def agent(graphmind, client, tools):  # noqa: F811
@@ -42,11 +40,3 @@ def test_refund_amount(graphmind, agent, graph_snapshot, request):
     graphmind.answer(reply(tool_use("issue_refund", {"order_id": "4471", "cents": cents})), "Done.")
     agent()
     assert graphmind.graph == graph_snapshot
-
-
-def test_markup_in_a_reply(graphmind, client):  # noqa: F811
-    graphmind.answer(reply(MARKUP, tool_use(MARKUP, {MARKUP: MARKUP})), MARKUP)
-    with graphmind.run(MARKUP):
-        graphmind.emit(MARKUP)
-        handle(client, graphmind.wrap_tools({MARKUP: lambda **given: given[MARKUP]}), MARKUP)
-    pytest.xfail(MARKUP)

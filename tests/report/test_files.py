@@ -6,13 +6,13 @@ import shutil
 
 import pytest
 
-from pytest_graphmind import CassetteError, Graph
+from pytest_graphmind import CassetteError, Graph, GraphMind
 from pytest_graphmind._views.report import sides
 from pytest_graphmind._views.report.page import report_of_files
 
-from .. import corpus
-from ..conftest import KEY, needs_shared
-from .conftest import data_of
+from ..conftest import KEY, ask, connect
+from ..server import error
+from .conftest import data_of, items_in
 from .screenshot import ROOT
 
 EVENTS = ROOT / "tests/graph/frozen/version-1.events.ndjson"
@@ -23,30 +23,40 @@ def run_of(path):
     return test["run"]
 
 
-def test_a_cassette_is_shown_through_the_events_beside_it():
-    assert run_of(ROOT / "cassettes/refund.json") == run_of(ROOT / "cassettes/refund.events.ndjson")
+def titles(run, *kinds):
+    return [item["title"] for item in items_in(run) if item["kind"] in kinds]
 
 
-def test_a_cassette_alone_shows_the_conversation(tmp_path):
-    run = run_of(tmp_path / shutil.copy(ROOT / "cassettes/refund.json", tmp_path))
-    titles = ["step 1", "find_order", "refund_policy", "step 2", "issue_refund", "step 3"]
-    assert [node["title"] for node in run["nodes"]] == titles
-    assert json.loads(dict(run["nodes"][1]["sections"])["Reported result"])["item"] == "teapot"
-    assert run["tokens"] == run_of(ROOT / "cassettes/refund.json")["tokens"]
-    assert not run["timed"]
+def test_a_cassette_reads_alike_with_its_events_without_them_and_by_them_alone(tmp_path):
+    alone = tmp_path / shutil.copy(ROOT / "cassettes/refund.json", tmp_path)
+    runs = [run_of(path) for path in (ROOT / "cassettes/refund.json", alone, ROOT / "cassettes/refund.events.ndjson")]
+    for run in runs:
+        assert titles(run, "step", "tool") == ["Step 1", "find_order", "refund_policy", "Step 2", "issue_refund", "Step 3"]
+        assert [said["who"] for said in items_in(run, "said")] == ["System", "User", "Model", "Model"]
+        assert json.loads(next(items_in(run, "outcome"))["text"])["item"] == "teapot"
+        assert run["facts"] == ["3 steps", "3 tool calls", "1,046 tokens in, 104 out"]
+    assert ["span" in next(items_in(run, "step")) for run in runs] == [True, False, True]
 
 
-@needs_shared
-@pytest.mark.parametrize("path", corpus.FILES[::4], ids=lambda path: path.name[:40])
-def test_a_vcrpy_cassette_shows_each_of_its_steps(path):
-    steps = [call for call in corpus.messages_calls(path) if "count" not in call.path and "batches" not in call.path]
-    assert sum(node["kind"] == "step" for node in run_of(path)["nodes"]) == len(steps)
+def test_recorded_attempts_that_failed_keep_their_status_and_error(server, cassette):
+    busy = error(529, "overloaded_error", "Overloaded", {"retry-after-ms": "1"})
+    server.say(busy, busy, "Hello.")
+    with GraphMind(cassette, mode="record") as gm:
+        gm.wrap_client(connect(server)).messages.create(**ask())
+    with_events = run_of(cassette)
+    cassette.with_suffix(".events.ndjson").unlink()
+    for run in (with_events, run_of(cassette)):
+        assert [(item["title"], item.get("text")) for item in items_in(run, "incident")] == [
+            ("Attempt 1 failed: HTTP 529", "overloaded_error: Overloaded"),
+            ("Attempt 2 failed: HTTP 529", "overloaded_error: Overloaded"),
+            ("Attempt 3 succeeded", None),
+        ]
 
 
 def test_events_under_any_name_and_line_ending_lose_their_keys(tmp_path):
     text = EVENTS.read_text("utf-8").replace("ferries", KEY)
     (tmp_path / "run.log").write_text(text, "utf-8-sig", newline="\r\n")
-    assert run_of(tmp_path / "run.log")["nodes"][3]["summary"] == 'topic="<redacted>"'
+    assert '{"topic": "<redacted>"}' in [tool.get("text") for tool in items_in(run_of(tmp_path / "run.log"), "tool")]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from ..conftest import KEY
-from .conftest import data_of
+from .conftest import data_of, items_in
 
 HEAD = """
 import os, pytest
@@ -75,8 +75,8 @@ def test_every_outcome_is_listed_failures_first(run, options):
         ("skipped", "skipped"),
     ]
     assert data_of(html)["note"] == "Not listed: 1 other test without a graphmind run."
-    assert [node["summary"] for node in tests["passes"]["run"]["nodes"]] == ['value="\udcff"', "odd \ud83d"]
-    assert tests["passes"]["run"]["sources"] == {"scripted": 1}
+    tool, _, step, _, _, said = items_in(tests["passes"]["run"])
+    assert (tool["text"], step["tags"], said["text"]) == ('{"value": "\udcff"}', ["scripted"], "odd \ud83d")
     for name, words in {"misses": "no recording", "teardown": "disk", "bad_marker": "nonsense"}.items():
         [failure] = tests[name]["failures"]
         assert words in failure["message"]
@@ -105,7 +105,7 @@ def test_leaky(graphmind, who, request):
             raise ValueError(ALL)
 """
     recorded, missed = run(tests, "--graphmind-record", "--showlocals"), run(tests, "--showlocals")
-    assert data_of(recorded)["tests"][0]["run"]["sources"] == {"live": 2}
+    assert [step["tags"] for step in items_in(data_of(recorded)["tests"][0]["run"], "step")] == [["live"]] * 2
     [test] = data_of(missed)["tests"]
     assert test["name"] == "test_it.py::test_leaky[EMAIL]"
     assert "ValueError: <redacted> <redacted> <redacted> EMAIL" in test["failures"][0]["message"]

@@ -39,6 +39,7 @@ class News:
     # How many blocks of the previous request are gone, and whether it is the previous request again.
     dropped: int
     is_repeat: bool
+    is_first: bool
 
 
 class Histories:
@@ -73,6 +74,7 @@ class Histories:
             [block for block in blocks if not self._answers(block, conversation, sent)],
             dropped,
             not blocks and conversation.settings is not None,
+            conversation.settings is None,
         )
         for block in talk.said:
             self._answers(block, conversation, [])

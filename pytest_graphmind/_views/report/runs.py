@@ -121,12 +121,12 @@ class Transcriber:
 
     def _sent(self, talk: Talk, news: News) -> Iterator[Item]:
         if news.settings:
-            yield self._sayings.settings(talk.request, news.settings, is_first="model" in news.settings)
+            yield self._sayings.settings(talk.request, news.settings, news.is_first)
         yield from (self._sayings.passage([block]) for block in news.instructions)
         if news.dropped:
             yield item("incident", title=f"The agent no longer sends {count(news.dropped, 'part')} of the history")
         if news.is_repeat:
-            yield item("incident", title="The agent sends the conversation again, with nothing new")
+            yield item("incident", title="The agent sends the conversation back, and adds nothing")
         yield from self._blocks(news.blocks, None, [])
 
     def _attempt(self, step: Node, attempt: Attempt, number: int, tools: list[Node]) -> Iterator[Item]:
