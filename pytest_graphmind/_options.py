@@ -18,6 +18,8 @@ from .errors import UsageError
 Mode = Literal["replay", "record", "rerecord", "live"]
 Rules = Literal["refuse", "warn", "off"]
 Replacement = str | Callable[[re.Match[str]], str]
+VolatileKind = str | re.Pattern[str]
+VOLATILE_NAMES = ("uuid", "date", "timestamp", "duration", "tmp_path")
 T = TypeVar("T")
 _A_MONTH = 30 * 24 * 3600
 # Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
@@ -43,6 +45,7 @@ class Arguments(TypedDict, total=False):
     capture: bool
     ignore: Iterable[str]
     scrub: Mapping[Any, Replacement]
+    volatile: Iterable[VolatileKind]
     rules: Rules | None
     skip_rules: Iterable[str]
     http: bool
@@ -83,6 +86,29 @@ def _list_of(what: str) -> Kind:
     )
 
 
+def _volatile_kinds(name: str, value: Iterable[object] | re.Pattern[str]) -> tuple[VolatileKind, ...]:
+    kinds: list[VolatileKind] = []
+    for kind in [value] if isinstance(value, str | re.Pattern) else value:
+        if isinstance(kind, re.Pattern) and isinstance(kind.pattern, str):
+            kinds.append(kind)
+        elif isinstance(kind, str) and re.fullmatch("/.+/", kind):  # As an ini file has to write it.
+            try:
+                kinds.append(re.compile(kind[1:-1]))
+            except re.error as error:
+                raise UsageError(f"{name}= cannot read the regular expression {kind}: {error}") from None
+        elif isinstance(kind, str) and {*(names := kind.replace(",", " ").split())} <= {*VOLATILE_NAMES}:
+            kinds += names
+        else:
+            raise UsageError(f"{name}= takes {_VOLATILE.words}, not {kind!r}")
+    return tuple(dict.fromkeys(kinds))
+
+
+_VOLATILE = Kind(
+    f"a list of {', '.join(map(repr, VOLATILE_NAMES))} or re.compile(...)",
+    Iterable | re.Pattern,
+    _volatile_kinds,
+    "linelist",
+)
 _PATH = Kind("a path", str | os.PathLike, lambda _, value: Path(value).absolute())
 _SWITCH = Kind("True or False", bool, ini_type="bool")
 _SECONDS = Kind("a number of seconds", int | float, seconds)
@@ -115,6 +141,7 @@ class Options:
     capture: bool = _option(True, _SWITCH, "Also catch clients that were never wrapped.")
     ignore: tuple[str, ...] = _option((), _list_of("dotted paths"), "Request fields left out of matching.")
     scrub: Mapping[str, Replacement] = _option({}, _PATTERNS, "One `regex => replacement` a line.")
+    volatile: tuple[VolatileKind, ...] = _option((), _VOLATILE, "Kinds of values that differ in every run, or /regex/.")
     rules: Rules = _option(
         "refuse", _one_of(*get_args(Rules)), "For a request that the API would refuse: refuse, warn or off."
     )

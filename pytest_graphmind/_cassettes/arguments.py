@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from pydantic.fields import FieldInfo
@@ -14,6 +14,7 @@ from .._base.jsonable import HIDDEN, Sealed, jsonable, opened, unsealed
 from .._base.secret_names import Secrecy, secrecy
 from .known_secrets import MASK
 from .match import digest
+from .replay_state import ReplayState
 from .scrub import Scrubber
 from .shapes import REDACTED
 
@@ -36,15 +37,16 @@ def fingerprint(snapshot: Json) -> bytes:
     return digest(whole_numbers(opened(snapshot)))
 
 
-def recorded_as(snapshot: Json, given: Mapping[str, object], recorded: Collection[Json], scrubber: Scrubber) -> Json:
-    """What a served call's result is filed under. `recorded` has the arguments of the tool's recorded calls."""
+def recorded_as(name: str, snapshot: Json, given: Mapping[str, object], state: ReplayState) -> Json:
+    """What a served call's result is filed under."""
+    scrubber, finder = state.scrubber, state.matcher.finder
     # The digests are taken now, since a replay will know at this point what this run knows.
     key = unsealed(snapshot, scrubber.text)
-    if recorded and scrubber.arguments(key) not in recorded:
+    if not state.knows_call(name, key) and (recorded := state.recorded_arguments(name)):
         for form in map(scrubber.arguments, (key, *_as_version_1(snapshot, given, scrubber))):
             for stored in recorded:
-                if _fits(scrubber.arguments(stored), form):
-                    return stored
+                if _fits(finder.masked(scrubber.arguments(stored), []), finder.masked(form, [])):
+                    return finder.with_values_of(form, stored)
     return key
 
 

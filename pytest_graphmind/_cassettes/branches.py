@@ -7,6 +7,7 @@ exactly where a decision, a fault or a scripted reply took effect.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 from .._base.diff import shared_length
 from .._base.json_values import JsonObject, as_list
@@ -80,8 +81,12 @@ class Branches:
             )
         conversation = matcher.conversation(request)
         others = [matcher.conversation(item) for item in alike]
-        shared = [shared_length(conversation, other) for other in others]
-        at = max(shared)
+        agreeing = partial(self._state.volatile.agreeing, request=request)
+        shared = [
+            agreeing(item, length=shared_length(conversation, other)) for item, other in zip(alike, others, strict=True)
+        ]
+        if (at := max(shared)) < 0:
+            return False
         past_the_end = all(len(other) == at for other, length in zip(others, shared, strict=True) if length == at)
         closest = [item for item, length in zip(alike, shared, strict=True) if length == at]
         if all(self._only_other_results_differ(request, item, at) for item in closest):

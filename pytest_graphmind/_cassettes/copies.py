@@ -6,7 +6,7 @@ from collections import Counter
 
 from .._wire.dialects import dialect_of
 from .._wire.request import Request
-from .match import Matcher, digest
+from .match import Matcher
 from .recording import Recording
 
 
@@ -18,15 +18,15 @@ def is_a_copy(own: Recording, base: Recording, matcher: Matcher, may_stop_early:
 
 def _asked(recording: Recording, matcher: Matcher) -> Counter[object]:
     requests = [_agents_side(exchange.request, matcher) for exchange in recording.exchanges]
-    return Counter([*requests, *((result.name, digest(result.arguments)) for result in recording.tool_results)])
+    return Counter([*requests, *(matcher.tool_key(item.name, item.arguments)[:2] for item in recording.tool_results)])
 
 
 def _agents_side(request: Request, matcher: Matcher) -> object:
     key = matcher.key(request)
     said = []
-    for part, text in zip(request.messages or (), key.messages or (), strict=False):
+    for part, text in zip(request.messages or (), map(str, key.messages or ()), strict=False):
         turn = dialect_of(request).turn(part.value)
         for report in turn.reports:
             text = text.replace(report.id, "")
         said.append("" if turn.by_model else text)
-    return key._replace(messages=tuple(said))
+    return key._replace(messages=None, values=()), tuple(said)

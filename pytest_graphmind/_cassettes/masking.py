@@ -47,7 +47,7 @@ _DATA_HEADER = re.compile(
     r"|key-?id|key-enabled|ratelimit|token-count|authenticate).*"
 )
 _ACCOUNT_HEADER = re.compile(r"(?i).*(organi[sz]ation|workspace|account|profile-id).*")
-_CHECKSUM_HEADER = re.compile(r"(?i).*(checksum|crc32|content-md5|digest|goog-hash).*")
+CHECKSUM_HEADER = re.compile(r"(?i).*(checksum|crc32|content-md5|digest|goog-hash).*")
 _COOKIE = re.compile(r"(?m)^([^=;\n]*)=([^;\n]+)")
 _IN_TEXT = re.compile(r'(?:^|[?&])([\w-]+)=([^&#\s"<>]+)|"([\w-]+)": ?"([^"\\]+)"|://[^/\s:@"]*(:)([^/\s@"]+)@')
 _FORM_PART = re.compile(r'(; name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]*)')
@@ -172,14 +172,14 @@ class Masker:
         headers = {
             name: self._response_header(name, value)
             for name, value in response.headers.items()
-            if is_same or not _CHECKSUM_HEADER.fullmatch(name)
+            if is_same or not CHECKSUM_HEADER.fullmatch(name)
         }
         packed = response.compressed if is_same else None
         reason = self._scrubber.text(response.reason)
         return replace(response, headers=headers, raw=body, compressed=packed, reason=reason)
 
     def _response_header(self, name: str, value: str) -> str:
-        if name.lower() in ("content-type", "content-length", "date") or _CHECKSUM_HEADER.fullmatch(name):
+        if name.lower() in ("content-type", "content-length", "date") or CHECKSUM_HEADER.fullmatch(name):
             return value
         if name.lower() == "set-cookie":
             return self._scrubber.text(_COOKIE.sub(_cookie, value))

@@ -6,10 +6,12 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from .._base.diff import ABSENT, Difference, differences
 from .._base.json_values import Json, JsonObject, as_object, whole_numbers
+from .._options import VolatileKind
 from .._wire.dialect import Dialect
 from .._wire.dialects import dialect_of
 from .._wire.request import Part, Request
@@ -17,6 +19,7 @@ from ..errors import UsageError
 from .masking import Masker, is_excused
 from .plain import BODIES, FORM
 from .scrub import Scrubber
+from .volatile.finder import Finder, Value
 
 _Paths = tuple[tuple[str, ...], ...]
 # It is told from an empty mapping of the user's by its identity.
@@ -26,13 +29,27 @@ _DEFAULT_TYPES = (FORM, "application/octet-stream", "text/plain; charset=utf-8")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
+class _Text(str):
+    """A part of a request as it is compared, and the volatile values that are masked in it."""
+
+    values: tuple[Value, ...] = ()
+
+
 class Key(NamedTuple):
     method: str
     endpoint: str
-    fields: frozenset[tuple[str, str]]
-    messages: tuple[str, ...] | None
+    fields: frozenset[tuple[str, _Text]]
+    messages: tuple[_Text, ...] | None
     # None if they do not count.
     betas: tuple[str, ...] | None = None
+    # Those of the fields, and then those of the messages.
+    values: tuple[Value, ...] = ()
+
+
+class ToolKey(NamedTuple):
+    name: str
+    arguments: bytes
+    values: tuple[Value, ...] = ()
 
 
 def digest(value: Json) -> bytes:
@@ -40,8 +57,9 @@ def digest(value: Json) -> bytes:
 
 
 class Matcher:
-    def __init__(self, scrubber: Scrubber, ignore: Iterable[str] = ()) -> None:
-        self.scrubber = scrubber
+    def __init__(self, scrubber: Scrubber, ignore: Iterable[str] = (), finder: Finder | None = None) -> None:
+        self.scrubber, self.finder = scrubber, finder or Finder()
+        self._settled: dict[Request, Key] = {}
         self._ignore = tuple(_parse_path(path) for path in ignore)
         self._ignores_betas = ("betas",) in self._ignore
         self._forms: dict[str, _Forms] = {}
@@ -49,25 +67,45 @@ class Matcher:
         self._unindexed: list[Request] = []
         self._with_any_betas: set[Key] = set()
 
+    def with_volatile(self, kinds: Iterable[VolatileKind]) -> Matcher:
+        return Matcher(self.scrubber, map(".".join, self._ignore), Finder(kinds))
+
     def expect(self, recorded: Iterable[Request]) -> None:
         """A recorded request whose betas are unknown matches with any."""
         self._unindexed += [request for request in recorded if request.betas is None and not request.is_plain]
 
     def _of(self, request: Request) -> _Forms:
         if (name := request.route.dialect) not in self._forms:
-            self._forms[name] = _Forms(dialect_of(request), request.route.history_field, self.scrubber, self._ignore)
+            self._forms[name] = _Forms(dialect_of(request), request.route.history_field, self, self._ignore)
         return self._forms[name]
 
+    def settle(self, request: Request, key: Key) -> None:
+        """For a request that stands for a recorded one with other volatile values."""
+        self._settled[request] = key
+
+    def is_settled(self, request: Request) -> bool:
+        return request in self._settled
+
+    def tool_key(self, name: str, arguments: Json) -> ToolKey:
+        masked = self.finder.masked(self.scrubber.arguments(arguments), found := list[Value]())
+        return ToolKey(name, digest(masked), tuple(found))
+
     def key(self, request: Request) -> Key:
+        return self._settled.get(request) or self.key_as_sent(request)
+
+    def key_as_sent(self, request: Request) -> Key:
         if request.is_plain:
             return self._of_plain(request)[0]
         if self._unindexed:
             self._with_any_betas.update(map(self._key, self._unindexed))
             self._unindexed = []
         key = self._key(request)
-        if self._ignores_betas or (self._with_any_betas and key in self._with_any_betas):
-            return key
-        return Key(key.method, key.endpoint, key.fields, key.messages, request.betas)
+        has_any_betas = self._ignores_betas or (self._with_any_betas and key in self._with_any_betas)
+        values: tuple[Value, ...] = ()
+        if self.finder.kinds:
+            texts = [text for _, text in sorted(key.fields)]
+            values = tuple(chain.from_iterable(text.values for text in (*texts, *(key.messages or ()))))
+        return Key(key.method, key.endpoint, key.fields, key.messages, None if has_any_betas else request.betas, values)
 
     def _key(self, request: Request) -> Key:
         forms = self._of(request)
@@ -83,13 +121,13 @@ class Matcher:
         if request.is_plain:
             return self._of_plain(request)[1]
         forms = self._of(request)
-        fields = {name: forms.field(name, part) for name, part in request.fields.items()}
+        fields = {name: forms.field(name, part, []) for name, part in request.fields.items()}
         shown: JsonObject = {"(endpoint)": f"{request.method} {self._endpoint(request)}"}
         shown.update({name: value for name, value in fields.items() if value is not _IGNORED})
         if request.betas is not None and not self._ignores_betas:
             shown["betas"] = ",".join(request.betas)
         if request.messages is not None and not forms.ignores_history:
-            shown[request.route.history_field] = [forms.message(*item) for item in enumerate(request.messages)]
+            shown[request.route.history_field] = [forms.message(*item, []) for item in enumerate(request.messages)]
         return shown
 
     def sides(self, recorded: Request, request: Request) -> tuple[JsonObject, JsonObject]:
@@ -117,7 +155,9 @@ class Matcher:
                     for name, value in as_object(masked.get("headers")).items()
                     if ignored.isdisjoint((name, "*")) and not (name == "content-type" and value in _DEFAULT_TYPES)
                 }
-            self._plain[request] = Key(masked.method, masked.url, frozenset({("", _canonical(shown))}), None), shown
+            shown = as_object(self.finder.masked(shown, found := list[Value]()))
+            fields = frozenset({("", _canonical(shown, found))})
+            self._plain[request] = Key(masked.method, str(shown["url"]), fields, None, None, tuple(found)), shown
         return self._plain[request]
 
     def _endpoint(self, request: Request) -> str:
@@ -128,35 +168,39 @@ class Matcher:
 class _Forms:
     """The parts of one dialect's requests as they are compared, as values and as texts."""
 
-    def __init__(self, dialect: Dialect, history_field: str, scrubber: Scrubber, ignore: _Paths) -> None:
-        self._dialect, self._scrubber = dialect, scrubber
+    def __init__(self, dialect: Dialect, history_field: str, matcher: Matcher, ignore: _Paths) -> None:
+        self._dialect, self._scrubber, self._finder = dialect, matcher.scrubber, matcher.finder
         self._ignore = (*ignore, (dialect.VOCABULARY.betas,)) if ("betas",) in ignore else ignore
         self._in_history = _below(ignore, history_field)
         self.ignores_history = () in self._in_history
         self._by_position = any(path[:1] not in ((), ("*",)) for path in self._in_history)
         # A request and its recording mostly have the very same text, which is then worked out once.
-        self._texts: dict[tuple[str | int, bytes, bool], str] = {}
-        self._last: dict[bool, tuple[list[Part], tuple[str, ...]]] = {}
+        self._texts: dict[tuple[str | int, bytes, bool], _Text] = {}
+        self._last: dict[bool, tuple[list[Part], tuple[_Text, ...]]] = {}
 
-    def field(self, name: str, part: Part) -> Json:
+    def field(self, name: str, part: Part, found: list[Value]) -> Json:
         if not self._dialect.counts_in_matching(name, part.value):
             return _IGNORED
         value = _without(self._scrubber.field(name, part.value), _below(self._ignore, name))
-        return value if value is _IGNORED else self._dialect.comparable_field(name, value)
+        if value is _IGNORED:
+            return value
+        return self._finder.masked(self._dialect.comparable_field(name, value), found, self._dialect.VOCABULARY, name)
 
-    def message(self, index: int, part: Part) -> Json:
+    def message(self, index: int, part: Part, found: list[Value]) -> Json:
         message = self._scrubber.value(part.value)
         message = _without(message, _below(self._in_history, str(index))) if self._in_history else message
-        return None if message is _IGNORED else self._dialect.comparable_message(message)
+        if message is _IGNORED:
+            return None
+        return self._finder.masked(self._dialect.comparable_message(message), found, self._dialect.VOCABULARY)
 
-    def field_text(self, name: str, part: Part) -> str:
+    def field_text(self, name: str, part: Part) -> _Text:
         """Empty for a field that does not count."""
         if (text := self._texts.get((name, part.text, False))) is None:
-            value = self.field(name, part)
-            text = self._texts[name, part.text, False] = "" if value is _IGNORED else _canonical(value)
+            value = self.field(name, part, found := list[Value]())
+            text = self._texts[name, part.text, False] = _Text() if value is _IGNORED else _canonical(value, found)
         return text
 
-    def history(self, request: Request, unmarked: bool = False) -> tuple[str, ...] | None:
+    def history(self, request: Request, unmarked: bool = False) -> tuple[_Text, ...] | None:
         if (messages := request.messages) is None or self.ignores_history:
             return None
         earlier, texts = self._last.get(unmarked, ([], ()))
@@ -165,9 +209,9 @@ class _Forms:
             texts = ()
         for index, part in enumerate(messages[len(texts) :], len(texts)):
             if (text := self._texts.get(key := (index * self._by_position, part.text, unmarked))) is None:
-                message = self.message(index, part)
+                message = self.message(index, part, found := list[Value]())
                 text = self._texts[key] = _canonical(
-                    self._dialect.without_cache_marks(message) if unmarked else message
+                    self._dialect.without_cache_marks(message) if unmarked else message, found
                 )
             added.append(text)
         self._last[unmarked] = messages, texts + tuple(added)
@@ -179,9 +223,12 @@ def _is_excused(difference: Difference) -> bool:
     return is_excused(old, new) or all(isinstance(value, float) and math.isnan(value) for value in (old, new))
 
 
-def _canonical(value: Json) -> str:
-    text = _sorted_json(value)
-    return _sorted_json(whole_numbers(value)) if ".0" in text or "e+" in text else text
+def _canonical(value: Json, masked: list[Value]) -> _Text:
+    plain = _sorted_json(value)
+    text = _Text(_sorted_json(whole_numbers(value)) if ".0" in plain or "e+" in plain else plain)
+    if masked:
+        text.values = tuple(masked)
+    return text
 
 
 def _parse_path(path: str) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from .files import shown
 from .masking import MARKED
 from .recording import Exchange, ToolResult
 from .replay_state import IndexedCassette, ReplayState
+from .volatile.advice import cure_for_request, cure_for_tool, unbound
 
 _NOT_DUE = "  (if that request is not the agent's, such as a tracer's, name its host in allow_hosts=)"
 _IF_INTENDED = "If the change is intended, record it"
@@ -58,7 +59,13 @@ class Misses:
             return self._exhausted(request, call)
         file, recorded, _ = min(candidates, key=lambda item: (*self._distance(request, item[1]), not item[2]))
         old, new = state.matcher.sides(recorded, request)
-        found = list(islice(state.matcher.differences(recorded, request), 50))
+        found, why = list(islice(state.matcher.differences(recorded, request), 50)), list[str]()
+        if not found:
+            old, new = state.matcher.with_volatile(()).sides(recorded, request)
+            values = [state.matcher.key_as_sent(each).values for each in (recorded, request)]
+            found, why = unbound(state.volatile, old, new, *values)
+        if not found:
+            return self._exhausted(request, call)
         first = found[0]
         verb = "is on a branch that was never recorded," if is_branch else "differs from its recording"
         lines = [f"{self.name(request, call)} {verb} at {first.where}: {first.brief()}", *_sides(first)]
@@ -67,12 +74,13 @@ class Misses:
         if len(found) > 1:
             more = ", ".join(clip(item.where, 50) for item in found[1:4])
             lines.append(f"  also differs at: {more}{', ...' if len(found) > 4 else ''}")
-        lines += self._file(file) + _cures(first, request.is_plain)
+        cure = cure_for_request(state.volatile, request, (item for _, item, is_waiting in candidates if is_waiting))
+        lines += why + self._file(file) + (cure or _cures(first, request.is_plain))
         if request.is_plain:
             cause = "A decision or fault changed the run. To record this branch" if is_branch else _IF_INTENDED
             lines += [f"{cause} {_cost(request)}:", self.command()]
         else:
-            lines += self._branch_advice() if is_branch else self._advice(file, tool, after_script)
+            lines += self._branch_advice() if is_branch else self._advice(file, None if cure else tool, after_script)
         reason: Reason = "branch-not-recorded" if is_branch else "changed"
         error = ReplayError("\n".join(lines), reason=reason, cassette=file.path, call=call, path=first.where)
         return with_sides(error, old, new)
@@ -154,6 +162,16 @@ class Misses:
         lines += ["To record the whole stream (this calls the API):", self.command("rerecord")]
         return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
 
+    def held_with_old_values(self, call: int) -> ReplayError:
+        file = self._state.main
+        lines = [f"call {call} goes on from a replayed reply, whose history the API holds with older volatile values"]
+        lines += [
+            *self._file(file),
+            "Record the whole conversation afresh (this calls the API):",
+            self.command("rerecord"),
+        ]
+        return ReplayError("\n".join(lines), reason="changed", cassette=file.path, call=call)
+
     def unwritten(self, call: int, subject: str, number: int) -> ReplayError:
         file = self._state.main
         problem = (
@@ -215,17 +233,26 @@ class Misses:
             for result in file.recording.tool_results
             if result.name == name
         ]
-        old, file = min(options, key=lambda option: len([*differences(option[0], now)]), default=(now, state.own))
-        found = list(differences(old, now))
+        finder, waiting = state.matcher.finder, [result for result in state.unserved() if result.name == name]
+        due = [state.scrubber.arguments(result.arguments) for result in waiting]
+
+        def unlike(old: Json) -> list[Difference]:
+            return list(differences(finder.masked(old, []), finder.masked(now, [])))
+
+        old, file = min(options, key=lambda it: (len(unlike(it[0])), it[0] not in due), default=(now, state.own))
+        found, why = unlike(old), list[str]()
+        if options and not found:
+            found, why = unbound(state.volatile, old, now, finder.values(old), finder.values(now))
         file = file if file.found else state.base
         if options and not found:
-            times = count(sum(not any(differences(each, now)) for each, where in options if where is file), "time")
+            times = count(sum(not any(differences(each, old)) for each, where in options if where is file), "time")
             lines = [f"the tool {printable(name)} is called again with {show(now, 80)}, but was recorded only {times}"]
             lines += [*self._file(file), "If it is meant to run again, record that:", self.command()]
             return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path)
         if found:
             lines[0] += f", at {found[0].where}: {found[0].brief()}"
-        lines += _sides(found[0] if found else Difference((), ABSENT, now)) + self._file(file)
+        lines += _sides(found[0] if found else Difference((), ABSENT, now)) + why + self._file(file)
+        lines += cure_for_tool(state.volatile, name, arguments, waiting)
         lines += ["It is served from the cassette, so its body was not run. To run it and record the result:"]
         reason: Reason = "branch-not-recorded" if is_branch else "changed"
         error = ReplayError("\n".join([*lines, self.command()]), reason=reason, cassette=file.path)

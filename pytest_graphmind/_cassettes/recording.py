@@ -58,3 +58,7 @@ class Recording:
     foreign: bool = False
     # How many of its other requests could not be read.
     passed_over: int = 0
+
+    @property
+    def requests(self) -> list[Request]:
+        return [*(exchange.request for exchange in self.exchanges), *self.unanswered]

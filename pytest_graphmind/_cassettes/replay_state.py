@@ -10,9 +10,10 @@ from pathlib import Path
 from .._base.json_values import Json
 from .._wire.request import Request
 from .format import encode
-from .match import Key, Matcher, digest
+from .match import Key, Matcher, ToolKey
 from .recording import Exchange, Recording, ToolResult
 from .store import learn_from_tools, scrubbed
+from .volatile.run import VolatileRun
 
 
 class IndexedCassette:
@@ -24,7 +25,7 @@ class IndexedCassette:
         self.recording = recording or Recording()
         self._matcher = matcher
         matcher.scrubber.learn(self.recording.secrets)
-        matcher.expect([*(exchange.request for exchange in self.recording.exchanges), *self.recording.unanswered])
+        matcher.expect(self.recording.requests)
         learn_from_tools(self.recording, matcher.scrubber)
 
     @cached_property
@@ -39,10 +40,10 @@ class IndexedCassette:
         return {self._matcher.key(request): request for request in self.recording.unanswered}
 
     @cached_property
-    def tool_results(self) -> dict[tuple[str, bytes], list[ToolResult]]:
+    def tool_results(self) -> dict[ToolKey, list[ToolResult]]:
         index = defaultdict(list)
         for result in self.recording.tool_results:
-            index[result.name, digest(self._matcher.scrubber.arguments(result.arguments))].append(result)
+            index[self._matcher.tool_key(result.name, result.arguments)].append(result)
         return dict(index)
 
 
@@ -52,11 +53,12 @@ class ReplayState:
     def __init__(self, own: IndexedCassette, base: IndexedCassette, matcher: Matcher) -> None:
         self.own, self.base, self.matcher, self.scrubber = own, base, matcher, matcher.scrubber
         self.served_tools = own.recording.served_tools | base.recording.served_tools
+        self.volatile = VolatileRun(matcher, own.recording, base.recording)
         self.in_teardown = False
         # Fresh harnesses have replayed the own cassette, so what this run leaves unplayed is not stale.
         self.lent = False
         self._played: Counter[Key] = Counter()
-        self._tool_calls: Counter[tuple[str, bytes]] = Counter()
+        self._tool_calls: Counter[ToolKey] = Counter()
         # In the order of use. Each maps to whether the run reached it during teardown.
         self._exchanges: dict[Exchange, bool] = {}
         self._tool_results: dict[ToolResult, bool] = {}
@@ -78,18 +80,25 @@ class ReplayState:
 
     def key(self, request: Request) -> Key:
         """A tool's request takes that of a recorded one which differs only in its secrets, if one does."""
+        self.volatile.match(request, self._is_waiting)
         key = self.matcher.key(request)
-        if not request.is_plain or any(
-            self._played[key] < len(it.exchanges.get(key, ())) for it in (self.own, self.base)
-        ):
+        if not request.is_plain or self._is_waiting(key):
             return key
         played = None
         for _, recorded, is_waiting in self.recorded_requests():
             if recorded.is_plain and not any(self.matcher.differences(recorded, request)):
-                if is_waiting:
+                if not is_waiting:
+                    played = self.matcher.key(recorded)
+                elif self.volatile.takes_for(request, self.matcher.key(recorded)):
                     return self.matcher.key(recorded)
-                played = self.matcher.key(recorded)
-        return played or key
+        return played if played and self.volatile.takes_for(request, played) else key
+
+    def _is_waiting(self, key: Key) -> bool:
+        return any(
+            self._played[key] < len(file.exchanges.get(key, ()))
+            or (key in file.unanswered and key not in self._unanswered)
+            for file in (self.own, self.base)
+        )
 
     def note_headers(self, exchange: Exchange, request: Request) -> None:
         """If a recording that did not say them is saved again, it is held to those of this run."""
@@ -172,14 +181,25 @@ class ReplayState:
 
     def play_tool(self, name: str, arguments: Json, may_repeat: bool) -> ToolResult | None:
         """Equal calls get their results in order. With `may_repeat`, a further one gets the last again."""
-        key = name, digest(self.scrubber.arguments(arguments))
-        results = self.own.tool_results.get(key) or self.base.tool_results.get(key)
-        if not results or (self._tool_calls[key] >= len(results) and not may_repeat):
+        key = self.volatile.match_tool(self.matcher.tool_key(name, arguments), self._is_tool_waiting)
+        results = self._results(key) if key else []
+        if key is None or not results or (self._tool_calls[key] >= len(results) and not may_repeat):
             return None
         result = results[min(self._tool_calls[key], len(results) - 1)]
         self._tool_calls[key] += 1
         self._tool_results.setdefault(result, self.in_teardown)
-        return result
+        return self.volatile.result(result, arguments)
+
+    def _results(self, key: ToolKey) -> list[ToolResult]:
+        return self.own.tool_results.get(key) or self.base.tool_results.get(key, [])
+
+    def _is_tool_waiting(self, key: ToolKey) -> bool:
+        return self._tool_calls[key] < len(self._results(key))
+
+    def knows_call(self, name: str, arguments: Json) -> bool:
+        """Whether one is recorded with these arguments, be it with other volatile values."""
+        key = self.matcher.tool_key(name, arguments)
+        return bool(self.volatile.lookalikes[1].of(key) if self.volatile.is_on else self._results(key))
 
     def add_live_tool(self, result: ToolResult) -> None:
         self.went_live = True
@@ -188,15 +208,20 @@ class ReplayState:
     def this_run(self) -> Recording:
         answered = {self.matcher.key(exchange.request) for exchange in self._exchanges}
         return Recording(
-            [
-                replace(exchange, request=self._completed.get(exchange, exchange.request), in_teardown=late)
-                for exchange, late in self._exchanges.items()
-            ],
+            [replace(self._to_save(exchange), in_teardown=late) for exchange, late in self._exchanges.items()],
             [request for key, request in self._unanswered.items() if key not in answered],
             self.served_tools,
-            [replace(result, in_teardown=late) for result, late in self._tool_results.items()],
+            [
+                replace(self.volatile.result_in_this_runs_values(result), in_teardown=late)
+                for result, late in self._tool_results.items()
+            ],
             wrapped_late=self.wrapped_late & self.served_tools,
         )
+
+    def _to_save(self, exchange: Exchange) -> Exchange:
+        if (current := self.volatile.in_this_runs_values(exchange)) is not exchange:
+            return current
+        return replace(exchange, request=self._completed.get(exchange, exchange.request))
 
     def was_answered(self, request: Request) -> bool:
         """Whether some attempt at this request got an answer that is no outage."""
@@ -215,10 +240,10 @@ class ReplayState:
         run = self.this_run()
         if not self.lent:
             return run
-        results = dict.fromkeys([*run.tool_results, *self.own.recording.tool_results])
-        return replace(
-            run, exchanges=[*run.exchanges, *(self.unplayed() if self.own.found else ())], tool_results=list(results)
-        )
+        exchanges = map(self.volatile.in_this_runs_values, self.unplayed() if self.own.found else ())
+        unserved = (result for result in self.own.recording.tool_results if result not in self._tool_results)
+        results = map(self.volatile.result_in_this_runs_values, unserved)
+        return replace(run, exchanges=[*run.exchanges, *exchanges], tool_results=[*run.tool_results, *results])
 
     def needs_saving(self) -> bool:
         if self.went_live or not self.own.found:

@@ -24,6 +24,7 @@ from .._cassettes.recording import Recording
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
+from .._cassettes.volatile.finder import Finder
 from .._options import BUILT_BY_HAND, OPENED_FILES, Options
 from .._wire.dialects import KEY_VARIABLES
 from .._wire.reader import RequestReader
@@ -106,10 +107,11 @@ class Session:
         path = options.cassette
         if self.lender and self.lender.playback.state.went_live:
             path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
-        matcher = Matcher(self.scrubber.for_matching(), options.ignore)
+        finder = Finder(options.volatile, keeps_signed=policy.may_go_live)
+        matcher = Matcher(self.scrubber.for_matching(), options.ignore, finder)
         base = load_if_there(options.base)
         # Played first, such a copy would keep the test off its base for good.
-        apart = Matcher(self.scrubber.for_matching(), options.ignore)  # It remembers, before credentials are known.
+        apart = Matcher(self.scrubber.for_matching(), options.ignore, finder)  # It remembers, before secrets are known.
         is_needless = policy.saves and own and base and is_a_copy(own, base, apart, options.allow_unplayed)
         self._unread = None if policy.reads_own_cassette and not is_needless else own
         state = ReplayState(

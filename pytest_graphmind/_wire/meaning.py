@@ -136,6 +136,8 @@ class Vocabulary(NamedTuple):
     account_domains: tuple[str, ...] = ()
     # Where a cloud takes the betas in the body.
     betas: str = ""
+    # The field of the reasoning whose text is signed, so that the API refuses it once it is changed.
+    signed: str = ""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import cast
 from ..._base.diff import printable
 from ..._base.io import ASYNC, IO, raisable, unboxed
 from ..._base.json_values import Json, as_object
-from ..._base.jsonable import holds_sealed, jsonable
+from ..._base.jsonable import error_text, holds_sealed, jsonable
 from ..._cassettes import values
 from ..._cassettes.arguments import recorded_as
 from ..._cassettes.recording import ToolResult
@@ -62,13 +62,19 @@ class ToolWork:
             if self._pending:
                 return None
             if fault is None:
-                return await self.substitute(result)
+                return self._take(result)
         session.journal.note_effect(call, "fault")
         session.playback.note_fault(call)
         assert isinstance(fault.raised, BaseException)
+        session.playback.note_scripted(error_text(fault.raised))
         raise raisable(fault.raised)
 
     async def substitute(self, value: object) -> object:
+        self._take(value)
+        self._session.playback.note_scripted(self.call.shown_output)
+        return value
+
+    def _take(self, value: object) -> object:
         self.call.output, self.call.shown_output = value, jsonable(value, self.call.is_sealed)
         self._session.scrubber.learn_from(self.call.shown_output)
         return value
@@ -123,7 +129,7 @@ class ToolWork:
     def _filed_under(self) -> Json:
         __tracebackhide__ = True
         call, session, state = self.call, self._session, self._session.playback.state
-        key = recorded_as(call.arguments, call.given, state.recorded_arguments(call.name), state.scrubber)
+        key = recorded_as(call.name, call.arguments, call.given, state)
         for name, value in as_object(key).items() if holds_sealed(call.arguments) else ():
             if UNSEEN in str(value) and not session.failures.fails_open:
                 message = (

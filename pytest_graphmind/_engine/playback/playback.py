@@ -82,6 +82,9 @@ class Playback:
     def render(self, reply: Reply, request: Request, step: StepCall | None) -> Response:
         dialect = dialect_of(request)
         body = dialect.render(reply, request.model, next(self._reply_numbers))
+        if self.stand_in:
+            body = as_object(self.state.volatile.repeated(request, body))
+        self.note_scripted(body)
         if step:
             self.note_changed(step, dialect.reply(body).id)
         if request.streamed:
@@ -107,7 +110,7 @@ class Playback:
                     self._check_rules_again(attempt, exchange)
                 if self._policy.saves:
                     self.state.note_headers(exchange, request)
-                return self.replayed(exchange)
+                return self.replayed(exchange, request)
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -115,6 +118,8 @@ class Playback:
             if entry is None or key is None:
                 if not self._policy.may_go_live:
                     raise self._failures.latch_miss(lambda: self._miss(attempt))
+                if self.state.volatile.is_held_with_old_values(request):
+                    raise self._failures.latch_miss(lambda: self.misses.held_with_old_values(attempt.number))
                 return None
             entry.used = True
             self.state.add_unanswered(key, request)
@@ -127,9 +132,14 @@ class Playback:
             self._drawn[key] = reply
         return reply
 
-    def replayed(self, exchange: Exchange) -> Response:
-        scrubber = self.state.scrubber
-        return scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else exchange.response
+    def replayed(self, exchange: Exchange, request: Request | None = None) -> Response:
+        scrubber, response = self.state.scrubber, exchange.response
+        response = scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else response
+        return self.state.volatile.reply(exchange, response, request)
+
+    def note_scripted(self, value: Json) -> None:
+        with self._lock:
+            self.state.volatile.note_scripted(value)
 
     def check_drift(self, attempt: Attempt) -> None:
         """For a request that an inject, a fault or an abort keeps from its reply: it must not hide drift."""

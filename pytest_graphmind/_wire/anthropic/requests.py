@@ -27,6 +27,7 @@ VOCABULARY = Vocabulary(
     key_prefixes=("sk-ant-",),
     account_domains=(".services.ai.azure.com",),
     betas="anthropic_beta",
+    signed="thinking",
 )
 _PLATFORM_PATH = re.compile(r"/publishers/anthropic/.*|/model/.*|/v1/(?!.*/v1/).*")
 _STEP = re.compile(
