@@ -107,6 +107,16 @@ class Versions(NamedTuple):
     betas: tuple[str, ...] = ()
 
 
+class Access(NamedTuple):
+    """How a vendor's SDKs find its API, and show their key."""
+
+    url: str
+    # The variables that name another address, the usual one first.
+    url_variables: tuple[str, ...]
+    # For each variable that can hold a key, the usual one first: its header, and the template of that header's value.
+    key_headers: dict[str, tuple[str, str]]
+
+
 class Vocabulary(NamedTuple):
     """The names that the scrubber and the file formats have to treat apart."""
 
@@ -138,6 +148,7 @@ class Vocabulary(NamedTuple):
     betas: str = ""
     # The field of the reasoning whose text is signed, so that the API refuses it once it is changed.
     signed: str = ""
+    access: Access = Access("", (), {})
 
 
 @dataclass(frozen=True)
