@@ -40,7 +40,9 @@ def visit(browser):
     page, problems = context.new_page(), []
 
     page.set_default_timeout(20_000)
-    page.on("request", lambda request: re.fullmatch(r"file:.*\.html(#.*)?", request.url) or problems.append(request.url))
+    page.on(
+        "request", lambda request: re.fullmatch(r"file:.*\.html(#.*)?", request.url) or problems.append(request.url)
+    )
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("console", lambda message: problems.append(message.text))
 

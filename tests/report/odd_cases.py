@@ -72,7 +72,7 @@ def test_unwrapped_tools(graphmind, ask):
 def test_cut_stream(graphmind, ask):
     graphmind.answer("A long answer that comes in many pieces. " * 5)
     graphmind.fail("llm:step", cut_stream(after=4))
-    with pytest.raises(Exception, match="connection|closed"):
+    with pytest.raises(Exception, match=r"connection|closed"):
         list(ask("Hi", stream=True))
 
 

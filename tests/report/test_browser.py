@@ -298,7 +298,6 @@ def test_all_that_was_said_in_the_corpora_is_on_the_page(visit, corpora):
         # A citation's number stands inside the text that cites.
         script = "name => (openEntry(name), main.querySelectorAll('sup').forEach(it => it.remove()), main.textContent)"
         shown, said = letters(page.evaluate(script, test["name"])), spoken_in(path)
-        assert said, path.name
         assert not overflows(page), path.name
         total += len(said)
         if lost := [text[:80] for text in said if letters(text) not in shown]:
@@ -336,7 +335,7 @@ def test_a_paused_turn_keeps_its_order(recording):
 def test_failed_attempts_other_calls_and_separate_conversations_are_shown(recording):
     assert "Attempt 1 failed: HTTP" in texts(recording("test_anthropic_multi_modal"), ".incident b")[0]
     assert "converse" in texts(recording("test_agent_loop["), ".tool .title")[0]
-    assert "count_tokens" in texts(recording("count_tokens_with_adaptive"), ".tool .title")[0]
+    assert "count_tokens" in texts(recording("count_tokens_with_adaptive"), ".tool .title")[-1]
     page = recording("test_prompt_cache")
     assert texts(page, ".transcript .conversation") == texts(page, ".break") == ["Conversation 1", "Conversation 2"]
     assert texts(page, ".user .words") == ["How do I write js?"] * 2

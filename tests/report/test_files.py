@@ -31,7 +31,14 @@ def test_a_cassette_reads_alike_with_its_events_without_them_and_by_them_alone(t
     alone = tmp_path / shutil.copy(ROOT / "cassettes/refund.json", tmp_path)
     runs = [run_of(path) for path in (ROOT / "cassettes/refund.json", alone, ROOT / "cassettes/refund.events.ndjson")]
     for run in runs:
-        assert titles(run, "step", "tool") == ["Step 1", "find_order", "refund_policy", "Step 2", "issue_refund", "Step 3"]
+        assert titles(run, "step", "tool") == [
+            "Step 1",
+            "find_order",
+            "refund_policy",
+            "Step 2",
+            "issue_refund",
+            "Step 3",
+        ]
         assert [said["who"] for said in items_in(run, "said")] == ["System", "User", "Model", "Model"]
         assert json.loads(next(items_in(run, "outcome"))["text"])["item"] == "teapot"
         assert run["facts"] == ["3 steps", "3 tool calls", "1,046 tokens in, 104 out"]
@@ -41,7 +48,7 @@ def test_a_cassette_reads_alike_with_its_events_without_them_and_by_them_alone(t
 def test_recorded_attempts_that_failed_keep_their_status_and_error(server, cassette):
     busy = error(529, "overloaded_error", "Overloaded", {"retry-after-ms": "1"})
     server.say(busy, busy, "Hello.")
-    with GraphMind(cassette, mode="record") as gm:
+    with GraphMind(cassette=cassette, mode="record") as gm:
         gm.wrap_client(connect(server)).messages.create(**ask())
     with_events = run_of(cassette)
     cassette.with_suffix(".events.ndjson").unlink()

@@ -183,7 +183,7 @@ class Transcriber:
         items += [each for seq, each in ended if seq < began]
         items += [*self._inside(node), *(each for seq, each in ended if seq >= began)]
         items += self._returned(node, report)
-        sources = dict.fromkeys(as_list(node.finished.get("sources")))
+        sources = as_list(node.finished.get("sources"))
         tags = [word for source, word in _TOOL_SOURCES.items() if source in sources]
         return item("tool", id=id, title=node.name, text=given, tags=tags, items=items, **_state(node))
 
