@@ -1,4 +1,4 @@
-"""What the Messages API refuses, checked offline."""
+"""What Anthropic's and OpenAI's APIs refuse, checked offline."""
 
 from ._catalog import RULES, Rule, Violation
 from ._check import check_request

@@ -72,9 +72,9 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "tool-property-name": _refuse("A property that is not 1 to 64 letters, digits, `_`, `.` or `-`", "reports"),
         "tools-all-deferred": _refuse("Every tool has `defer_loading`", "docs, pydantic-ai"),
         # Tool calls and results
-        "tool-result-missing": _refuse("A `tool_use` with no result in the next turn", "docs, probes"),
+        "tool-result-missing": _refuse("A call with no result in the next turn", "docs, probes"),
         "tool-result-not-first": _refuse("Another block before the tool results", "docs, probes"),
-        "tool-result-orphan": _refuse("A result for no `tool_use` of the previous turn", "probes, reports"),
+        "tool-result-orphan": _refuse("A result for no call of the previous turn", "probes, reports"),
         "tool-result-duplicate": _refuse("Two results for one call", "probes, reports"),
         "tool-error-empty": _refuse("An `is_error` result with no content", "reports"),
         "tool-error-not-text": _warn("An `is_error` result that holds more than text", "reports"),
@@ -124,6 +124,13 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "thinking-prefix-changed": _refuse(
             "System, tools or messages changed before bound thinking", "docs, recording"
         ),
+        # OpenAI's alone
+        "tool-calls-empty": _refuse("An empty list as `tool_calls`", "reports"),
+        "tool-call-id-length": _refuse("A call's id of over 40 characters, or 64 in Responses", "reports"),
+        "assistant-content-null": _refuse("An assistant message with null or no content, and no calls", "SDK, reports"),
+        "item-id-duplicate": _refuse("An item that the conversation holds already", "reports"),
+        "reasoning-alone": _refuse("A reasoning item without the item that followed it", "recording"),
+        "reasoning-missing": _refuse("An item with its `id`, but without the reasoning before it", "reports"),
     }
 )
 

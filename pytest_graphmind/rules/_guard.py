@@ -15,9 +15,8 @@ from ..errors import (
     UnsupportedToolChoiceError,
 )
 from ._catalog import Violation, rule_names
-from ._check import violations
-from ._evidence import Evidence
-from ._request import Request, as_object
+from ._check import Api, Checker
+from ._request import as_object, as_text
 
 _SHOWN = 5
 
@@ -46,19 +45,26 @@ class Guard:
     def __init__(self, policy: Literal["refuse", "warn"], skip: Collection[str] = ()) -> None:
         self._refuses = policy == "refuse"
         self._skip = rule_names(skip)
-        self._evidence = Evidence()
+        self._checker = Checker(saw_headers=True)
         self._warned: set[tuple[str, str]] = set()
 
-    def observe(self, body: object, message: object) -> None:
-        """Notes the thinking in one complete reply, and the request that it answered."""
-        self._evidence.observe(as_object(body), as_object(message))
+    def observe(self, body: object, message: object, api: Api = "messages") -> None:
+        """Notes one complete reply, and the request that it answered."""
+        self._checker.observe(as_object(body), as_object(message), api)
 
-    def check(self, body: object, api_version: str | None = None, betas: Iterable[str] = ()) -> None:
+    def check(
+        self,
+        body: object,
+        api_version: str | None = None,
+        betas: Iterable[str] = (),
+        api: Api = "messages",
+        host: str | None = None,
+    ) -> None:
         __tracebackhide__ = True
-        request = Request(as_object(body), api_version, betas, saw_headers=True)
-        found = [each for each in violations(request, self._evidence) if each.rule not in self._skip]
+        found = self._checker.violations(as_object(body), api_version, betas, api, host)
+        found = [each for each in found if each.rule not in self._skip]
         if self._refuses and (refused := [each for each in found if each.severity == "refuse"]):
-            raise _refusal(refused, request.model_id or None)
+            raise _refusal(refused, as_text(as_object(body).get("model")) or None)
         for each in found:
             # A history is sent again with every turn, and once is enough to hear of it.
             if (each.rule, each.path) not in self._warned:

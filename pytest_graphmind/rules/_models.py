@@ -81,7 +81,6 @@ _BEDROCK = re.compile(
     rf"(?:(?:us|eu|apac|global|jp|au)\.)?anthropic\.{_FAMILY}(?:-[0-9]{{8}})?(?:-v[0-9]+(?::[0-9]+)?)?"
 )
 _DECORATED = re.compile(rf"{_FAMILY}(?:-0|-latest|-[0-9]{{8}})?(?:(?:[@:\[]|-v[0-9]).*)?")
-_OTHER_VENDOR = re.compile(r"(?<![a-z])(deepseek|qwen|kimi|glm|minimax|llama|mistral|gemma|gemini|gpt|grok)(?![a-z])")
 
 
 def find_model(model_id: object) -> Model | None:
@@ -95,11 +94,6 @@ def find_model(model_id: object) -> Model | None:
 def is_claude(model_id: str) -> bool:
     """Whether the id says so. Any other may be served by anyone, on terms that we do not know."""
     return "claude" in model_id.lower() or find_model(model_id) is not None
-
-
-def is_other_vendors(model_id: str) -> bool:
-    """Whether the id names another vendor's model. Those serve this API too, and are often more lenient."""
-    return not is_claude(model_id) and _OTHER_VENDOR.search(model_id.lower()) is not None
 
 
 def guess_model(model_id: str) -> Model | None:

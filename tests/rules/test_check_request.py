@@ -10,6 +10,7 @@ from pytest_graphmind.rules import RULES, check_request
 from pytest_graphmind.rules._guard import Guard
 
 from .bodies import ADAPTIVE, BOTH, BUDGET, NEW, OLD, assistant, body, call, result, system, text, thought, tool, user
+from .test_openai import CASES as OPENAI_CASES
 from .test_thinking_replay import SCENARIOS
 
 HI, CALLED = user("Hi"), assistant(call())
@@ -233,7 +234,7 @@ def test_a_near_miss_passes(rule, path, broken, near_miss):
 
 
 def test_every_rule_is_tested_and_documented():
-    assert {case[0] for case in CASES} | {scenario[0] for scenario in SCENARIOS} == set(RULES)
+    assert {case[0] for case in CASES} | {case[0] for case in (*SCENARIOS, *OPENAI_CASES)} == set(RULES)
     page = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
     for name, rule in RULES.items():
         assert f"| `{name}` | {rule.severity} | {rule.description} | {rule.source} |" in page

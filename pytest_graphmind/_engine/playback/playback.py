@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
@@ -20,11 +20,12 @@ from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
 from ..._options import Options
 from ..._wire.anthropic.replies import as_reply
-from ..._wire.dialects import dialect_of
+from ..._wire.dialects import DEFAULT, dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
 from ...errors import CassetteError, ReplayError, RequestRefused
+from ...rules._check import Api
 from ...rules._guard import Guard
 from ..state.calls import Call, ToolCall
 from ..state.journal import Journal
@@ -46,6 +47,10 @@ class _Scripted:
     answer: Answer
     anywhere: bool
     used: bool = False
+
+
+def _api_of(request: Request) -> Api:
+    return cast(Api, "messages" if dialect_of(request) is DEFAULT else request.route.dialect)
 
 
 class Playback:
@@ -181,8 +186,9 @@ class Playback:
         """That one version of the API took a request does not show that another would."""
         __tracebackhide__ = True
         try:
-            if exchange.response.status < 300:
-                self._check_rules(attempt)
+            if exchange.response.status < 300 and _api_of(attempt.request) == "messages":
+                # A replay may lack the address that was set while recording.
+                self._check_rules(attempt, exchange.request.host)
         except (RequestRefused, Warning) as error:
             version = exchange.request.api_version
             under = (
@@ -192,15 +198,17 @@ class Playback:
             error.add_note(self.misses.command("rerecord"))
             raise
 
-    def _check_rules(self, attempt: Attempt) -> None:
+    def _check_rules(self, attempt: Attempt, host: str | None = None) -> None:
         __tracebackhide__ = True
         if self._guard is None or not attempt.request.is_step:
             return
         while self._unexamined:
             request, body = self._unexamined.popleft()
-            self._guard.observe(request.portable_body, body)
+            self._guard.observe(request.portable_body, body, _api_of(request))
         try:
-            self._guard.check(attempt.request.portable_body, *dialect_of(attempt.request).versions(attempt.headers))
+            request = attempt.request
+            versions = dialect_of(request).versions(attempt.headers)
+            self._guard.check(request.portable_body, *versions, _api_of(request), host or request.host)
         except (RequestRefused, Warning) as error:
             raise self._failures.latch(error) from None
 
