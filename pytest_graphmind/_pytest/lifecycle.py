@@ -14,6 +14,7 @@ from ..errors import GraphMindError
 from . import advice, settings
 from .names import owner_name
 from .owners import Owners
+from .renewals import save_and_compare
 from .summary import Summary
 from .turns import Turns
 from .verdict import FAILED, Verdict
@@ -92,7 +93,7 @@ class Lifecycle:
         try:
             session.dispose()
             if not (found := verdict.close(session)):
-                written = session.save()
+                written = save_and_compare(session)
             obstacle = found
         except BaseException as error:
             verdict.fail(error)

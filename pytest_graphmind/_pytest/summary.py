@@ -11,6 +11,7 @@ import pytest
 
 from .._base.diff import count, printable
 from .._options import BUILT_BY_HAND
+from . import renewals
 from .names import relative
 from .unused import Census
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _LISTED = 20
 _HEADINGS = {
-    "written": None,
+    "new": "these files are new:",
     "lost": "these called the API, but nothing was saved:",
     "unseen": "these tests use no harness, so their model calls went live:",
     "removed": "removed, because their tests no longer need a recording of their own:",
@@ -61,6 +62,9 @@ class Summary:
         counts = {"replayed": stats["recorded"] + stats["recorded_in_trials"], "scripted": stats["scripted"]}
         if written:
             lines["written" if written.exists() else "removed"] = self._shown(written)
+        if renewal := renewals.RENEWALS.get(session):
+            lines["renewed"] = renewals.packed(renewal)
+            lines |= {} if renewal.old else {"new": lines["written"]}
         if fate == "lost" and stats["live"]:
             owner = session.scrubber.text(str(session.options.owner))
             lines["lost"] = f"{owner}: {count(stats['live'], 'call')}, because {obstacle}"
@@ -123,12 +127,14 @@ class Summary:
         parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {words}" for name, words in _ONLY_IF_ANY.items() if counts[name]]
         write(f"graphmind: {', '.join(parts)}, {count(len(set(lines['written'])), 'file')} written")
+        for line in renewals.summary_lines(lines["renewed"]) if lines["renewed"] else ():
+            write(line)
         for name, heading in _HEADINGS.items():
-            if heading and lines[name]:
+            if lines[name]:
                 write(f"graphmind: {heading}")
             listed = sorted(lines[name] if name == "lost" else set(lines[name]))
             # What was deleted, or is about to be, is always listed in full.
-            shown = listed[: _LISTED if name in ("written", "lost", "unseen") else None]
+            shown = listed[: _LISTED if name in ("new", "lost", "unseen") else None]
             for line in shown:
                 write(f"  {printable(line)}")
             if len(listed) > len(shown):

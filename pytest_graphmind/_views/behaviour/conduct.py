@@ -106,7 +106,7 @@ class Conduct:
         return GraphEntry("tool", request.name, self._arguments(request.name, given))
 
     def _served(self, result: ToolResult) -> GraphEntry:
-        error = re.split(r"[.:]", str(as_object(result.outcome).get("type", "an error")))[-1]
+        error = re.split(r"[.:]", str(as_object(result.outcome).get("class", "an error")))[-1]
         facts: list[tuple[str, Json]] = [("fails", error)] if result.raised else []
         return GraphEntry("tool", result.name, self._arguments(result.name, result.arguments), facts)
 

@@ -18,7 +18,7 @@ _MARKDOWN_ROOM = 60_000
 _LINES_OF_ONE_CASSETTE = 60
 
 
-def verdict_lines(overview: Overview) -> Iterator[str]:
+def verdict_lines(overview: Overview, names_added: bool = True) -> Iterator[str]:
     """The changed cassettes are named first, and all of them. The reworded and the unchanged are only counted."""
     width = max(len(str(len(names))) for names in overview.names.values())
     for verdict, names in overview.names.items():
@@ -27,7 +27,8 @@ def verdict_lines(overview: Overview) -> Iterator[str]:
             told = [f"{'; '.join(_first(it.changes, _CHANGES))} ({', '.join(it.names)})" for it in overview.groups]
             yield from [f"{head}: {told[0]}"] if len(told) == 1 else [f"{head}:", *_indented(told, width)]
         elif names:
-            yield f"{head}: {', '.join(_first(names, _NAMES))}" if verdict in ("added", "removed") else head
+            is_named = verdict == "removed" or (verdict == "added" and names_added)
+            yield f"{head}: {', '.join(_first(names, _NAMES))}" if is_named else head
 
 
 def cost_lines(overview: Overview) -> list[str]:
