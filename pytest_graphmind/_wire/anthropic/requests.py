@@ -27,6 +27,7 @@ VOCABULARY = Vocabulary(
     key_prefixes=("sk-ant-",),
     account_domains=(".services.ai.azure.com",),
     betas="anthropic_beta",
+    signed="thinking",
     access=Access(
         "https://api.anthropic.com",
         ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
