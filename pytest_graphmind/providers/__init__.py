@@ -1,4 +1,4 @@
-"""One interface over Claude and a mock, wrappers that make it resilient, and a small tool loop on top."""
+"""One interface over Claude, OpenAI and a mock, wrappers that make it resilient, and a small tool loop on top."""
 
 from ._agent import Agent
 from ._anthropic import anthropic
@@ -7,6 +7,7 @@ from ._env import provider_from_env
 from ._fallback import with_fallback
 from ._gateway import invoke_model_gateway
 from ._mock import MockProvider, mock
+from ._openai import openai
 from ._provider import Provider, forced_tool_choice_for
 from ._retry import with_retry
 from ._types import (
@@ -43,6 +44,7 @@ __all__ = [
     "forced_tool_choice_for",
     "invoke_model_gateway",
     "mock",
+    "openai",
     "provider_from_env",
     "with_circuit_breaker",
     "with_fallback",

@@ -133,10 +133,10 @@ class Agent:
                 self._hook(prepared)
 
         request = replace(self._request, messages=list(history), on_replay_prepared=keep_retirement)
-        if on_text is None:
-            return await complete(io, self._provider, request)
         response: Response | None = None
         try:
+            if on_text is None:
+                return await complete(io, self._provider, request)
             async with stream(io, self._provider, request) as chunks:
                 async for chunk in chunks:
                     response = chunk.response

@@ -7,7 +7,7 @@ import re
 from functools import partial
 
 from ..errors import UsageError
-from ._anthropic import SdkProvider, anthropic
+from ._anthropic import MessagesProvider, anthropic
 from ._foreign import API_VERSION, foreign_client
 from ._mock import mock
 from ._provider import Provider
@@ -23,7 +23,7 @@ def provider_from_env(*, fallback_to_mock: bool = False) -> Provider:
     if fallback_to_mock:
         return mock()
     foreign = [name for name in ("AZURE_OPENAI_API_KEY", "OPENAI_API_KEY") if name in env]
-    note = f" {foreign[0]} is set, but another vendor needs a Provider subclass of your own." if foreign else ""
+    note = f" {foreign[0]} is set, but that vendor is only used where you call openai()." if foreign else ""
     raise UsageError(
         f"no provider is configured: set ANTHROPIC_API_KEY or OLLAMA_MODEL, or pass fallback_to_mock=True.{note}"
     )
@@ -41,4 +41,4 @@ def _ollama_url(host: str) -> str:
 def _ollama(model: str, url: str) -> Provider:
     """Ollama serves the Messages API, and needs no key."""
     build = partial(foreign_client, route=lambda body: (f"{url}/v1/messages", body, API_VERSION), base_url=url)
-    return SdkProvider("ollama", build, model, parallel_tool_calls=True, thinking_mode=None)
+    return MessagesProvider("ollama", build, model, parallel_tool_calls=True, thinking_mode=None)

@@ -7,8 +7,7 @@ request is built afresh just before it leaves, and holds only the headers that a
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.json_values import JsonObject
@@ -22,25 +21,6 @@ API_VERSION = {"anthropic-version": "2023-06-01"}
 
 Route = Callable[[JsonObject], tuple[str, JsonObject, dict[str, str]]]
 """From a Messages body to the URL, body and headers that are sent."""
-
-
-def is_elsewhere(base_url: object) -> bool:
-    """Whether this is another server than the one that the environment's key and headers are meant for."""
-    meant = ("https://api.anthropic.com", os.environ.get("ANTHROPIC_BASE_URL", "").rstrip("/"))
-    return base_url is not None and str(base_url).rstrip("/") not in meant
-
-
-def own_headers(options: Mapping[str, object]) -> dict[str, object]:
-    """The `default_headers` of these client options, with every header from the environment overridden."""
-    from anthropic import Omit
-
-    given, token = options.get("default_headers"), options.get("auth_token") or options.get("api_key")
-    headers = dict(given) if isinstance(given, Mapping) else {}
-    own = {**API_VERSION, "x-api-key": options.get("api_key"), "authorization": token and f"Bearer {token}"}
-    own |= {name.lower(): value for name, value in headers.items()}
-    lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
-    names = [line.partition(":")[0].strip() for line in lines if ":" in line]
-    return {**{name: own.get(name.lower()) or Omit() for name in names}, **headers}
 
 
 def foreign_client(

@@ -9,9 +9,10 @@ from urllib.parse import quote
 from .._base.json_values import JsonObject
 from .._engine.state.scope import active_harness
 from ..errors import UsageError
-from ._anthropic import ModeOverride, SdkProvider
+from ._anthropic import MessagesProvider
 from ._foreign import foreign_client
 from ._provider import Provider
+from ._sdk import ModeOverride
 
 _Key = str | Mapping[str, str] | Callable[[str], str | None] | None
 
@@ -37,7 +38,7 @@ def invoke_model_gateway(
         return url, {**body, "anthropic_version": "bedrock-2023-05-31"}, {api_key_header: _key_for(asked, api_key)}
 
     build = partial(foreign_client, route=route, base_url=base_url, max_retries=0, timeout=timeout)
-    return SdkProvider("invoke-model-gateway", build, model, parallel_tool_calls, thinking_mode)
+    return MessagesProvider("invoke-model-gateway", build, model, parallel_tool_calls, thinking_mode)
 
 
 def _key_for(model: str, source: _Key) -> str:

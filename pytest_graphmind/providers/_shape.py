@@ -50,7 +50,7 @@ def forced_choice_refused(provider: str, model: str | None) -> UnsupportedToolCh
 
 
 def body_of(request: Request, model: str, mode: ThinkingMode, parallel_tool_calls: bool) -> dict[str, object]:
-    body: dict[str, object] = {"model": model, "max_tokens": request.max_tokens}
+    body: dict[str, object] = {"model": model, "max_tokens": room_for(request)}
     if request.system:
         body["system"] = request.system
     said = (message for message in request.messages if not _says_nothing(message))
@@ -73,9 +73,13 @@ def body_of(request: Request, model: str, mode: ThinkingMode, parallel_tool_call
     # With thinking the temperature can only be its default, which newer API versions refuse to be told.
     adaptive = {"type": "adaptive", "display": "summarized"}
     body["thinking"] = {"type": "enabled", "budget_tokens": budget} if mode == "budget" else adaptive
-    if request.max_tokens <= budget:
-        body["max_tokens"] = int(budget) + _ROOM_TO_ANSWER
     return body
+
+
+def room_for(request: Request) -> int:
+    """The limit on tokens, which thinking counts towards."""
+    budget = request.thinking_budget
+    return request.max_tokens if budget is None or request.max_tokens > budget else int(budget) + _ROOM_TO_ANSWER
 
 
 def _says_nothing(message: Mapping[str, object]) -> bool:

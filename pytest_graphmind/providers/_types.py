@@ -24,7 +24,7 @@ class ProviderError(Exception):
 
 
 class BrokenToolInput(ProviderError):
-    """A stream ended with a tool's input that is not complete JSON."""
+    """A reply holds a tool's input that is not complete JSON."""
 
     def __init__(self, tool: object, response: Response) -> None:
         problem = f"the input for the tool {tool!r} is not complete JSON"

@@ -11,7 +11,7 @@ from ._catalog import Violation, violation
 from ._messages import wrong_type
 from ._request import Block, Data, as_list, as_object, as_text, blocks_of, shown
 
-_LONGEST_CHAT_ID, _LONGEST_RESPONSES_ID = 40, 64
+LONGEST_CHAT_ID, _LONGEST_RESPONSES_ID = 40, 64
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "audio", "refusal")
@@ -73,7 +73,7 @@ def _chat_message(message: Block, calls: list[Block]) -> Iterator[Violation]:
         problem = "a message with no tool calls needs content; leave an empty reply out of the history"
         yield violation("assistant-content-null", f"{message.path}.content", problem)
     for call in calls:
-        yield from _long_id(call, "id", _LONGEST_CHAT_ID)
+        yield from _long_id(call, "id", LONGEST_CHAT_ID)
         if call.type == "function":
             yield from _not_text(as_object(call.data.get("function")), "arguments", f"{call.path}.function")
 
