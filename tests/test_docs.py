@@ -10,7 +10,11 @@ import pytest_graphmind
 from pytest_graphmind._options import Arguments
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
@@ -29,7 +33,7 @@ def checkout(pytester, server, monkeypatch):
     assert server.connections == 0
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
 def test_the_code_of_a_page_runs(page, checkout):
     source = "\n\n".join(blocks(page, "python"))
     if not re.search(r"(?m)^(async )?def test_", source):
@@ -47,7 +51,7 @@ def test_the_failure_in_the_readme_is_what_a_prompt_edit_prints(checkout):
     assert shown in result.stdout.str()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
