@@ -19,7 +19,7 @@ from . import in_process, processes
 from .players import KEY, PLAYERS, RECORDERS, stem_of
 from .workloads import WORKLOADS, model
 
-PARTS = ("loops", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "explore")
+PARTS = ("loops", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "diff", "explore")
 US = ("floor", "graphmind")
 
 
@@ -82,6 +82,9 @@ def other_figures(folder, parts, names):
             extra = [[mine - bare for mine, bare in zip(ours(), floor(), strict=True)] for _ in range(3)]
             seconds, size = map(statistics.median, zip(*extra, strict=True))
             print(f"{tests} tests: we add {seconds / tests * 1e3:.1f} ms a test, and {size / 1e6:.1f} MB in all")
+    if "diff" in parts:
+        seconds, ratios = processes.diff_time(folder, (200, 2000), 3)
+        print(f"diff of 2,000 cassettes: {ratios[2000]:.1f}x of {seconds:.1f} s for 200")
     if "explore" in parts:
         from . import explore
 

@@ -88,6 +88,24 @@ def suite_time(folder, names, tests, rounds):
     return compare({name: lambda run=run: run()[0] for name, run in runs.items()}, rounds)
 
 
+def diff_time(folder, sizes, rounds):
+    """Every cassette has a new prompt, and every tenth a new argument too."""
+    recorded = Path(f"{stem_of(folder, '3 turns')}.json").read_text()
+
+    def run(size):
+        seconds, output = _run(folder, folder, "-m", "pytest_graphmind", "diff", *sides[size], "--fail-on", "never")
+        assert f"{size - size // 10} reworded" in output and f"{size // 10} changed" in output
+        return seconds
+
+    sides = {size: (f"old {size}", f"new {size}") for size in sizes}
+    for size, (old, new) in sides.items():
+        edited = recorded.replace('"system": "', '"system": "Be terse. ')
+        texts = (edited if at % 10 else edited.replace('"page": 1', f'"page": {at + 2}') for at in range(size))
+        _project(folder, old, {f"{at}.json": recorded for at in range(size)})
+        _project(folder, new, {f"{at}.json": text for at, text in enumerate(texts)})
+    return compare({size: partial(run, size) for size in sizes}, rounds)
+
+
 def start_up(folder, rounds):
     project = _project(folder, "empty", {"test_empty.py": "def test_nothing(): pass\n"})
 

@@ -50,7 +50,7 @@ def save_and_compare(session: Session) -> Path | None:
         old = transcript_of(before, scrubber) if before else None
         new = transcript_of(store.load(path), scrubber)
         name = printable(scrubber.text(session.options.owner or path.name))
-        RENEWALS[session] = Renewal(compare(name, old, new), old, new)
+        RENEWALS[session] = Renewal(compare(name, old, new, volatile=session.options.volatile), old, new)
     return written
 
 

@@ -9,16 +9,19 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple, get_args
 
 from ..._base.diff import count, differences
+from ..._options import VolatileKind
 from ..._wire.prices import Bill
 from ..graph import changes as graph
 from ..graph.outline import GraphEntry, label
 from ..transcript import diff
 from ..transcript.transcript import Transcript
 from .conduct import Conduct, Conversation
+from .fresh_values import FreshValues
 
 Verdict = Literal["same", "reworded", "changed", "added", "removed"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _MAX_COMPARISONS = 10_000
+_Pair = tuple[Conversation | None, Conversation | None]
 
 
 class Change(NamedTuple):
@@ -48,17 +51,22 @@ class Comparison(NamedTuple):
     new: Bill
 
 
-def compare(name: str, old: Transcript | None, new: Transcript | None, hide: Collection[str] = ()) -> Comparison:
+def compare(
+    name: str,
+    old: Transcript | None,
+    new: Transcript | None,
+    hide: Collection[str] = (),
+    volatile: Collection[VolatileKind] = (),
+) -> Comparison:
     before = _bill(old)
     after = before if new is old else _bill(new)
     if old is None or new is None or old is new:
         return Comparison(name, "same" if old is new else "removed" if old else "added", [], [], [], before, after)
-    conducts = Conduct(old, hide), Conduct(new, hide)
-    pairs = list(_paired(conducts[0].conversations, conducts[1].conversations))
-    found = [*_of_conversations(pairs), *_of_other_calls(old, new, *conducts)]
-    changes: dict[str, Change] = {}
-    for change in found:
-        changes.setdefault(change.brief, change)
+    pairs, changes = _changes(Conduct(old, hide), Conduct(new, hide))
+    if changes:  # To look for fresh values takes a while, and most cassettes have no change that they could explain.
+        fresh = FreshValues(old, volatile), FreshValues(new, volatile)
+        if fresh[0].name_those_not_in(fresh[1]) & fresh[1].name_those_not_in(fresh[0]):
+            pairs, changes = _changes(Conduct(old, hide, fresh[0]), Conduct(new, hide, fresh[1]))
     settings = {
         f"{difference.where}: {difference.brief()}": None
         for one, other in pairs
@@ -67,15 +75,20 @@ def compare(name: str, old: Transcript | None, new: Transcript | None, hide: Col
     }
     lines = diff.changes(old, new)
     verdict: Verdict = "changed" if changes else "reworded" if lines else "same"
-    return Comparison(name, verdict, list(changes.values()), list(settings), lines, before, after)
+    return Comparison(name, verdict, changes, list(settings), lines, before, after)
+
+
+def _changes(old: Conduct, new: Conduct) -> tuple[list[_Pair], list[Change]]:
+    pairs = list(_paired(old.conversations, new.conversations))
+    # A served tool's change shows twice: in what the model asks for, and in what ran.
+    told = list(dict.fromkeys(_of_conversations(pairs)))
+    briefs = {change.brief for change in told}
+    return pairs, told + [change for change in dict.fromkeys(_of_other_calls(old, new)) if change.brief not in briefs]
 
 
 def _bill(transcript: Transcript | None) -> Bill:
     exchanges = transcript.recording.exchanges if transcript else []
     return Bill.total(Bill.of_exchange(item.request, item.response) for item in exchanges if not item.request.is_plain)
-
-
-_Pair = tuple[Conversation | None, Conversation | None]
 
 
 def _paired(old: list[Conversation], new: list[Conversation]) -> Iterator[_Pair]:
@@ -125,8 +138,9 @@ def _of_conversations(pairs: list[_Pair]) -> Iterator[Change]:
         yield Change(f"now holds {count(after, 'conversation')}, was {before}")
 
 
-def _of_other_calls(old: Transcript, new: Transcript, before: Conduct, after: Conduct) -> Iterator[Change]:
+def _of_other_calls(before: Conduct, after: Conduct) -> Iterator[Change]:
     """Served tools and requests are recorded as they finish, so their order is chance."""
+    old, new = before.transcript, after.transcript
     # A tool that the model asks for is no new call for being served now.
     skipped = (old.recording.served_tools ^ new.recording.served_tools) & (before.asked_for | after.asked_for)
     # Version 1 and vcrpy's files do not say which headers counted.

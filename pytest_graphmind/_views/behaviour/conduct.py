@@ -13,6 +13,7 @@ from ..._wire.meaning import ToolRequest, Turn
 from ..._wire.request import Part
 from ..graph.outline import GraphEntry
 from ..transcript.transcript import ENDINGS, Transcript, WordedCall
+from .fresh_values import FreshValues
 
 # The rest of an error's text is wording, and often holds an id or a path.
 _ERROR_NAME = re.compile(r"\b[A-Z]\w*(?:Error|Exception)\b|^[A-Z][a-z]+[A-Z]\w*(?=[:(])")
@@ -29,8 +30,8 @@ class Conversation:
 
 
 class Conduct:
-    def __init__(self, transcript: Transcript, hide: Collection[str]) -> None:
-        self._transcript, self._hide = transcript, hide
+    def __init__(self, transcript: Transcript, hide: Collection[str], fresh: FreshValues | None = None) -> None:
+        self.transcript, self._hide, self._fresh = transcript, hide, fresh
         self.conversations: list[Conversation] = []
         self._turns: dict[Part, Turn] = {}
         # Whatever a later request may quote to show that it goes on with a conversation.
@@ -45,17 +46,18 @@ class Conduct:
         return {call.name for conversation in self.conversations for call in conversation.entry.children}
 
     def served(self, but: Collection[str]) -> list[GraphEntry]:
-        return [self._served(result) for result in self._transcript.recording.tool_results if result.name not in but]
+        return [self._served(result) for result in self.transcript.recording.tool_results if result.name not in but]
 
     def requests(self, with_headers: bool) -> list[GraphEntry]:
         """All but the model's steps. The SDK's other requests, such as token counts, hold the prompt."""
         entries = []
-        for call, exchange in zip(self._transcript.calls, self._transcript.recording.exchanges, strict=False):
+        for call, exchange in zip(self.transcript.calls, self.transcript.recording.exchanges, strict=False):
             request = call.request
             if not (request.is_step or exchange.optional):
                 names = ("query", "body", "form", "text", *["headers"] * with_headers) if request.is_plain else ()
                 given = {name: request.get(name) for name in names if request.get(name)}
-                entries.append(GraphEntry("request", call.endpoint, self._arguments("", given), _failure(call)))
+                name = str(self._steady(call.endpoint.partition("?")[0]))
+                entries.append(GraphEntry("request", name, self._arguments("", given), _failure(call)))
         return entries
 
     def _add_step(self, call: WordedCall) -> None:
@@ -112,17 +114,17 @@ class Conduct:
 
     def _arguments(self, tool: str, given: Json) -> JsonObject:
         hidden = {name.removeprefix(f"{tool}.") for name in self._hide}
+        return as_object(self._steady(whole_numbers(given if isinstance(given, dict) else {"input": given}), hidden))
 
-        def steady(value: Json) -> Json:
-            if isinstance(value, dict):
-                return {key: steady(item) for key, item in value.items() if key not in hidden}
-            if isinstance(value, list):
-                return list(map(steady, value))
-            for wording in self._transcript.wordings.values() if isinstance(value, str) else ():
-                value = wording.plain(value)  # The ids that the API made up.
-            return value
-
-        return as_object(steady(whole_numbers(given if isinstance(given, dict) else {"input": given})))
+    def _steady(self, value: Json, hidden: Collection[str] = ()) -> Json:
+        """Without the hidden fields, the ids that the API made up, and the values that the test made up."""
+        if isinstance(value, dict):
+            return {key: self._steady(item, hidden) for key, item in value.items() if key not in hidden}
+        if isinstance(value, list):
+            return [self._steady(item, hidden) for item in value]
+        for wording in self.transcript.wordings.values() if isinstance(value, str) else ():
+            value = wording.plain(value)
+        return self._fresh.named(value) if self._fresh else value
 
 
 def _failure(call: WordedCall) -> list[tuple[str, Json]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._wire.prices import Bill
-from .comparison import VERDICTS, Change, Comparison
+from .comparison import VERDICTS, Comparison
 
 _VERB = re.compile(r"^((?:now|no longer) (?:call|take|hold))s\b")
 
@@ -33,13 +33,13 @@ class Overview:
 
 def _groups(comparisons: list[Comparison]) -> list[Group]:
     """The widest first. A cassette is in several if it shares only some of its changes."""
-    having: dict[str, dict[str, Change]] = defaultdict(dict)
+    having: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for item in comparisons:
         for change in item.changes:
-            having[change.brief][item.name] = change
+            having[change.brief][item.name].add(change.text)
     shared: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for brief, members in having.items():
-        texts = {change.text for change in members.values()}
+        texts = set[str]().union(*members.values())
         text = texts.pop() if len(texts) == 1 else brief
         shared[tuple(members)].append(_VERB.sub(r"\1", text) if len(members) > 1 else text)
     return sorted((Group(texts, list(names)) for names, texts in shared.items()), key=lambda it: -len(it.names))
