@@ -15,11 +15,11 @@ import anthropic
 from pytest_graphmind import GraphMindWarning
 from tests.server import MessagesServer
 
-from . import in_process, processes
+from . import in_process, matching, processes
 from .players import KEY, PLAYERS, RECORDERS, stem_of
 from .workloads import WORKLOADS, model
 
-PARTS = ("loops", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "diff", "explore")
+PARTS = ("loops", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "matching", "diff", "explore")
 US = ("floor", "graphmind")
 
 
@@ -82,6 +82,12 @@ def other_figures(folder, parts, names):
             extra = [[mine - bare for mine, bare in zip(ours(), floor(), strict=True)] for _ in range(3)]
             seconds, size = map(statistics.median, zip(*extra, strict=True))
             print(f"{tests} tests: we add {seconds / tests * 1e3:.1f} ms a test, and {size / 1e6:.1f} MB in all")
+    if "matching" in parts:
+        row("Ten times the size", "Size", "Bytes sent", "Our time", "Our memory")
+        row(*["---"] * 5)
+        with warnings.catch_warnings(action="ignore", category=GraphMindWarning):
+            for cells in matching.growth(folder, 5):
+                row(*cells)
     if "diff" in parts:
         seconds, ratios = processes.diff_time(folder, (200, 2000), 3)
         print(f"diff of 2,000 cassettes: {ratios[2000]:.1f}x of {seconds:.1f} s for 200")

@@ -37,8 +37,11 @@ def file_size(folder, workload, ending):
 
 
 def own_share(folder, workload, rounds):
+    return share_of(*(player(folder, workload, name) for name in ("graphmind", "floor")), rounds)
+
+
+def share_of(ours, floor, rounds):
     """The bytes that the SDK sends, and the CPU seconds and peak bytes that we add to the floor."""
-    ours, floor = (player(folder, workload, name) for name in ("graphmind", "floor"))
 
     def peak(action):
         tracemalloc.start()

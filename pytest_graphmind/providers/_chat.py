@@ -90,7 +90,7 @@ def _said(message: Data, blocks: list[Block], model: str) -> list[dict[str, obje
 
 
 def _told(role: object, blocks: list[Block], model: str) -> Iterator[dict[str, object]]:
-    """Each result is a message of its own. It holds only text, so its pictures and files follow with the user's words."""
+    """Each result is a message of its own. It holds only text, so its pictures and files follow in the next."""
     rest: list[Data] = []
     for block in blocks:
         if block.type != "tool_result":
