@@ -59,11 +59,8 @@ def packed(renewal: Renewal) -> str:
     return json.dumps(renewal.comparison._replace(lines=[]))
 
 
-def summary_lines(packs: list[str]) -> Iterator[str]:
-    """A test goes by its short name, unless another that was recorded has the same."""
-    from .._views.behaviour import formats
+def unpacked(packs: list[str]) -> dict[str, Comparison]:
     from .._views.behaviour.comparison import Change, Comparison
-    from .._views.behaviour.overview import Overview
     from .._wire.prices import Bill
 
     found: dict[str, Comparison] = {}
@@ -73,6 +70,15 @@ def summary_lines(packs: list[str]) -> Iterator[str]:
         # A test that ran again was compared with its own first attempt, which must not hide a change.
         if name not in found or (found[name].verdict, verdict) == ("reworded", "changed"):
             found[name] = item
+    return found
+
+
+def summary_lines(packs: list[str]) -> Iterator[str]:
+    """A test goes by its short name, unless another that was recorded has the same."""
+    from .._views.behaviour import formats
+    from .._views.behaviour.overview import Overview
+
+    found = unpacked(packs)
     short = {name: name.partition("::")[2] or name for name in found}
     uses = Counter(short.values())
     overview = Overview(

@@ -14,12 +14,13 @@ from _pytest.terminal import TerminalReporter
 from .._base.diff import count
 from .._base.stacks import is_the_users
 from ..errors import CassetteError, UsageError
-from . import settings
+from . import renewals, settings
 from .lifecycle import SESSION
 from .settings import uses_graphmind
 from .snapshots import is_graph
 
 if TYPE_CHECKING:
+    from .._base.json_values import JsonObject
     from .._cassettes.scrub import Scrubber
     from .._views.report.outcomes import Failure
 
@@ -70,6 +71,9 @@ class Report:
         if call.when == "teardown":
             scrubber = _scrubber(item, session.scrubber if session else None)
             described = outcomes.describe(item.nodeid, session, scrubber, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
+            described["entries"] = []
+            if session and (renewal := renewals.RENEWALS.get(session)):
+                described |= _renewed(renewal, scrubber)
             # As ASCII text, which xdist can always carry.
             report.graphmind_page = json.dumps(described)  # type: ignore[attr-defined]
         return report
@@ -109,6 +113,7 @@ class Report:
             return
         from .._cassettes import files
         from .._views.report import page
+        from .._views.report.renewals import summary
 
         scrubber = _scrubber(session, None)
         # Other tests are listed only if they failed, so that the page never looks greener than the run.
@@ -124,8 +129,10 @@ class Report:
             notes.append(f"Not listed: {count(others, 'other test')} without a graphmind run.")
         if session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail:
             notes.append("pytest stopped before the end.")
+        more = [entry for test in shown for entry in test.pop("entries", ())]
+        more += summary(renewals.unpacked([test.pop("renewed") for test in shown if "renewed" in test]).values())
         try:
-            files.replace_files({self._path: page.render(shown, " ".join(notes))})
+            files.replace_files({self._path: page.render(shown + more, " ".join(notes))})
             self._summary = f"report written to {files.shown(self._path)}"
         except CassetteError as error:
             self._summary = str(error)
@@ -134,6 +141,14 @@ class Report:
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         if self._summary:
             terminalreporter.write_line(f"graphmind: {self._summary}")
+
+
+def _renewed(renewal: renewals.Renewal, scrubber: Scrubber) -> JsonObject:
+    from .._views.report.renewals import entries
+
+    comparison, old, new = renewal
+    drawn = entries(comparison, old.recording, new.recording, scrubber) if old else []
+    return {"renewed": renewals.packed(renewal), "entries": [*drawn]}
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -20,10 +20,12 @@ _NOT_SPOKEN = {"tools", "tool_choice", "logprobs", "prompt_filter_results", "met
 def spoken_in(path):
     data = path.read_bytes()
     found = []
-    for item in yaml.load(gzip.decompress(data) if path.suffix == ".gz" else data, _Loader)["interactions"]:
-        if not re.search(r"/messages|/invoke|/converse|/chat/completions|/responses", item["request"]["uri"]):
+    document = yaml.load(gzip.decompress(data) if path.suffix == ".gz" else data, _Loader)
+    pairs = [(item["request"], item["response"]) for item in document.get("interactions", ())]
+    for sent, received in pairs or zip(document["requests"], document["responses"], strict=True):
+        if not re.search(r"/messages|/invoke|/converse|/chat/completions|/responses", sent["uri"]):
             continue
-        request, reply = json.loads(_content(item["request"]) or "{}"), _content(item["response"])
+        request, reply = json.loads(_content(sent) or "{}"), _content(received)
         found += _texts({name: request[name] for name in _OF_REQUESTS if name in request})
         try:
             found += _texts(json.loads(reply))

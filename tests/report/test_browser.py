@@ -10,7 +10,7 @@ from pytest_graphmind._views.report.page import render, report_of_files
 from ..conftest import SHARED, needs_shared
 from .conftest import data_of
 from .odd_cases import MARKUP
-from .screenshot import ROOT, build
+from .screenshot import ROOT, build, build_changes
 from .spoken import spoken_in
 
 CORPORA = sorted(path for path in SHARED.glob("corpus*/*/*") if path.name.endswith((".yaml", ".yaml.gz")))
@@ -19,6 +19,12 @@ CORPORA = sorted(path for path in SHARED.glob("corpus*/*/*") if path.name.endswi
 @pytest.fixture(scope="module")
 def report(browser, tmp_path_factory):
     return build(tmp_path_factory.mktemp("showcase"), "tests/odd_cases.py")
+
+
+@pytest.fixture(scope="module")
+def changes(browser, tmp_path_factory):
+    pytest.importorskip("xdist")
+    return build_changes(tmp_path_factory.mktemp("changes"), "-n2")
 
 
 @pytest.fixture
@@ -147,6 +153,46 @@ def test_two_changed_words_in_a_long_prompt_are_two_marks(draw):
     comparison = {"title": "Replay miss", "changes": [], "names": ["Recorded", "Now"], "rows": rows}
     page = draw(render([{"name": "test_it", "outcome": "failed", "comparisons": [comparison]}]))
     assert (texts(page, "del"), texts(page, "ins")) == (["kind", "kind"], ["calm", "terse"])
+
+
+# A re-recording
+
+
+def cells(page, section):
+    rows = page.locator("section.card", has=page.get_by_role("heading", name=section, exact=True)).locator("tr:has(td)")
+    return [[text.strip() for text in row.locator("td").all_inner_texts()] for row in rows.all()]
+
+
+def test_a_re_recording_under_xdist_groups_its_changes_and_sums_the_cost(visit, changes):
+    page = visit(changes, "re-recording")
+    assert cells(page, "What changed") == [
+        ["no longer call refund_policy", "test_refund[generous]\ntest_refund[hasty]"],
+        ["issue_refund cents 1999 -> 2999", "test_refund[generous]"],
+    ]
+    before, now, change = cells(page, "Cost")
+    assert before[:4] == ["Before", "9", "3,138", "312"]
+    assert change[3] == f"{int(now[3]) - 312:+}"
+    assert change[4].startswith("-$0.00")
+    assert [row[0] for row in cells(page, "The change in each cassette")] == ["changed", "changed", "reworded"]
+    page.locator("main").get_by_role("link", name="brisk").click()
+    assert "does what it did before" in texts(page, ".card .note")[0]
+    assert page.locator(".lone").count() == 0
+
+
+def test_old_and_new_conversations_stand_side_by_side(visit, changes):
+    page = visit(changes, "test_refund[generous] (recorded again)")
+    assert texts(page, ".old .lone .title") == ["refund_policy"]
+    assert page.locator(".new .lone").count() == 0
+    assert [texts(page, f".{side} :is(.system, code) mark") for side in ("old", "new")] == [
+        ["friendly", "1999"],
+        ["generous", "2999"],
+    ]
+    old, new = (page.locator(f".{side} .tool", has_text="issue_refund").bounding_box() for side in ("old", "new"))
+    assert (old["y"], old["x"] + old["width"] < new["x"]) == (new["y"], True)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert len(texts(page, ".user")) == 1
+    assert len(texts(page, ".system")) == 2
+    assert not overflows(page)
 
 
 # The map and the timeline

@@ -69,15 +69,27 @@ def _context(lines: Sequence[str], head: int, tail: int) -> list[Row]:
     return [*same(lines[:head]), skipped, *same(lines[len(lines) - tail :])]
 
 
-def _changed(old: str | None, new: str | None) -> Row:
-    sides: dict[str, list[str]] = {"old": [""], "new": [""]}
-    for same, *stretches in _stretches(_WORD.findall(old or ""), _WORD.findall(new or "")):
-        for pieces, words in zip(sides.values(), stretches, strict=True):
+def words(old: str, new: str) -> tuple[list[str], list[str]]:
+    """Each text as pieces, of which every second one is not in the other."""
+    sides = [""], [""]
+    for same, *stretches in _stretches(_WORD.findall(old), _WORD.findall(new)):
+        for pieces, text in zip(sides, map("".join, stretches), strict=True):
             if same:
-                pieces[-1] += _shortened("".join(words), _CONTEXT_CHARACTERS)
-            elif words:
-                pieces += [_shortened("".join(words), _CHANGED_CHARACTERS), ""]
-    return {"old": None if old is None else sides["old"], "new": None if new is None else sides["new"]}
+                pieces[-1] += text
+            elif text and len(pieces) > 1 and pieces[-1] in ("", " "):  # One phrase reads better than its words.
+                pieces[-2] += pieces[-1] + text
+                pieces[-1] = ""
+            elif text:
+                pieces += [text, ""]
+    return sides
+
+
+def _changed(old: str | None, new: str | None) -> Row:
+    limits = _CONTEXT_CHARACTERS, _CHANGED_CHARACTERS
+    left, right = (
+        [_shortened(text, limits[at % 2]) for at, text in enumerate(side)] for side in words(old or "", new or "")
+    )
+    return {"old": None if old is None else [*left], "new": None if new is None else [*right]}
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -21,6 +21,15 @@ def item(kind: str, **fields: Json) -> Item:
     return {"kind": kind, **{name: value for name, value in fields.items() if value}}
 
 
+def table(title: str, head: list[str], rows: list[list[Json]], note: str = "") -> Item:
+    """A section of an entry. `assets/entry.js` says what a cell may be."""
+    return item("table", title=title, head=[*head], rows=[*rows], note=note)
+
+
+def link(text: str, entry: str) -> JsonObject:
+    return {"text": text, "link": entry}
+
+
 def shortened(text: str) -> str:
     more, half = len(text) - _LONGEST, _LONGEST // 2
     return text if more <= 0 else f"{text[:half]}\n… {more:,} characters left out …\n{text[-half:]}"

@@ -65,7 +65,8 @@ function walkWithArrows(container, selector) {
 function clamped(element, lines) {
   const text = element.textContent;
   const rows = text.split("\n").reduce((sum, line) => sum + Math.max(1, Math.ceil(line.length / 110)), 0);
-  if (rows <= lines + 3) return element;
+  // A marked word must not hide below the fold.
+  if (rows <= lines + 3 || element.querySelector("mark")) return element;
   const all = `Show all ${count(text.length, "character")}`;
   const more = button("more", () => {
     const isOpen = !element.classList.toggle("clamped");

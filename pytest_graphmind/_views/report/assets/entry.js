@@ -27,10 +27,14 @@ function drawEntry(entry) {
     entry.note && el("p", "note", entry.note),
     messages,
     comparisons.map(drawComparison),
-    sections.map((section) => el("section", "card", el("h3", "", section.title), SECTIONS[section.kind](section))),
+    sections.length > 0 && el("div", "sections", sections.map(drawSection)),
     run && el("div", "reading", drawMap(run), el("div", "column", drawTranscript(run), drawTimeline(run))),
     pair && drawPair(pair),
   );
+}
+
+function drawSection(section) {
+  return el("section", `card ${section.half ? "half" : ""}`, el("h3", "", section.title), SECTIONS[section.kind](section));
 }
 
 // A cell is a text, or a `text` with the `tone` of a tag or with the name of an entry to `link` to.

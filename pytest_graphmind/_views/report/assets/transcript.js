@@ -3,7 +3,11 @@
 const LINES = { System: 4, User: 12, Model: 30 };
 
 function drawItems(items = []) {
-  return items.map((item) => ITEMS[item.kind](item));
+  return items.map((item) => {
+    const drawn = ITEMS[item.kind](item);
+    drawn.classList.toggle("lone", Boolean(item.lone));
+    return drawn;
+  });
 }
 
 // In a comparison, an item says which of its words the other side lacks.
