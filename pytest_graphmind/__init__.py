@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import (
     AbortError,
     CassetteError,
+    ErrorResult,
     GraphMindError,
     GraphMindWarning,
     InvariantError,
@@ -34,6 +35,7 @@ __all__ = [
     "CassetteError",
     "Graph",
     "GraphMind",
+    "ErrorResult",
     "GraphMindError",
     "GraphMindWarning",
     "InvariantError",

@@ -51,6 +51,7 @@ class Arguments(TypedDict, total=False):
     http: bool
     allow_hosts: Iterable[str]
     allow_unplayed: bool
+    replay_tools: Iterable[str] | bool | None
     app: str
     meta: Mapping[str, object]
     enabled: bool | None
@@ -109,6 +110,22 @@ _VOLATILE = Kind(
     _volatile_kinds,
     "linelist",
 )
+
+
+class ForTheSuite(tuple[str, ...]):
+    """Names from the ini file, of which any one test may have only some."""
+
+
+def _tool_names(name: str, value: Iterable[str] | bool) -> tuple[str, ...] | bool:
+    if isinstance(value, bool | ForTheSuite):
+        return value
+    names = (value,) if isinstance(value, str) else (*value,)
+    if odd := [each for each in names if not isinstance(each, str)]:
+        raise UsageError(f"{name}= takes the names of tools, not {odd[0]!r}")
+    return names
+
+
+_TOOLS = Kind("a list of tool names, or True", Iterable | bool, _tool_names, "args")
 _PATH = Kind("a path", str | os.PathLike, lambda _, value: Path(value).absolute())
 _SWITCH = Kind("True or False", bool, ini_type="bool")
 _SECONDS = Kind("a number of seconds", int | float, seconds)
@@ -149,6 +166,7 @@ class Options:
     http: bool = _option(False, _SWITCH, "Also record the tools' own HTTP requests.")
     allow_hosts: tuple[str, ...] = _option((), _list_of("host names"), "Hosts that are neither refused nor recorded.")
     allow_unplayed: bool = _option(False, _SWITCH, "Let a test end without making all of its recorded calls.")
+    replay_tools: tuple[str, ...] | bool = _option((), _TOOLS, "Tools to serve from the cassette, or `true` for all.")
     debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
     # Only the pytest plugin, the command line and the explorer set these.
     test_id: str | None = None
@@ -177,6 +195,10 @@ class Options:
             if wanted and not switches.switched_off_by(self.debugger.enabled)
             else None
         )
+
+    def serves(self, tool: str) -> bool | None:
+        """None leaves it to the recording."""
+        return self.replay_tools if isinstance(self.replay_tools, bool) else tool in self.replay_tools or None
 
     def leaves_alone(self, host: str) -> bool:
         name = host.lower().strip("[]").removesuffix(".")

@@ -9,6 +9,7 @@ from typing import Any, Literal
 __all__ = [
     "AbortError",
     "CassetteError",
+    "ErrorResult",
     "GraphMindError",
     "GraphMindWarning",
     "InvariantError",
@@ -86,6 +87,17 @@ class InvariantError(GraphMindError, AssertionError):
 
 class AbortError(GraphMindError):
     """The run was aborted. Every later model or tool call of that run raises this too."""
+
+
+class ErrorResult(Exception):
+    """How the gates see a tool that reports its failure in a result, as an MCP tool does. The agent gets `result`."""
+
+    def __init__(self, message: str, result: dict[str, object]) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (*self.args, self.result)
 
 
 class RequestRefused(GraphMindError):

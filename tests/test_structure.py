@@ -22,6 +22,7 @@ ORDINARY_WORDS = {
 }
 # Names that a file has from elsewhere: the public functions, and a key of other recorders' cassettes.
 NAMESAKES = {"__init__.py": {"reply", "thinking", "tool_use"}, "_cassettes/vcr_layouts.py": {"content"}}
+NAMESAKES |= {f"_intercept/frameworks/{name}.py": {"content"} for name in ("mcp", "strands")}
 
 
 def _sdk_names(module: str, seen: set[str]) -> Iterator[str]:

@@ -15,8 +15,8 @@ from .._base.jsonable import jsonable, unsealed
 from .._cassettes.arguments import fingerprint, with_defaults
 from .._cassettes.match import digest
 from .._wire.dialects import dialect_of
-from .._wire.meaning import ToolRequest
 from ..errors import InvariantError, UsageError
+from .checks.unseen_tools import carried_out, unseen_tools
 from .gates.pause import check_node
 from .gates.table import Gates
 from .session import Session
@@ -84,14 +84,19 @@ def check_visible(journal: Journal, node: str) -> None:
     """A tool that is not wrapped has no calls here however often it runs, so "none" would be no answer."""
     __tracebackhide__ = True
     kind, _, name = node.partition(":")
-    calls, wrapped = list(journal.calls), set(journal.tool_names)
-    if kind != "tool" or name in wrapped or (name != "*" and any(call.node == node for call in calls)):
+    if kind != "tool":
+        return
+    if wrapper := journal.tools.renamed.get(name):
+        raise UsageError(printable(f"{node} was wrapped under another name, so its calls are tool:{wrapper}"))
+    calls, unseen = list(journal.calls), unseen_tools(journal)
+    wrapped = journal.tool_names - unseen
+    if name in wrapped or (name != "*" and any(call.node == node for call in calls)):
         return
     steps = [call for call in calls if isinstance(call, StepCall)]
     if name == "*":
-        if not (unseen := sorted({use.name for use in _carried_out(steps)} - wrapped)):
+        if not unseen:
             return
-        node = f"tool:{unseen[0]}"
+        node = f"tool:{min(unseen)}"
     elif any(
         tool.runs_on_server and tool.name == name
         for step in steps
@@ -110,26 +115,12 @@ def check_visible(journal: Journal, node: str) -> None:
     )
 
 
-def _carried_out(steps: list[StepCall]) -> list[ToolRequest]:
-    """The model's tool calls of which the agent has reported a result."""
-    messages = {part: dialect_of(step.request) for step in steps for part in step.request.messages or ()}
-    done = {
-        report.id
-        for part, dialect in messages.items()
-        for report in dialect.turn(part.value).reports
-        if not report.is_error
-    }
-    return [use for step in steps if step.reply for use in step.reply.requests if use.id in done]
-
-
 def _check_not_bypassed(journal: Journal, node: str) -> None:
     """One result with no call may be a refusal. Two for the same arguments look like a function that is not ours."""
     __tracebackhide__ = True
     calls = list(journal.calls)
     seen = {call.name for call in calls if call.kind == "tool"}
-    unseen = [
-        use for use in _carried_out([call for call in calls if isinstance(call, StepCall)]) if use.name not in seen
-    ]
+    unseen = [use for use in carried_out(journal) if use.name not in seen]
     for (name, _), times in Counter((use.name, digest(use.input)) for use in unseen).items():
         if times > 1 and node in ("tool:*", f"tool:{name}"):
             raise UsageError(

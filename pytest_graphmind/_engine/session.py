@@ -157,6 +157,15 @@ class Session:
             self.gates.deciders.append(item)
         self.closing.arranged.append(item)
 
+    def see_tool(self, name: str, replay: bool | None = None, presumed: bool = False) -> None:
+        """Calls of this tool pass a gate. `replay` is what its wrapper was told, which outranks the option."""
+        tools, served = self.journal.tools, self.playback.state.served_tools
+        if replay is None and name not in tools.gated:
+            replay = self.options.serves(name)
+        if replay is not None:
+            served.add(name) if replay else served.discard(name)
+        tools.note(name, presumed)
+
     def start_job(self, function: Callable[[], object], name: str) -> Job:
         __tracebackhide__ = True
         if not self.options.disabled_by:

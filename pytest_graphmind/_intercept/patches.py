@@ -45,6 +45,15 @@ class Patches(Generic[T]):
                 session.undo.callback(self._stop, session)
             self._open[session] = handler
 
+    def is_open(self, session: Session) -> bool:
+        return session in self._open
+
+    def add(self, targets: Iterable[Patch]) -> None:
+        """For what only turns up while a harness is open."""
+        with _lock:
+            self._apply(targets)
+            self._undo_if_idle()
+
     @contextlib.contextmanager
     def pinned(self, targets: Callable[[], Iterable[Patch]]) -> Iterator[None]:
         """In place for the block, whether or not any harness is open."""

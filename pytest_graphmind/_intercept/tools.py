@@ -11,14 +11,16 @@ from typing import Any, cast
 from .._base.diff import clip, printable
 from .._base.io import ASYNC, IO, SYNC, run_sync
 from .._base.objects import drawn
-from .._engine.calls.tool import ToolWork
+from .._engine.calls.tool import Invocation, call_tool
 from .._engine.session import Session
 from ..errors import UsageError
-from .frameworks import context_parameters, framework_name, is_framework_tool, obstacle, with_gates
 from .sdk.toolsets import is_toolset, members, view_of
+from .tool_objects import context_parameters, framework_name, is_framework_tool, obstacle, with_gates
 
 _Namer = Callable[[tuple[object, ...], dict[str, object]], dict[str, object]]
 _WRAPPING = "_graphmind_wrapping"
+_GATED_BY = "_graphmind_gated_by"
+_ORIGINALS = 8
 _RUN_METHODS = ("invoke", "ainvoke", "run", "call", "acall", "stream", "forward", "execute")
 
 
@@ -94,26 +96,31 @@ def wrap_tool(
     if marked is tool:
         tool, replay = original, earlier_replay if replay is None else replay
     _check(tool)
-    _register(session, name, replay)
+    _register(session, name, tool, replay)
     if is_sdk_tool(tool):
         wrapped = copy.copy(tool)
-        wrapped.call = _gate(session, name, tool.call, replay, _sdk_tool_arguments, getattr(tool, "func", None))
+        wrapped.call = _gate(session, name, tool.call, replay, sdk_tool_arguments, getattr(tool, "func", None))
         if hasattr(tool, "func"):
-            wrapped.func = _gate(session, name, tool.func, replay, _namer(tool.func))
+            wrapped.func = _gate(session, name, tool.func, replay, namer(tool.func))
     elif is_framework_tool(tool):
-        wrapped = with_gates(tool, lambda body, context: _gate(session, name, body, replay, _namer(body, context)))
+        wrapped = with_gates(tool, lambda body, context: _gate(session, name, body, replay, namer(body, context)))
     else:
-        wrapped = _gate(session, name, tool, replay, _namer(tool))
+        wrapped = _gate(session, name, tool, replay, namer(tool))
     setattr(wrapped, _WRAPPING, (wrapped, tool, replay))
     return wrapped
 
 
-def _register(session: Session, name: str, replay: bool | None) -> None:
-    session.journal.tool_names.add(name)
-    if replay:
-        session.playback.state.served_tools.add(name)
-    elif replay is False:
-        session.playback.state.served_tools.discard(name)
+def wrapped_as(function: object, session: Session) -> str | None:
+    """The name under which the harness has wrapped this function, or the one that it decorates."""
+    harness, name = getattr(function, "__dict__", {}).get(_GATED_BY, (None, None))
+    return name if harness is session else None
+
+
+def _register(session: Session, name: str, tool: object, replay: bool | None) -> None:
+    session.see_tool(name, replay)
+    originals = session.journal.tools.wrapped.setdefault(name, [])
+    # A live app may wrap anew for each request.
+    originals[:] = [*originals[-_ORIGINALS:], tool]
 
 
 def _wrap_toolset(session: Session, toolset: Any, replay: dict[str, bool | None]) -> object:
@@ -121,12 +128,12 @@ def _wrap_toolset(session: Session, toolset: Any, replay: dict[str, bool | None]
     toolset, earlier = getattr(toolset, _WRAPPING, (toolset, replay))
     replay = {name: earlier.get(name) if choice is None else choice for name, choice in replay.items()}
     for name, choice in replay.items():
-        _register(session, name, choice)
+        _register(session, name, toolset, choice)
 
     def call(context: object, name: str, input: object) -> object:
         __tracebackhide__ = True
         member = functools.partial(toolset.call, context, name)
-        return _gate(session, name, member, replay.get(name), _sdk_tool_arguments)(input)
+        return _gate(session, name, member, replay.get(name), sdk_tool_arguments)(input)
 
     async def call_async(context: object, name: str, input: object) -> object:
         __tracebackhide__ = True
@@ -141,29 +148,26 @@ def _gate(
     name: str,
     function: Callable[..., object],
     replay: bool | None,
-    namer: _Namer,
+    name_arguments: _Namer,
     inner: Callable[..., object] | None = None,
 ) -> Callable[..., object]:
-    """`inner` is the function whose parameters `namer` names, if that is not `function` itself."""
+    """`inner` is the function whose parameters are named, if that is not `function` itself."""
     declared, served_tools = inner or function, session.playback.state.served_tools
 
     def gated(io: IO, args: tuple[object, ...], kwargs: dict[str, object]) -> Awaitable[object]:
         __tracebackhide__ = True
-        if session.failures.closed or session.failures.forks.in_child:
-            if session.failures.passes_through or session.is_in_a_served_tools_child:
-                return io.call(function, *args, **kwargs)
-            session.failures.check_open()
         try:
             served = name in served_tools if replay is None else replay
             # A served result is filed under the arguments, so they must be seen whole.
             if served and not session.failures.fails_open:
                 args, kwargs = tuple(map(drawn, args)), {key: drawn(value) for key, value in kwargs.items()}
-            call = session.runs.start_tool(name, namer(args, kwargs), declared, served)
+            arguments = name_arguments(args, kwargs)
         except Exception as fault:
             if not session.failures.forgives(fault):
                 raise
             return io.call(function, *args, **kwargs)
-        return ToolWork(session, call, io, functools.partial(function, *args, **kwargs)).run()
+        body = functools.partial(function, *args, **kwargs)
+        return call_tool(session, Invocation(name, arguments, body, declared, served), io)
 
     @functools.wraps(function)
     def sync_tool(*args: object, **kwargs: object) -> object:
@@ -176,15 +180,17 @@ def _gate(
         return await gated(ASYNC, args, kwargs)
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-    return async_tool if is_async else sync_tool
+    tool = async_tool if is_async else sync_tool
+    setattr(tool, _GATED_BY, (session, name))
+    return tool
 
 
-def _sdk_tool_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
+def sdk_tool_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
     given = args[0] if args else kwargs.get("input")
     return dict(given) if isinstance(given, dict) else {"input": given}
 
 
-def _namer(function: Callable[..., object], context: list[str] | None = None) -> _Namer:
+def namer(function: Callable[..., object], context: list[str] | None = None) -> _Namer:
     """Names a call's arguments. Unlike `Signature.bind` it never raises: a bad call is the body's to refuse."""
     hidden = context_parameters(function) if context is None else context
     names: list[tuple[list[str], str]] = []  # Reading a signature is slow, and most tools are called by keyword.

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from .._options import INI_HELP
+from .._options import INI_HELP, ForTheSuite
 from ..errors import UsageError
 from .names import named_path
 
@@ -80,7 +80,9 @@ def from_markers(item: pytest.Item | pytest.Session) -> dict[str, Any]:
 
 def _from_ini(config: pytest.Config) -> dict[str, Any]:
     options = {name: value for name in INI_HELP if (value := config.getini(f"graphmind_{name}")) != ""}
-    return options | {"scrub": _ini_scrub(config)}
+    tools = ForTheSuite(options["replay_tools"])
+    served = {"true": True, "false": False}.get(" ".join(tools).lower(), tools)
+    return options | {"scrub": _ini_scrub(config), "replay_tools": served}
 
 
 def _ini_scrub(config: pytest.Config) -> dict[str, str]:

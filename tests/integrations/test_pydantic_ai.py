@@ -121,10 +121,10 @@ def test_on_bedrock_the_wrapped_client_gets_the_same_profile(server, cassette):
 
 def test_a_tool_object_is_wrapped_and_the_original_left_alone(server, keyless, cassette):
     original = pydantic_ai.Tool(lambda order_id: refund(order_id), name="refund")
-    with GraphMind(cassette=cassette, mode="record") as gm:
+    with GraphMind(cassette=cassette, mode="record", capture=False) as gm:
         [wrapped] = gm.wrap_tools([original])
         asyncio.run(plain(agent_on(gm.wrap_client(connect(server, True)), [original])))
-    assert (type(wrapped), gm.calls("tool:*")) == (type(original), [])
+    assert (type(wrapped), gm.stats.tool_calls) == (type(original), 0)
     with GraphMind(base=cassette) as gm:
         agent = agent_on(gm.wrap_client(keyless), gm.wrap_tools([wrapped]))
         assert_holds_and_aborts(gm, lambda: asyncio.run(plain(agent)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
-from typing import cast
+from typing import NamedTuple, cast
 
 from ..._base.diff import printable
 from ..._base.io import ASYNC, IO, raisable, unboxed
@@ -15,11 +15,64 @@ from ..._cassettes.arguments import recorded_as
 from ..._cassettes.recording import ToolResult
 from ..._cassettes.scrub import UNSEEN
 from ...errors import CassetteError, GraphMindError, UsageError
+from ..checks.unseen_tools import misnamed_before
 from ..gates.scripts import PlannedFault
 from ..session import Session
 from ..state.calls import ToolCall
 from ..state.origin import ORIGIN, Origin
 from ..state.scope import SCOPE, Scope
+
+MCP = "mcp"
+
+
+def _any_arguments(**arguments: object) -> None:
+    """A framework has checked them, and filled in the defaults."""
+
+
+class Invocation(NamedTuple):
+    name: str
+    arguments: dict[str, object]
+    body: Callable[[], object]
+    # The function whose defaults complete the arguments.
+    function: Callable[..., object] = _any_arguments
+    # None leaves it to the option and to the recording.
+    served: bool | None = None
+    seam: str | None = None
+    use_id: str | None = None
+
+
+def call_tool(session: Session, invocation: Invocation, io: IO) -> Awaitable[object]:
+    __tracebackhide__ = True
+    name, arguments, body, function, served, seam, use_id = invocation
+    failures = session.failures
+    if failures.closed or failures.forks.in_child:
+        if failures.passes_through or session.is_in_a_served_tools_child:
+            return io.call(body)
+        failures.check_open()
+    try:
+        served = name in session.playback.state.served_tools if served is None else served
+        outer = session.runs.scope()[1]
+        # To be one node must not cost a tool its being served.
+        if isinstance(outer, ToolCall) and _is_passing_on(outer, invocation) and (outer.served or not served):
+            return io.call(body)
+        call = session.runs.start_tool(name, arguments, function, served, use_id)
+        call.seam = seam
+    except Exception as fault:
+        if not failures.forgives(fault):
+            raise
+        return io.call(body)
+    return ToolWork(session, call, io, body).run()
+
+
+def _is_passing_on(outer: ToolCall, inner: Invocation) -> bool:
+    """Whether this is the call that is already running, on its way through a second adapter or a wrapper."""
+    if outer.status or not (outer.seam or inner.seam):
+        return False
+    if outer.seam == inner.seam:  # A subclass calls `super()`. With other arguments, the tool calls itself.
+        return outer.given == inner.arguments and (outer.name == inner.name or inner.use_id == outer.instance_id)
+    # Frameworks rename MCP's tools, mostly with a prefix.
+    is_renamed = inner.seam == MCP and (outer.name.endswith(inner.name) or {} != inner.arguments == outer.given)
+    return outer.name == inner.name or is_renamed
 
 
 class ToolWork:
@@ -83,6 +136,8 @@ class ToolWork:
         __tracebackhide__ = True
         call, session, pending, self._pending = self.call, self._session, self._pending, None
         if not pending:
+            if typo := misnamed_before(call.name, session.options, session.journal, session.playback.state):
+                raise session.failures.latch(typo)
             session.journal.note_effect(call, "live")
         token = SCOPE.set(Scope(session, call.run, call, SCOPE.get()))
         inside = (

@@ -18,6 +18,7 @@ from ..state.journal import Journal
 from ..state.policy import Policy
 from .departures import ABORTED, departures
 from .tool_results import mistakes_with_tools
+from .unseen_tools import unserved_at_the_end
 
 _JOB_SECONDS = 5.0
 
@@ -106,6 +107,8 @@ class Closing:
             if error := job.unseen_error:
                 problem = f"the job {job.name} raised {self._failures.one_line(error)}, and nobody asked for its result"
                 raise InvariantError(problem) from error
+        if unserved := unserved_at_the_end(self._options, journal, playback.state):
+            raise unserved
         if playback.stand_in and (mistake := next(mistakes_with_tools(journal, self._gates), None)):
             raise journal.explain(mistake)
         if not self._options.exploring and (unused := [line for item in self.arranged for line in item.unused()]):

@@ -250,7 +250,8 @@ class Playback:
         if name in self._journal.tool_names:
             return
         state.wrapped_late.add(name)
-        is_served = name in state.served_tools and name not in state.main.recording.wrapped_late
+        is_named = self._options.serves(name) and name not in self._journal.tools.steering
+        is_served = (is_named or name in state.served_tools) and name not in state.main.recording.wrapped_late
         if is_served and not (self._policy.may_go_live or self._options.allow_unplayed):
             raise self._failures.latch_miss(lambda: self.misses.unwrapped(name, step.number))
 

@@ -68,6 +68,9 @@ class Run:
     def within(self, other: Run) -> bool:
         return self is other or (self.outer is not None and self.outer.within(other))
 
+    def tool_use(self, id: str | None) -> ToolUse | None:
+        return next((use for use in self.awaited if use.request.id == id), None)
+
     def find_tool_use(self, name: str, arguments: Json, exact: bool) -> ToolUse | None:
         """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
         named, given = [use for use in self.awaited if use.request.name == name], as_object(arguments)
@@ -163,6 +166,8 @@ class ToolCall(Call):
     kind = "tool"
     # The call of the model's that this one answers.
     use: ToolUse | None = None
+    # The adapter that caught it. A wrapped tool has none.
+    seam: str | None = None
     # The arguments by name, as they were given and as a snapshot, and the function whose defaults complete them.
     given: dict[str, object]
     arguments: Json

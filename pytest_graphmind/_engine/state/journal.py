@@ -21,6 +21,7 @@ from ...errors import AbortError, InvariantError
 from .calls import Call, Run, ToolCall, ToolUse
 from .failures import Failures, Runaway, observer
 from .jobs import Job
+from .known_tools import KnownTools
 from .lanes import Lanes
 from .policy import Policy
 from .records import SentRequest, Source, Status
@@ -41,8 +42,7 @@ class Journal:
         self.writes = Writes()
         # Those whose results have not come, by id.
         self._server_tools: dict[str, ServerToolCall] = {}
-        # The tools that have been wrapped.
-        self.tool_names: set[str] = set()
+        self.tools = KnownTools()
         # A Counter is slower to add to, and every call does.
         self.stats: dict[str, int] = defaultdict(int)
         self.tool_sources: dict[Source, int] = defaultdict(int)
@@ -55,6 +55,11 @@ class Journal:
         self.offline = not policy.only_watches
         # Only a debugger has a use for the stack of an error.
         self.keeps_stacks = False
+
+    @property
+    def tool_names(self) -> set[str]:
+        """The tools whose calls pass a gate. `checks.unseen_tools` tells which others the agent has run."""
+        return self.tools.gated
 
     # Any call
 

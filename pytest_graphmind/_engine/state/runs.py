@@ -119,7 +119,12 @@ class Runs:
         return step
 
     def start_tool(
-        self, name: str, given: dict[str, object], function: Callable[..., object], served: bool
+        self,
+        name: str,
+        given: dict[str, object],
+        function: Callable[..., object],
+        served: bool,
+        use_id: str | None = None,
     ) -> ToolCall:
         __tracebackhide__ = True
         # Only a test is worth the cost of looking into objects.
@@ -128,7 +133,7 @@ class Runs:
         copies = {name: copy_of(value, {}) for name, value in given.items() if is_tested and type(value) not in _JSON}
         run, within = self.scope()
         with self._lock:
-            run, use = self._take_tool_use(run, name, arguments)
+            run, use = self._take_tool_use(run, name, arguments, use_id)
             instance_id = use.request.id if use else f"call_{self._journal.call_numbers['tool'] + 1}"
             call = ToolCall(run, name, instance_id, within)
             call.use, call.given, call.arguments, call.function, call.served = use, given, arguments, function, served
@@ -136,8 +141,22 @@ class Runs:
             self._journal.start(call, {"input": arguments, "served": True} if served else {"input": arguments})
         return call
 
-    def _take_tool_use(self, run: Run | None, name: str, arguments: Json) -> tuple[Run, ToolUse | None]:
+    def name_asked_for(self, use_id: str | None) -> str | None:
+        """The model may know a tool by another name than its own, such as one with a prefix."""
+        with self._lock:
+            use = next(filter(None, (run.tool_use(use_id) for run in [*self.open, self._left_over])), None)
+        return use.request.name if use else None
+
+    def _take_tool_use(
+        self, run: Run | None, name: str, arguments: Json, use_id: str | None
+    ) -> tuple[Run, ToolUse | None]:
         use = None
+        for candidate in () if use_id is None else [run] if run else self.open:
+            # Some servers give every call the same id.
+            same = [each for each in candidate.awaited if each.request.id == use_id]
+            if len(same) == 1:
+                candidate.awaited.remove(same[0])
+                return candidate, same[0]
         for exact in () if run and not run.awaited else (True, False):
             for candidate in [run] if run else self.open:
                 if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 _CONTEXT_TYPE = re.compile(
-    r"pydantic_ai[\w.]*\.RunContext\b"
+    r"pydantic_ai[\w.]*\.RunContext\b|\bagents\.[\w.]*\.(RunContextWrapper|ToolContext)\b"
     r"|lang(chain|graph)[\w.]*\.(Injected\w+|ToolRuntime|RunnableConfig|\w*CallbackManager\w*)\b"
 )
 _TOOL_CLASSES = (
@@ -37,9 +37,13 @@ def framework_name(tool: Any) -> object:
     return tool.tool_name if _is_a(tool, *_STRANDS_FUNCTION) else tool.name
 
 
+def functions_of(tool: object) -> list[Callable[..., object]]:
+    return [function for name in _FUNCTIONS if callable(function := getattr(tool, name, None))]
+
+
 def obstacle(tool: object) -> str | None:
     """Why a framework's tool cannot be gated."""
-    functions = [function for name in _FUNCTIONS if (function := getattr(tool, name, None))]
+    functions = functions_of(tool)
     # The function of any other Strands tool takes the whole state of the agent for its arguments.
     if not functions or (hasattr(tool, "_tool_func") and not _is_a(tool, *_STRANDS_FUNCTION)):
         return "its framework runs it through methods of its own"
@@ -69,7 +73,7 @@ def _strands_context(tool: object) -> list[str]:
 
 def context_parameters(function: Callable[..., object]) -> list[str]:
     """The parameters that a framework fills in. They differ on every run, and can hold the app's secrets."""
-    if "pydantic_ai" not in sys.modules and "langchain_core" not in sys.modules:
+    if not any(name in sys.modules for name in ("pydantic_ai", "langchain_core", "agents")):
         return []
     try:
         hints = typing.get_type_hints(function, include_extras=True)

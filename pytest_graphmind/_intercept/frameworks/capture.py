@@ -1,0 +1,65 @@
+"""Puts each library's adapter in place, once that library is imported."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import sys
+import warnings
+from functools import partial
+from typing import NamedTuple
+
+from ..._engine.session import Session
+from ...errors import GraphMindWarning, UsageError
+from ..imports import when_imported
+from .seam import SEAMS, checked
+
+
+class _Library(NamedTuple):
+    adapter: str
+    distribution: str
+    # A part that tells it from a package of the user's own by the same name.
+    part: str = ""
+
+
+_LIBRARIES = {
+    "anthropic.lib.tools": _Library("tool_runner", "anthropic"),
+    "mcp": _Library("mcp", "mcp", "mcp.client.session"),
+    "langchain_core.tools.base": _Library("langchain", "langchain-core"),
+    "pydantic_ai": _Library("pydantic_ai", "pydantic-ai-slim"),
+    "agents": _Library("openai_agents", "openai-agents", "agents.run_context"),
+    "strands": _Library("strands", "strands-agents", "strands.agent.agent"),
+}
+
+
+def start(session: Session) -> None:
+    __tracebackhide__ = True
+    if not SEAMS.is_open(session):
+        SEAMS.start(session, None, tuple)
+        session.undo.enter_context(when_imported([*_LIBRARIES], partial(_adapt, session)))
+
+
+def _adapt(session: Session, module: str) -> None:
+    __tracebackhide__ = True
+    library = _LIBRARIES[module]
+    if library.part and library.part not in sys.modules:
+        return
+    adapter = importlib.import_module(f"{__package__}.{library.adapter}")
+    try:
+        SEAMS.add(checked(adapter.targets()))
+    except (ImportError, AttributeError) as lack:
+        message = (
+            f"the tools of {library.distribution} {_version(library)} cannot be gated unless they are wrapped, "
+            f"since this version differs from those that pytest-graphmind knows ({lack}).\n"
+            "Upgrade pytest-graphmind, or wrap them: graphmind.wrap_tools(tools, replay=[names])."
+        )
+        if session.options.replay_tools:
+            raise session.failures.latch(UsageError(f"replay_tools= might let a body run: {message}")) from None
+        warnings.warn(message, GraphMindWarning, stacklevel=1)
+
+
+def _version(library: _Library) -> str:
+    try:
+        return importlib.metadata.version(library.distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return "(of no known version)"

@@ -1,0 +1,54 @@
+"""The tools of the Anthropic SDK's runners. The gates are around `call`, which every version has."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from ..._engine.session import Session
+from ..owners import Patch
+from ..sdk.toolsets import is_toolset, members
+from ..tools import is_sdk_tool, sdk_tool_arguments
+from .seam import SEAMS, Passing, around, through
+
+
+def targets() -> Iterator[Patch]:
+    from anthropic.lib.tools import BetaAsyncFunctionTool, BetaFunctionTool, _beta_runner
+
+    yield BetaFunctionTool, "call", around(_call)
+    yield BetaAsyncFunctionTool, "call", around(_call)
+    yield _beta_runner.BaseToolRunner, "__init__", around(_build)
+    if sessions := sys.modules.get("anthropic.lib.tools._beta_session_runner"):
+        yield sessions.SessionToolRunner, "__init__", around(_build)
+
+
+def _build(
+    session: Session, original: Callable[..., None], /, *args: object, tools: Iterable[Any], **kwargs: object
+) -> None:
+    """Built-in tools and toolsets are classes of the user's own, each with its own `call`."""
+    tools = list(tools)
+    for tool in filter(is_sdk_tool, tools):
+        if inspect.isfunction(type(tool).call):
+            SEAMS.add([(type(tool), "call", around(_call_member if is_toolset(tool) else _call))])
+        for name in members(tool) if is_toolset(tool) else [tool.name]:
+            session.see_tool(name)
+    original(*args, tools=tools, **kwargs)
+
+
+def _call(session: Session, original: Callable[..., object], tool: Any, /, input: object) -> object:
+    __tracebackhide__ = True
+    parts = (tool, getattr(tool, "func", None))
+    passing = Passing(__name__, tool.name, sdk_tool_arguments((input,), {}), parts=parts)
+    return through(session, passing, partial(original, tool, input), inspect.iscoroutinefunction(original))
+
+
+def _call_member(
+    session: Session, original: Callable[..., object], toolset: object, /, context: Any, name: str, input: object
+) -> object:
+    __tracebackhide__ = True
+    passing = Passing(__name__, name, sdk_tool_arguments((input,), {}), parts=(toolset,))
+    body = partial(original, toolset, context, name, input)
+    return through(session, passing, body, inspect.iscoroutinefunction(original))
