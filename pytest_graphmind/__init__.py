@@ -33,9 +33,9 @@ __version__ = "0.1.0"
 __all__ = [
     "AbortError",
     "CassetteError",
+    "ErrorResult",
     "Graph",
     "GraphMind",
-    "ErrorResult",
     "GraphMindError",
     "GraphMindWarning",
     "InvariantError",

@@ -50,9 +50,8 @@ class Patches(Generic[T]):
 
     def add(self, targets: Iterable[Patch]) -> None:
         """For what only turns up while a harness is open."""
-        with _lock:
-            self._apply(targets)
-            self._undo_if_idle()
+        with self.pinned(lambda: targets):
+            pass
 
     @contextlib.contextmanager
     def pinned(self, targets: Callable[[], Iterable[Patch]]) -> Iterator[None]:

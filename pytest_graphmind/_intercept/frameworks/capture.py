@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..._engine.session import Session
 from ...errors import GraphMindWarning, UsageError
-from ..imports import when_imported
+from ..imports import ImportWatcher
 from .seam import SEAMS, checked
 
 
@@ -20,12 +20,15 @@ class _Library(NamedTuple):
     distribution: str
     # A part that tells it from a package of the user's own by the same name.
     part: str = ""
+    targets: str = "targets"
 
 
 _LIBRARIES = {
     "anthropic.lib.tools": _Library("tool_runner", "anthropic"),
+    "anthropic.lib.tools._beta_session_runner": _Library("tool_runner", "anthropic", targets="session_targets"),
     "mcp": _Library("mcp", "mcp", "mcp.client.session"),
     "langchain_core.tools.base": _Library("langchain", "langchain-core"),
+    "langchain_core.language_models.chat_models": _Library("langchain", "langchain-core", targets="model_targets"),
     "pydantic_ai": _Library("pydantic_ai", "pydantic-ai-slim"),
     "agents": _Library("openai_agents", "openai-agents", "agents.run_context"),
     "strands": _Library("strands", "strands-agents", "strands.agent.agent"),
@@ -34,9 +37,16 @@ _LIBRARIES = {
 
 def start(session: Session) -> None:
     __tracebackhide__ = True
-    if not SEAMS.is_open(session):
-        SEAMS.start(session, None, tuple)
-        session.undo.enter_context(when_imported([*_LIBRARIES], partial(_adapt, session)))
+    if SEAMS.is_open(session):
+        return
+    SEAMS.start(session, None, tuple)
+    for module in _LIBRARIES:
+        if sys.modules.get(module):
+            _adapt(session, module)
+        else:
+            watcher = ImportWatcher([module], partial(_adapt, session, module))
+            watcher.start()
+            session.undo.callback(watcher.stop)
 
 
 def _adapt(session: Session, module: str) -> None:
@@ -46,7 +56,7 @@ def _adapt(session: Session, module: str) -> None:
         return
     adapter = importlib.import_module(f"{__package__}.{library.adapter}")
     try:
-        SEAMS.add(checked(adapter.targets()))
+        SEAMS.add(checked(getattr(adapter, library.targets)()))
     except (ImportError, AttributeError) as lack:
         message = (
             f"the tools of {library.distribution} {_version(library)} cannot be gated unless they are wrapped, "

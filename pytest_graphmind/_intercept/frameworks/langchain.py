@@ -16,12 +16,16 @@ from .seam import Passing, around, gated, requires
 
 
 def targets() -> Iterator[Patch]:
-    from langchain_core.language_models import BaseChatModel
     from langchain_core.tools.base import BaseTool
 
     requires(BaseTool, "_run", "_arun", "_filter_injected_args")
     yield BaseTool, "run", around(partial(_run, "_run"))
     yield BaseTool, "arun", around(partial(_run, "_arun"))
+
+
+def model_targets() -> Iterator[Patch]:
+    from langchain_core.language_models.chat_models import BaseChatModel
+
     for name in ("generate", "agenerate", "stream", "astream"):
         yield BaseChatModel, name, around(_ask)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -21,8 +20,12 @@ def targets() -> Iterator[Patch]:
     yield BetaFunctionTool, "call", around(_call)
     yield BetaAsyncFunctionTool, "call", around(_call)
     yield _beta_runner.BaseToolRunner, "__init__", around(_build)
-    if sessions := sys.modules.get("anthropic.lib.tools._beta_session_runner"):
-        yield sessions.SessionToolRunner, "__init__", around(_build)
+
+
+def session_targets() -> Iterator[Patch]:
+    from anthropic.lib.tools._beta_session_runner import SessionToolRunner
+
+    yield SessionToolRunner, "__init__", around(_build)
 
 
 def _build(
