@@ -11,6 +11,7 @@ from pytest_graphmind._base import switches
 pytest_plugins = ["pytester"]
 
 _PRIVATE = ("ANTHROPIC_", "GRAPHMIND", "AWS_", "GOOGLE_", "GCLOUD_", "CLOUD_ML_", "CLOUDSDK_", "AZURE_", "OPENAI_")
+_TRACERS = ("LANGCHAIN_", "LANGSMITH_", "LOGFIRE_", "OTEL_")
 
 
 def pytest_configure(config):
@@ -47,8 +48,9 @@ def _no_credentials(request, monkeypatch, _empty_folder):
     if recording and request.path.parent.name == "example":
         return  # Someone is re-recording the example with their own key.
     for name in set(os.environ) - {"GRAPHMIND_URL"}:
-        if name.startswith(_PRIVATE) or name in switches.STAGES or name.lower().endswith("_proxy"):
+        if name.startswith(_PRIVATE + _TRACERS) or name in switches.STAGES or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("HOME", str(_empty_folder))  # The SDK looks for credential profiles there.
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(_empty_folder / "none"))
     monkeypatch.setenv("AWS_CONFIG_FILE", str(_empty_folder / "none"))

@@ -1,9 +1,7 @@
 """One refund agent on each stack. Nothing here knows of the harness, and a library is imported on first use."""
 
 import asyncio
-import contextlib
 import json
-import sys
 
 import pytest
 
@@ -71,7 +69,6 @@ def pydantic_ai(server, dialect, tool, question=QUESTION):
 
 def agents_model(server, dialect):
     agents = need("agents")
-    agents.set_tracing_disabled(True)
     if dialect == "anthropic":
         need("litellm")
         model = need("agents.extensions.models.litellm_model").LitellmModel
@@ -119,12 +116,16 @@ def openai_sdk(server, dialect, tool, question=QUESTION):
     client, said = connect_openai(server), [{"role": "user", "content": question}]
     schema = {"name": "refund", "parameters": {"type": "object", "properties": {"order_id": {"type": "string"}}}}
     while dialect == "chat":
-        reply = client.chat.completions.create(model=GPT, messages=said, tools=[{"type": "function", "function": schema}])
+        reply = client.chat.completions.create(
+            model=GPT, messages=said, tools=[{"type": "function", "function": schema}]
+        )
         said.append(message := reply.choices[0].message)
         if not message.tool_calls:
             return message.content
         for call in message.tool_calls:
-            said.append({"role": "tool", "tool_call_id": call.id, "content": tool(**json.loads(call.function.arguments))})
+            said.append(
+                {"role": "tool", "tool_call_id": call.id, "content": tool(**json.loads(call.function.arguments))}
+            )
     while True:
         reply = client.responses.create(model=GPT, input=said, tools=[{"type": "function", **schema}])
         said += reply.output
