@@ -1,0 +1,19 @@
+"""The dialect of the Responses API."""
+
+from ..errors import error_body
+from ..requests import VOCABULARY, as_sent, comparable_field, forced_format, settings, versions
+from .events import (
+    error_event,
+    event_kind,
+    events_of,
+    opened_tool_requests,
+    packed,
+    piece,
+    stream_reader,
+    unpacked,
+    with_text,
+)
+from .items import comparable_message, reply, turn, with_sorted_reports, with_tools_masked, without_cache_marks
+from .reading import instruction_blocks, message_blocks, reply_blocks, wording
+from .replies import render, repeated, scripted
+from .requests import continued_reply, counts_in_matching, endpoint, guessed_url, recognises, route, tools

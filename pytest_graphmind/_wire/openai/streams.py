@@ -1,0 +1,95 @@
+"""Events of either dialect: reading an odd one, changing one, and the rows in which a cassette holds deltas."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..._base.json_values import Json, JsonObject, as_object, dump_json
+from ..frames import Frame, checked_frame, fields_of
+from ..meaning import Piece
+
+DONE = "data: [DONE]\n\n"
+_PER_LINE = 32
+_PADDING = "obfuscation"
+
+
+def event_of(frame: Frame) -> JsonObject:
+    """The SDK reads an event whatever its name, and so some hosts name them as they like."""
+    if not isinstance(frame, str):
+        return frame
+    try:
+        return as_object(json.loads(fields_of(frame)[1]))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def is_done(frame: Frame) -> bool:
+    return isinstance(frame, str) and fields_of(frame)[1].lstrip().startswith("[DONE]")
+
+
+def in_place_of(frame: Frame, event: JsonObject) -> Frame:
+    if not isinstance(frame, str):
+        return event
+    name = fields_of(frame)[0]
+    return f"event: {name}\n" * bool(name) + f"data: {dump_json(event).decode()}\n\n"
+
+
+def word_by_word(text: Json) -> list[str]:
+    return re.findall(r"\s*\S+|\s+", text) if isinstance(text, str) else []
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A row is `[event, text, text, ...]`. Each text stands for the event before it, with that text and the next number.
+
+    Where the API pads its events, a text comes as `[text, padding]`.
+    """
+
+    piece: Callable[[Frame], Piece | None]
+    with_text: Callable[[Frame, str], Frame]
+
+    def packed(self, frames: list[Frame]) -> list[Json]:
+        rows: list[list[Json]] = []
+        for before, frame in zip([None, *frames], frames, strict=False):
+            if (short := self._shortened(before, frame)) is not None and len(rows[-1]) <= _PER_LINE:
+                rows[-1].append(short)
+            else:
+                rows.append([frame])
+        return [row if row[1:] else row[0] for row in rows]
+
+    def _shortened(self, before: Frame | None, frame: Frame) -> Json:
+        if not (isinstance(before, dict) and isinstance(frame, dict) and self.piece(before)):
+            return None
+        if (piece := self.piece(frame)) is None:
+            return None
+        padding = frame.get(_PADDING)
+        short = [piece.text, padding] if isinstance(padding, str) else piece.text
+        return short if self._after(before, short) == frame else None
+
+    def _after(self, before: Frame, short: Json) -> Frame:
+        match short:
+            case str(text):
+                frame = as_object(self.with_text(before, text))
+            case [str(text), str(padding)]:
+                frame = {**as_object(self.with_text(before, text)), _PADDING: padding}
+            case _:
+                raise ValueError("a row of deltas in its response holds something that is no text")
+        if type(number := frame.get("sequence_number")) is int:
+            frame["sequence_number"] = number + 1
+        return frame
+
+    def unpacked(self, items: list[Json]) -> list[Frame]:
+        frames: list[Frame] = []
+        for item in items:
+            if not isinstance(item, list):
+                frames.append(checked_frame(item))
+            elif item and isinstance(item[0], dict) and self.piece(item[0]):
+                frames.append(item[0])
+                for short in item[1:]:
+                    frames.append(self._after(frames[-1], short))
+            else:
+                raise ValueError("a row of deltas in its response does not begin with a delta")
+        return frames
