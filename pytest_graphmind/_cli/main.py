@@ -80,12 +80,27 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add(
         "diff",
-        "say what changed between two recordings",
-        "Ids, signatures and token counts do not count. Exits with 1 if anything else changed.",
+        "say how the agent's behaviour changed between recordings",
+        "Each cassette is the same, reworded, changed, added or removed. Exits with 1 unless all are the same.",
+        "--git main --fail-on changed --format markdown",
+        "old/cassettes cassettes",
         "old/refund.json cassettes/refund.json",
     )
-    command.add_argument("old", metavar="A", type=Path, help="the earlier cassette, ours or vcrpy's")
-    command.add_argument("new", metavar="B", type=Path, help="the later one")
+    command.usage = "%(prog)s OLD NEW [options]\n       %(prog)s --git REF [FOLDER] [options]"
+    command.add_argument(
+        "paths", metavar="OLD NEW", type=Path, nargs="*", help="two folders, or two cassettes, ours or vcrpy's"
+    )
+    command.add_argument("--git", metavar="REF", help="compare FOLDER (default: cassettes) with this commit's")
+    command.add_argument(
+        "--hide", metavar="NAME", action="append", default=[], help="count an argument, NAME or TOOL.NAME, as wording"
+    )
+    command.add_argument(
+        "--fail-on",
+        choices=["reworded", "changed", "never"],
+        default="reworded",
+        help="the least difference that exits with 1 (default: reworded)",
+    )
+    command.add_argument("--format", choices=["text", "markdown", "json"], default="text")
 
     command = add(
         "import",
@@ -137,14 +152,16 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add(
         "serve",
-        "answer the Messages API from a cassette, on loopback",
-        "It runs the program after -- with ANTHROPIC_BASE_URL set, or prints its URL and waits for Ctrl-C.\n"
+        "replay or record another program's model calls, on loopback",
+        "It runs the program after -- with its SDKs pointed here, or prints its URL and waits for Ctrl-C.\n"
         "Exits with 1 if a request missed or a recorded call was never made.",
+        "cassettes/chat.json --record -- node agent.js",
         "cassettes/chat.json -- node agent.js",
         "cassettes/refund.json --run-tools --port 8787",
     )
     command.usage = "%(prog)s FILE [options] [-- PROGRAM ...]"
     _add_cassette(command)
+    command.add_argument("--record", action="store_true", help="call the API for what FILE lacks, and save the run")
     command.add_argument("--port", type=int, default=0, help="the port on 127.0.0.1 (default: a free one)")
     command.add_argument(
         "--ignore", metavar="PATH", action="append", default=[], help="a request field to leave out of matching"
