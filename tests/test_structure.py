@@ -12,7 +12,7 @@ import pytest_graphmind
 
 PACKAGE = Path(pytest_graphmind.__file__).parent
 SOURCES = {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in sorted(PACKAGE.rglob("*.py"))}
-MAY_KNOW_THE_WIRE = ("_wire/anthropic/", "_intercept/sdk/", "rules/", "providers/")
+MAY_KNOW_THE_WIRE = ("_wire/anthropic/", "_wire/openai/", "_intercept/sdk/", "rules/", "providers/")
 # Plain words that our own formats, options and messages use too.
 ORDINARY_WORDS = {
     *("anthropic", "base64", "context", "custom", "data", "delta", "error", "failed", "file", "format", "id", "input"),

@@ -36,7 +36,7 @@ _NAME = re.compile(
         |(?P<LIKELY>(.*[-_])?token|.*signature|sig|jwt|(client_)?assertion))
     |(?P<IN_URL>key|code|appid|auth)
     |(?P<AT_GATEWAY>.*[-_](key|token|sig|signature|credential|code))
-    |(?P<IN_HEADER>.*(key|token|secret|auth|cookie|password|organi[sz]ation|workspace|account|profile-id).*)""",
+    |(?P<IN_HEADER>.*(key|token|secret|auth|cookie|password|organi[sz]ation|workspace|account|profile-id|ai-project).*)""",
     re.IGNORECASE | re.VERBOSE,
 )
 

@@ -6,11 +6,13 @@ exactly where a decision, a fault or a scripted reply took effect.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import takewhile
+from operator import attrgetter
 
 from .._base.diff import shared_length
-from .._base.json_values import JsonObject, as_list
+from .._base.json_values import Json, JsonObject, as_list
 from .._wire.dialects import dialect_of
 from .._wire.meaning import ToolReport, ToolRequest, Turn
 from .._wire.request import Request
@@ -92,7 +94,8 @@ class Branches:
         if all(self._only_other_results_differ(request, item, at) for item in closest):
             return False
         return self._tool_changed(request, at, past_the_end) or (
-            at < len(conversation) and (self._step_changed(conversation, at) or self._unrequested_tool_changed(at))
+            at < len(conversation)
+            and (self._step_changed(conversation, at) or self._unrequested_tool_changed(request, at))
         )
 
     def _only_other_results_differ(self, request: Request, recorded: Request, at: int) -> bool:
@@ -102,26 +105,30 @@ class Branches:
         return bool(ours.keys() & self._tool_ids and differing) and differing.isdisjoint(self._tool_ids)
 
     def _results(self, request: Request, at: int) -> dict[str, JsonObject]:
+        """Those in this message and, where each has a message of its own, in its neighbours."""
         dialect = dialect_of(request)
-        messages = as_list(self._state.matcher.comparable(request).get(request.route.history_field))[at : at + 1]
-        turns = [dialect.turn(dialect.without_cache_marks(message)) for message in messages]
+        messages = as_list(self._state.matcher.comparable(request).get(request.route.history_field))
+        turns = _stretch(lambda message: dialect.turn(dialect.without_cache_marks(message)), messages, at, "reports")
         return {report.id: report.raw for turn in turns for report in turn.reports}
 
     def _tool_changed(self, request: Request, at: int, past_the_end: bool) -> bool:
-        dialect, messages = dialect_of(request), request.messages or []
+        dialect, messages = dialect_of(request), [part.value for part in request.messages or ()]
 
         def turn(index: int) -> Turn:
-            return dialect.turn(messages[index].value if index < len(messages) else None)
+            return dialect.turn(messages[index] if index < len(messages) else None)
+
+        def asked_for_it(index: int) -> bool:
+            return any(self._mentions(each.requests) for each in _stretch(dialect.turn, messages, index, "by_model"))
 
         here = turn(at)
-        if self._mentions(here.reports) or (past_the_end and self._mentions(here.requests)):
+        if self._mentions(here.reports) or (past_the_end and asked_for_it(at)):
             return True
+        # Results may be dropped, or followed by a note, until the model speaks again.
+        while at > 0 and not turn(at - 1).by_model and not here.by_model:
+            at -= 1
         if at == 0:
             return dialect.continued_reply(request) in self._reply_ids
-        # Results may be dropped, or followed by a note, until the model speaks again.
-        while at > 1 and not turn(at - 1).by_model and not here.by_model:
-            at -= 1
-        return self._mentions(turn(at - 1).requests)
+        return asked_for_it(at - 1)
 
     def _mentions(self, items: Iterable[ToolRequest | ToolReport]) -> bool:
         return any(item.id in self._tool_ids for item in items)
@@ -133,8 +140,19 @@ class Branches:
             for request in requests
         )
 
-    def _unrequested_tool_changed(self, at: int) -> bool:
-        return any(length == 0 or length <= at <= length + 1 for length in self._history_lengths)
+    def _unrequested_tool_changed(self, request: Request, at: int) -> bool:
+        turn, messages = dialect_of(request).turn, [part.value for part in request.messages or ()]
+        return any(
+            length == 0 or length <= at <= length + max(1, len(_stretch(turn, messages[length:], 0, "by_model")))
+            for length in self._history_lengths
+        )
+
+
+def _stretch(read: Callable[[Json], Turn], messages: list[Json], at: int, having: str) -> list[Turn]:
+    """The message at `at` and its neighbours, as far as they all have this. Some dialects cut one turn into several."""
+    has = attrgetter(having)
+    onwards = [*takewhile(has, map(read, messages[at:]))]
+    return onwards and [*takewhile(has, map(read, reversed(messages[:at])))][::-1] + onwards
 
 
 def _same_betas(one: Key, other: Key) -> bool:

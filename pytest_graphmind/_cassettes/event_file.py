@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from .._base.diff import dotted, shared_length
 from .._base.event_log import Envelope, RawEvent
 from .._base.json_values import Json, JsonObject, as_list, as_object, objects_in
-from .._wire.dialects import DEFAULT
+from .._wire.dialects import DEFAULT, VOCABULARIES
 from ..errors import CassetteError
 from ..events import _PAYLOADS, Event, Payload
 from . import files
@@ -23,7 +23,7 @@ from .scrub import Scrubber
 
 # The protocol's own words, which a `scrub` pattern must not touch.
 _VOCABULARY = {"kind", "status", "point", "reason", "action", "by", "cause", "sources", "pauseId", "sdk"}
-_REPEATED = DEFAULT.VOCABULARY.repeated
+_REPEATED = [*dict.fromkeys(name for words in VOCABULARIES for name in words.repeated)]
 _MAX_REPEATED = 20_000_000
 _CASSETTE_START = re.compile(r'\s*(\{\s*"(format|calls|version|interactions)"|(interactions|requests|version):)')
 

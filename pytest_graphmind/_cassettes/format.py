@@ -292,7 +292,8 @@ class _RequestWriter:
         stored |= _present(url=url, api_version=request.api_version)
         stored |= {} if request.betas is None else {"betas": list(request.betas)}
         stored |= _present(body=body, same_as_call=same)
-        return stored if request.messages is None else {**stored, "messages": self._spans(request.messages, number)}
+        sent = request.sent_messages
+        return stored if sent is None else {**stored, "messages": self._spans(sent, number)}
 
     def _spans(self, parts: list[Part], number: int) -> list[dict[str, Any]]:
         texts = self._messages[number] = [self._text(part) for part in parts]

@@ -11,12 +11,14 @@ from .._wire.response import Response
 
 _KEPT_HEADERS = {"content-type", "request-id", "retry-after", "retry-after-ms", "x-amzn-errortype", "x-should-retry"}
 _KEPT_HEADERS |= {"content-disposition", "content-language", "content-range", "etag", "last-modified", "link"}
+_KEPT_HEADERS |= {"x-request-id"}
+_RATE_LIMITS = ("anthropic-ratelimit-", "x-ratelimit-")
 
 
 def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     """The headers of an SDK's response that it or an agent acts on. No others are stored."""
     lowered = ((name.lower(), value) for name, value in headers)
-    return {name: value for name, value in lowered if name in _KEPT_HEADERS or name.startswith("anthropic-ratelimit-")}
+    return {name: value for name, value in lowered if name in _KEPT_HEADERS or name.startswith(_RATE_LIMITS)}
 
 
 @dataclass(eq=False)

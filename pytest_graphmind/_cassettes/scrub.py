@@ -17,7 +17,7 @@ from .._base.json_values import Json, JsonObject, as_object, whole_numbers
 from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
-from .._wire.dialects import DEFAULT, dialect_of
+from .._wire.dialects import DEFAULT, VOCABULARIES, dialect_of
 from .._wire.frames import Frame
 from .._wire.meaning import Channel, ModelReply
 from .._wire.request import Part, Request
@@ -27,7 +27,11 @@ from . import secrets, shapes
 from .known_secrets import MASK, KnownSecrets, compared_mask, letters
 from .recording import Exchange
 
-_STRUCTURE, _ARGUMENTS = DEFAULT.VOCABULARY.structure, DEFAULT.VOCABULARY.arguments
+_STRUCTURE = {name for words in VOCABULARIES for name in words.structure}
+_ARGUMENTS = {words.arguments for words in VOCABULARIES}
+# Below these, a tool's arguments are the text of their JSON.
+_ARGUMENTS_AS_TEXT = _ARGUMENTS - {DEFAULT.VOCABULARY.arguments}
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*')
 # What can stand between the quotes of a JSON string.
 _IN_QUOTES = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++')
 _MAX_ESCAPING = 24
@@ -178,10 +182,12 @@ class Scrubber:
             return value
         if user_data:
             return self.mapping(value, partial(self.value, user_data=True))
-        return {
-            key: item if key in _STRUCTURE and isinstance(item, str) else self.value(item, key == _ARGUMENTS)
-            for key, item in value.items()
-        }
+        return {key: self._item(key, item) for key, item in value.items()}
+
+    def _item(self, key: str, item: Json) -> Json:
+        if not isinstance(item, str):
+            return self.value(item, key in _ARGUMENTS)
+        return item if key in _STRUCTURE else self._json_text(item) if key in _ARGUMENTS_AS_TEXT else self.text(item)
 
     def arguments(self, arguments: Json) -> Json:
         """Those of a tool call."""
@@ -225,12 +231,17 @@ class Scrubber:
         return [*result, scrubbed[start:]]
 
     def _json_text(self, text: str) -> str:
+        """It stays JSON, and keeps its spacing, because an agent may send it back as it is or write it anew."""
+
+        def scalar(match: re.Match[str]) -> str:
+            scrubbed = self.value(value := json.loads(match[0]), user_data=True)
+            return match[0] if scrubbed == value else json.dumps(scrubbed, ensure_ascii=match[0].isascii())
+
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
             return self.text(text)
-        scrubbed = self.value(value, user_data=True)
-        return text if scrubbed == value else json.dumps(scrubbed, ensure_ascii=False)
+        return text if self.value(value, user_data=True) == value else _JSON_SCALAR.sub(scalar, text)
 
     def request(self, request: Request, done: dict[tuple[str, Part], Part]) -> Request:
         """`done` carries scrubbed parts from one request to the next."""

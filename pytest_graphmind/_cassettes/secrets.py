@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator
 from .._base.json_values import Json, as_object
 from .._base.jsonable import HIDDEN, Sealed
 from .._base.secret_names import Secrecy, secrecy
-from .._wire.dialects import DIALECTS
+from .._wire.dialects import VOCABULARIES
 from .known_secrets import compared_mask
 from .known_secrets import is_distinctive as is_distinctive
 from .shapes import REDACTED as REDACTED
 
-_USER_DATA = {name for dialect in DIALECTS.values() for name in dialect.VOCABULARY.user_data}
+_USER_DATA = {name for words in VOCABULARIES for name in words.user_data}
+_LOGINS = ("auth", "authentication", "headers")
 _HARMLESS_HEADER = re.compile(r"(?i)ratelimit|token-count|idempotency|authenticate|code$")
 _URL_SECRET = re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)|(?<=://)(?P<login>[^/@]+)@")
 _ADDRESS_NAME = re.compile(r"(?i)dsn|conn")
@@ -80,13 +81,13 @@ def redact_field(name: str, value: Json, found: list[str], in_login: bool = Fals
     if name in _USER_DATA:
         return value
     if isinstance(value, dict):
-        return {key: redact_field(key, item, found, name in ("auth", "headers")) for key, item in value.items()}
+        return {key: redact_field(key, item, found, name in _LOGINS) for key, item in value.items()}
     if isinstance(value, list):
         return [redact_field(name, item, found) for item in value]
     if not isinstance(value, str):
         return value
-    least = Secrecy.LIKELY if name.endswith("_token") else Secrecy.CREDENTIAL
-    if (secrecy(name) >= least and not name.endswith("_id")) or (in_login and name in ("token", "key", "value")):
+    least = Secrecy.IN_HEADER if in_login else Secrecy.LIKELY if name.endswith("_token") else Secrecy.CREDENTIAL
+    if (secrecy(name) >= least and not name.endswith("_id")) or (in_login and name in ("value", "connection_string")):
         found.append(value)
         return REDACTED
     return redact_url(value, found) if name.endswith("url") else value

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from .._wire.dialects import DIALECTS
+from .._wire.dialects import VOCABULARIES
 
 REDACTED = "<redacted>"
-_VOCABULARIES = [dialect.VOCABULARY for dialect in DIALECTS.values()]
-_KEY_PREFIXES = [prefix for vocabulary in _VOCABULARIES for prefix in vocabulary.key_prefixes]
+_KEY_PREFIXES = [prefix for vocabulary in VOCABULARIES for prefix in vocabulary.key_prefixes]
 # What follows each prefix. The lengths keep words, and the samples in manuals, from passing for keys.
 _TOKENS = {
     ("sk-",): r"(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{20})[\w-]{32,}",
@@ -43,7 +42,7 @@ _SHAPES = [
 _OPENINGS = [mark for mark, _, _ in _SHAPES]
 _SHAPES += [
     (domain, rf"(?<![\w-])[\w-]+(?={re.escape(domain)})", "resource")
-    for vocabulary in _VOCABULARIES
+    for vocabulary in VOCABULARIES
     for domain in vocabulary.account_domains
 ]
 _MARKS = [mark for mark, _, _ in _SHAPES]

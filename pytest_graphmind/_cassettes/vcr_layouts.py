@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._base.json_values import dump_json
-from .._wire.dialects import DIALECTS
+from .._wire.dialect import Dialect
+from .._wire.dialects import DEFAULT, DIALECTS
 from .._wire.frames import AWS, SSE, AwsFraming, framing_for
 from .._wire.reader import RequestReader, split_url
 from .._wire.response import Response
@@ -28,7 +29,7 @@ _MARK = "graphmind"
 # An SDK's request for a token, which a replay does not make, or a call of a model through another API.
 _NOT_THE_TOOLS = re.compile(
     r"//(oauth2\.googleapis\.com|sts\.[\w.-]*amazonaws\.com|login\.microsoftonline\.com)/"
-    r"|/(chat/completions|v1/responses|converse)\b"
+    r"|/converse\b"
 )
 
 
@@ -46,8 +47,9 @@ def decode(document: dict[str, Any]) -> Recording:
     try:
         for stored_request, stored_response in _read_pairs(document):
             url, headers = _text(stored_request["uri"]), _lowered(_read_headers(stored_request))
-            known = (one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(headers)))
-            if dialect := None if is_ours else next(known, None):
+            dialect = _dialect(url, headers, stored_request)
+            # In our own file, only a tool's own client can have called the default API.
+            if dialect and not (is_ours and dialect is DEFAULT):
                 received = _lowered(_read_headers(stored_response))
                 content = unpack(_read_content(stored_request), dict(headers).get("content-encoding"), room)
                 body = unpack(
@@ -60,7 +62,7 @@ def decode(document: dict[str, Any]) -> Recording:
                 request = replace(reader.read(_text(stored_request["method"]), url, content, dict(headers)), betas=None)
                 response.raw = None if request.is_step and response.json is not None else response.raw
                 check_nesting([request.body, response.json, response.frames])
-                recording.exchanges.append(Exchange(request, response))
+                recording.exchanges.append(Exchange(request, response, stored_response.get("in_teardown") is True))
                 recording.secrets.update(secrets.in_request(url, headers + received))
             else:
                 recording.secrets.update(credentials_in(headers))
@@ -84,6 +86,14 @@ def decode(document: dict[str, Any]) -> Recording:
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Unreadable(f"interaction {number} is not laid out as vcrpy writes it ({error})") from None
     return recording
+
+
+def _dialect(url: str, headers: Headers, asked: dict[str, Any]) -> Dialect | None:
+    try:
+        content = _read_content(asked)
+    except (TypeError, ValueError, AttributeError):
+        content = b""
+    return next((one for one in DIALECTS.values() if one.recognises(*split_url(url), dict(headers), content)), None)
 
 
 def _check_mark(document: dict[str, Any]) -> None:

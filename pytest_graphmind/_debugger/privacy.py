@@ -7,7 +7,7 @@ from .._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from .._base.switches import Hidden
 from .._cassettes.event_file import scrubbed
 from .._cassettes.scrub import Scrubber
-from .._wire.dialects import DEFAULT
+from .._wire.dialects import DEFAULT, dialect_of_event
 
 HIDDEN = "__REDACTED__"
 
@@ -95,7 +95,8 @@ class Censor:
         """The model's reply holds a tool's arguments too, and the next prompt both them and its result."""
         arguments, results = (HIDDEN if on else None for on in (self._hidden.tool_args, self._hidden.tool_results))
         if messages := as_list((given := as_object(payload.get("input"))).get("messages")):
-            given["messages"] = [DEFAULT.with_tools_masked(message, arguments, results) for message in messages]
+            dialect = dialect_of_event(given)
+            given["messages"] = [dialect.with_tools_masked(message, arguments, results) for message in messages]
         if "output" in payload:  # An injected reply is a message.
             payload["output"] = DEFAULT.with_tools_masked(payload["output"], arguments, results)
         for call in objects_in(as_object(payload.get("output")).get("toolCalls")) if arguments else ():

@@ -17,7 +17,7 @@ from .trial import Trial
 from .watchdog import last_own_line
 
 _SHOWN_LINES = 20
-_PLUMBING = {"pytest_graphmind", "anthropic", "httpx", "httpx2", "anyio", "trio", *sys.stdlib_module_names}
+_PLUMBING = {"pytest_graphmind", "anthropic", "openai", "httpx", "httpx2", "anyio", "trio", *sys.stdlib_module_names}
 _IMPORTED = re.compile(r"\b(reply|http_error|connection_error|timeout|cut_stream|stream_error)\(")
 IN_A_THREAD = (
     "This ended a thread, of which pytest only warns. To make a test fail on it, add\n"

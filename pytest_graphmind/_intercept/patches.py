@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from .._engine.session import Session
+from .imports import ImportWatcher
 from .owners import Patch, has_work_left, owner
 
 T = TypeVar("T")
@@ -20,8 +21,13 @@ class Patches(Generic[T]):
 
     _all: ClassVar[list[Patches[Any]]] = []
 
-    def __init__(self, option: str | None = None) -> None:
-        """With `option`, only a harness that has it on wants them."""
+    def __init__(self, option: str | None = None, libraries: Container[str] = ()) -> None:
+        """With `option`, only a harness that has it on wants them.
+
+        The targets are asked for again whenever one of the modules in `libraries` has been imported.
+        """
+        self._watcher = ImportWatcher(libraries, self._apply_again) if libraries else None
+        self._targets: Callable[[], Iterable[Patch]] | None = None
         self._option = option
         self._open: dict[Session, T] = {}
         self._closed: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -29,8 +35,16 @@ class Patches(Generic[T]):
         self._applied: list[tuple[object, str, object, object]] = []
         self._all.append(self)
 
-    def _apply(self, targets: Iterable[Patch]) -> None:
-        for holder, name, replace in list(targets):
+    def _apply_again(self) -> None:
+        with _lock:
+            if self._targets:
+                self._apply(self._targets)
+
+    def _apply(self, targets: Callable[[], Iterable[Patch]]) -> None:
+        self._targets = targets
+        if self._watcher:
+            self._watcher.start()
+        for holder, name, replace in list(targets()):
             original = getattr(holder, name)
             # Someone else may have undone a patch, or put their own on top of it.
             if not any(original is ours for *_, ours in self._applied):
@@ -40,7 +54,7 @@ class Patches(Generic[T]):
 
     def start(self, session: Session, handler: T, targets: Callable[[], Iterable[Patch]]) -> None:
         with _lock:
-            self._apply(targets())
+            self._apply(targets)
             if session not in self._open:
                 session.undo.callback(self._stop, session)
             self._open[session] = handler
@@ -49,7 +63,7 @@ class Patches(Generic[T]):
     def pinned(self, targets: Callable[[], Iterable[Patch]]) -> Iterator[None]:
         """In place for the block, whether or not any harness is open."""
         with _lock:
-            self._apply(targets())
+            self._apply(targets)
             self._pins += 1
         try:
             yield
@@ -68,6 +82,9 @@ class Patches(Generic[T]):
     def _undo_if_idle(self) -> None:
         if self._open or self._pins or has_work_left(self._closed):
             return
+        self._targets = None
+        if self._watcher:
+            self._watcher.stop()
         while self._applied:
             holder, name, own, replacement = self._applied.pop()
             if vars(holder).get(name) is replacement:

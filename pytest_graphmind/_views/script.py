@@ -14,7 +14,7 @@ from .._base.event_log import STEP, Envelope
 from .._base.json_values import Json, as_list
 from .._cassettes.files import Unreadable
 from .._engine.gates.pause import check_node
-from .._wire.dialects import DEFAULT
+from .._wire.anthropic.replies import reply_of_event
 from ..errors import UsageError
 from .graph.nodes import Node, Raised, gather
 
@@ -90,7 +90,7 @@ def _decision(call: Node, action: str, point: str, resumed: Envelope) -> str:
     value = telling["payload"].get("output")
     if not _is_literal(repr(value)):
         raise ValueError("the injected value cannot be written as Python")
-    return f"inject({DEFAULT.reply_of_event(value) if call.node_id == STEP else value!r})"
+    return f"inject({reply_of_event(value) if call.node_id == STEP else value!r})"
 
 
 def _shortened(chain: list[str]) -> Iterator[str]:

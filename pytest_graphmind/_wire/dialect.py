@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from .._base.json_values import Json, JsonObject
 from .blocks import Block
 from .frames import Frame, Framing
-from .meaning import Channel, EventKind, ModelReply, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
+from .meaning import EventKind, ModelReply, News, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
 from .request import Request, Route
 from .wording import Wording
 
@@ -19,8 +19,11 @@ class StreamReader(Protocol):
     @property
     def reply_id(self) -> str: ...
 
-    def feed(self, frame: Frame) -> tuple[Channel, str] | ToolRequest | None:
-        """Returns the text that the event adds, or the tool call that it completes."""
+    @property
+    def is_whole(self) -> bool:
+        """Whether the reply is known to be complete, although its stream's last event may not have come."""
+
+    def feed(self, frame: Frame) -> Sequence[News]: ...
 
     def body(self) -> JsonObject: ...
 
@@ -34,9 +37,10 @@ class Dialect(Protocol):
     def endpoint(self, path: str) -> str | None:
         """The path without a gateway's prefix, if it looks like one of this API."""
 
-    def route(self, method: str, endpoint: str) -> Route: ...
+    def route(self, method: str, endpoint: str) -> Route | None:
+        """None leaves the endpoint to another dialect."""
 
-    def recognises(self, host: str, endpoint: str, headers: Mapping[str, str]) -> bool:
+    def recognises(self, host: str, endpoint: str, headers: Mapping[str, str], content: bytes) -> bool:
         """Whether a request in another recorder's file went to this API."""
 
     def guessed_url(self, content: bytes, answer: Json) -> str:
@@ -82,8 +86,8 @@ class Dialect(Protocol):
 
     def event_kind(self, frame: Frame) -> EventKind: ...
 
-    def opened_tool_request(self, frame: Frame) -> ToolRequest | None:
-        """The tool call that this event begins, as far as it is known."""
+    def opened_tool_requests(self, frame: Frame) -> list[ToolRequest]:
+        """The tool calls that this event begins, as far as they are known."""
 
     def piece(self, frame: Frame) -> Piece | None: ...
 
@@ -101,7 +105,8 @@ class Dialect(Protocol):
     def render(self, reply: Reply, model: str | None, number: int) -> JsonObject:
         """The body of a reply. Its ids come from `number`, so that a recording that echoes them replays."""
 
-    def events_of(self, body: JsonObject) -> Iterator[Frame]: ...
+    def events_of(self, body: JsonObject, request: Request | None = None) -> Iterator[Frame]:
+        """Some events come only if `request` asks for them."""
 
     def repeated(self, body: JsonObject, keep_ids: bool) -> Reply:
         """A recorded reply, to give again. Without its ids it is only its text and its tool calls."""
@@ -124,9 +129,6 @@ class Dialect(Protocol):
 
     def with_tools_masked(self, message: Json, arguments: str | None, results: str | None) -> Json:
         """The message with these texts in place of its tools' arguments and results. None leaves them."""
-
-    def reply_of_event(self, value: Json) -> Reply:
-        """An injected reply as a test writes it. Its event leaves out the ids and signatures that are made up."""
 
     def as_sent(self, path: str, request: Request) -> tuple[str, dict[str, str]]:
         """The path as the SDK escapes it, and the headers that say which API the request means."""

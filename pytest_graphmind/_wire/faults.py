@@ -25,13 +25,15 @@ class Fault:
         return self.source
 
     def response(self, dialect: Dialect) -> Response:
-        headers = {"content-type": "application/json", "request-id": "req_fault"}
+        headers = {"content-type": "application/json", dialect.VOCABULARY.request_id: "req_fault"}
         headers |= {} if self.retry_after is None else {"retry-after": str(self.retry_after)}
         return Response(self.status, headers, json=dialect.error_body(self.status, self.message))
 
     def breaking(self, stream: Response, dialect: Dialect) -> Response:
         events = stream.frames or []
-        events = events[: min(self.after or 0, len(events) - (stream.ended is None))]
+        # Some hosts send more after the event that ends the reply.
+        ends = (at for at, event in enumerate(events) if dialect.event_kind(event) == "end")
+        events = events[: min(self.after or 0, next(ends, len(events) - (stream.ended is None)))]
         if self.kind != "stream_error":
             return replace(stream, frames=events, ended="timeout" if self.kind == "timeout" else "cut")
         return replace(stream, frames=[*events, dialect.error_event(529, None, stream.framing)], ended=None)

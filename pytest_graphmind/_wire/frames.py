@@ -1,7 +1,7 @@
 """Stream framing: server-sent events, and the binary frames that Bedrock uses instead.
 
-A frame is the event's JSON object. Anything else, such as a comment or an event whose name is not its
-`type`, is kept as its raw text so that it passes through unchanged.
+A frame is the event's JSON object, whose `type` is its name if it has either. Anything else, such as a comment or an
+event with another name, is kept as its raw text so that it passes through unchanged.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import re
 import struct
 import zlib
 
-from .._base.json_values import JsonObject, dump_json
+from .._base.json_values import Json, JsonObject, dump_json
 
 Frame = JsonObject | str
 
@@ -21,7 +21,25 @@ AWS = "application/vnd.amazon.eventstream"
 EXCEPTION_TYPE = ":exception-type"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
-_PLAIN_EVENT = re.compile(r"event: ?([^\r\n]*)\r?\ndata: ?([^\r\n]*)\r?\n\r?\n")
+_PLAIN_EVENT = re.compile(r"(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)\r?\n\r?\n")
+
+
+def fields_of(text: str) -> tuple[str, str]:
+    """The name and the data of a server-sent event."""
+    if plain := _PLAIN_EVENT.fullmatch(text):
+        return plain[1] or "", plain[2]
+    lines = [line.partition(":") for line in re.split(r"\r\n|\n|\r", text)]
+    name = "".join(value.strip() for field, _, value in lines if field == "event")
+    return name, "\n".join(value for field, _, value in lines if field == "data")
+
+
+def checked_frame(stored: Json) -> Frame:
+    """Raises ValueError for what no stream could have given."""
+    if isinstance(stored, str):
+        stored.encode(errors="surrogateescape")
+    elif not isinstance(stored, dict):
+        raise ValueError("an event of its response is neither an object nor text")
+    return stored
 
 
 class Framing:
@@ -60,23 +78,19 @@ class Framing:
         return data.decode(errors="surrogateescape")
 
     def _decode(self, data: bytes) -> Frame:
-        text = self._raw(data)
-        if plain := _PLAIN_EVENT.fullmatch(text):
-            name, payload = plain.groups()
-        else:
-            lines = [line.partition(":") for line in re.split(r"\r\n|\n|\r", text)]
-            name = "".join(value.strip() for field, _, value in lines if field == "event")
-            payload = "\n".join(value for field, _, value in lines if field == "data")
+        name, payload = fields_of(text := self._raw(data))
         try:
             event = json.loads(payload)
         except (ValueError, RecursionError):
             return text
-        return event if isinstance(event, dict) and event.get("type") == name else text
+        return event if isinstance(event, dict) and event.get("type", None if name else "") == name else text
 
     @staticmethod
     def encode(frame: Frame) -> bytes:
         if isinstance(frame, str):
             return frame.encode(errors="surrogateescape")
+        if not frame.get("type"):
+            return b"data: %b\n\n" % dump_json(frame)
         return b"event: %b\ndata: %b\n\n" % (str(frame.get("type")).encode(errors="replace"), dump_json(frame))
 
 

@@ -35,6 +35,10 @@ class ToolRequest(NamedTuple):
     input_text: Json = None
 
 
+# What an event of a stream brings: some text, or a tool call that is now whole.
+News = tuple[Channel, str] | ToolRequest
+
+
 class ServerToolResult(NamedTuple):
     """How a tool on the vendor's side ended. An earlier reply may have started it."""
 
@@ -62,6 +66,8 @@ class Turn(NamedTuple):
     text: str
     requests: list[ToolRequest]
     reports: list[ToolReport]
+    # It is a system prompt, which many conversations may share.
+    instructs: bool = False
 
 
 class Usage(NamedTuple):
@@ -149,6 +155,9 @@ class Vocabulary(NamedTuple):
     # The field of the reasoning whose text is signed, so that the API refuses it once it is changed.
     signed: str = ""
     access: Access = Access("", (), {})
+    # The header of a response that names its request, and the parameter of a URL that names the API's version.
+    request_id: str = "request-id"
+    version_parameter: str = ""
 
 
 @dataclass(frozen=True)
@@ -162,6 +171,8 @@ class Reply:
     id: str | None = None
     # The other fields of a reply that was given as a whole message, such as its usage.
     details: JsonObject = field(default_factory=dict)
+    # The whole body, if it was given in a dialect that has no such blocks. That dialect sends this in their place.
+    verbatim: JsonObject | None = None
 
     def __repr__(self) -> str:
         return self.source

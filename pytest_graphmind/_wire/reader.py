@@ -26,8 +26,16 @@ _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 def split_url(url: str) -> tuple[str, str]:
     """The host, and the endpoint without what varies by gateway, account or SDK version."""
     parts = urlsplit(url)
-    query = sorted(item for item in parse_qsl(parts.query, keep_blank_values=True) if item[0] != "beta")
-    return parts.hostname or "", endpoint_of(unquote(parts.path)) + without_secret_parameters(f"?{urlencode(query)}")
+    endpoint = endpoint_of(unquote(parts.path))
+    query = sorted(
+        item for item in parse_qsl(parts.query, keep_blank_values=True) if item[0] not in _versions(endpoint)
+    )
+    return parts.hostname or "", endpoint + without_secret_parameters(f"?{urlencode(query)}")
+
+
+def _versions(endpoint: str) -> list[str]:
+    """The parameters that say which version of the API is meant, which need not match."""
+    return ["beta", DIALECTS[route_of("", endpoint).dialect].VOCABULARY.version_parameter]
 
 
 def without_secret_parameters(endpoint: str) -> str:
@@ -39,8 +47,9 @@ def without_secret_parameters(endpoint: str) -> str:
 @lru_cache(256)
 def _public_url(url: str) -> str:
     parts, endpoint = urlsplit(url), split_url(url)[1]
-    beta = ("&" if "?" in endpoint else "?") + "beta=true" if "beta=true" in parts.query.split("&") else ""
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{endpoint}{beta}"
+    versions = urlencode([item for item in parse_qsl(parts.query) if item[0] in _versions(endpoint)])
+    query = versions and ("&" if "?" in endpoint else "?") + versions
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{endpoint}{query}"
 
 
 class RequestReader:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,6 +39,8 @@ class Route(NamedTuple):
     framing: type[Framing] | None = None
     # What it is about, if a stream can report on that while other requests write to it.
     subject: str | None = None
+    # Gives the message that a text is short for, where one may stand in place of the history.
+    spelled_out: Callable[[str], Json] | None = None
 
 
 # That of a request which no SDK sent. Its fields are those of `_cassettes/plain.py`, and it has no dialect.
@@ -58,6 +61,15 @@ class Request:
     api_version: str | None = None
     betas: tuple[str, ...] | None = None
 
+    def __post_init__(self) -> None:
+        if self.route.spelled_out and isinstance(text := self.get(self.route.history_field), str):
+            self.messages = self.messages or [Part(self.route.spelled_out(text))]
+
+    @property
+    def sent_messages(self) -> list[Part] | None:
+        """None also where a text among the fields stands for them."""
+        return None if self.route.history_field in self.fields else self.messages
+
     def get(self, name: str) -> Json:
         part = self.fields.get(name)
         return part.value if part else None
@@ -65,8 +77,8 @@ class Request:
     @property
     def body(self) -> JsonObject:
         body = {name: part.value for name, part in self.fields.items()}
-        if self.messages is not None:
-            body[self.route.history_field] = [part.value for part in self.messages]
+        if (messages := self.sent_messages) is not None:
+            body[self.route.history_field] = [part.value for part in messages]
         return body
 
     @property

@@ -160,7 +160,7 @@ class SdkProvider(WrittenOnce):
             async for event in events:
                 ended = ended or event.get("type") == "message_stop"
                 match builder.feed(event):
-                    case ("text" | "reasoning" as kind, str(piece)) if piece:
+                    case [("text" | "reasoning" as kind, str(piece))] if piece:
                         yield Chunk(piece) if kind == "text" else Chunk(thinking=piece)
         if not ended:
             raise ProviderError("the stream ended before the reply was complete")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Protocol
 
 from ..._base.clock import monotonic
@@ -82,8 +83,10 @@ class StepRelay(Relay):
                 if kind == "other":
                     self._check_wrapped(frame)
                 elif kind == "end":
-                    await self._pass_after_gate(complete=bool(ready))
-                elif kind == "error":
+                    self._check_wrapped(frame)
+                    self._catch_up()
+                    await self._pass_after_gate(complete=bool(ready) or self._reader.is_whole)
+                elif kind == "error" and not self._step.status:
                     if await self._recovers_from(error_of_event := self._owner.stream_error(frame)):
                         continue
                     self._end(error_of_event)
@@ -113,7 +116,7 @@ class StepRelay(Relay):
 
     def _check_wrapped(self, frame: Frame) -> None:
         __tracebackhide__ = True
-        if request := dialect_of(self._step.request).opened_tool_request(frame):
+        for request in dialect_of(self._step.request).opened_tool_requests(frame):
             self._session.playback.check_wrapped(self._step, request)
 
     def _flush_on_time(self) -> None:
@@ -132,7 +135,7 @@ class StepRelay(Relay):
         """Reading deltas in bulk is several times faster than between the SDK's turns at each."""
         with self._session.lock:
             frames = [self._unread.popleft() for _ in range(len(self._unread))]
-            for news in filter(None, map(self._reader.feed, frames)):
+            for news in chain.from_iterable(map(self._reader.feed, frames)):
                 if isinstance(news, ToolRequest):
                     self._session.journal.announce(self._step, news, self._reader.reply_id)
                 else:

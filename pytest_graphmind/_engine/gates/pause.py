@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._base.event_log import STEP
-from ..._wire.anthropic.replies import as_reply
+from ..._wire.dialects import as_reply
 from ...errors import UsageError
 from ..state.calls import Point
 from ..state.records import SentRequest

@@ -19,8 +19,7 @@ from ..._cassettes.misses import Misses
 from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
 from ..._options import Options
-from ..._wire.anthropic.replies import as_reply
-from ..._wire.dialects import dialect_of
+from ..._wire.dialects import as_reply, dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
@@ -88,7 +87,8 @@ class Playback:
         if step:
             self.note_changed(step, dialect.reply(body).id)
         if request.streamed:
-            return Response(200, {"content-type": request.framing.content_type}, frames=list(dialect.events_of(body)))
+            frames = [*dialect.events_of(body, request)]
+            return Response(200, {"content-type": request.framing.content_type}, frames=frames)
         return Response(200, {"content-type": "application/json"}, json=body)
 
     # Requests
@@ -158,7 +158,7 @@ class Playback:
 
     def observe(self, request: Request, body: JsonObject) -> None:
         """Some rules go by what the model said earlier."""
-        if self._guard:
+        if self._guard and request.route.dialect == "anthropic":
             self._unexamined.append((request, body))
 
     def check_writable(self) -> None:
@@ -194,7 +194,7 @@ class Playback:
 
     def _check_rules(self, attempt: Attempt) -> None:
         __tracebackhide__ = True
-        if self._guard is None or not attempt.request.is_step:
+        if self._guard is None or not attempt.request.is_step or attempt.request.route.dialect != "anthropic":
             return
         while self._unexamined:
             request, body = self._unexamined.popleft()

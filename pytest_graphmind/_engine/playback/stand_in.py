@@ -12,8 +12,7 @@ from ..._cassettes.branches import Branches
 from ..._cassettes.match import Key
 from ..._cassettes.recording import Exchange
 from ..._cassettes.replay_state import ReplayState
-from ..._wire.anthropic.replies import as_reply
-from ..._wire.dialects import DEFAULT, dialect_of, reply_in
+from ..._wire.dialects import DEFAULT, as_reply, dialect_of, reply_in
 from ..._wire.meaning import ModelReply, Reply
 from ..._wire.request import Part, Request
 from ..state.journal import Journal

@@ -36,9 +36,11 @@ class Conversations:
             invocation = self._by_reply.get(previous) or Invocation(f"inv_{next(numbers)}", request)
             invocation.length += 1 + len(messages)
         else:
-            if messages and self._opening[0] is not messages[0]:
-                self._opening = messages[0], repr(dialect.without_cache_marks(messages[0].value))
-            opening = self._opening[1] if messages else ""
+            said = (part for part in messages if part is self._opening[0] or not dialect.turn(part.value).instructs)
+            first = next(said, None)
+            if first and first is not self._opening[0]:
+                self._opening = first, repr(dialect.without_cache_marks(first.value))
+            opening = self._opening[1] if first else ""
             known = self._by_opening.get(opening)
             # When the server has lost a thread, the SDK sends the same turn again with its history.
             in_thread = dialect.VOCABULARY.thread in request.fields

@@ -9,7 +9,7 @@ from typing import cast
 from ..._base.event_log import STEP
 from ..._base.json_values import Json, JsonObject, private_copy
 from ..._cassettes.match import digest
-from ..._wire.dialects import dialect_of
+from ..._wire.dialects import DEFAULT, dialect_of
 from ..._wire.meaning import Channel, ModelReply, ToolRequest, Usage
 from ..._wire.request import Request
 from ..._wire.response import Response
@@ -113,17 +113,19 @@ class ServerToolCall(Call):
         return {**({} if self.status == "aborted" else {"output": cast(Json, self.output)}), **_SERVER_MARKS}
 
 
-_tool_hashes: dict[bytes, Json] = {}
+_tool_hashes: dict[tuple[str, bytes], Json] = {}
 
 
 def shown_request(request: Request) -> JsonObject:
     dialect = dialect_of(request)
     shown: JsonObject = {"model": request.model, "stream": request.streamed, **dialect.settings(request)}
+    if dialect is not DEFAULT:
+        shown["dialect"] = request.route.dialect
     if tools := request.fields.get("tools"):
-        if (hashes := _tool_hashes.get(tools.text)) is None:
+        if (hashes := _tool_hashes.get(key := (request.route.dialect, tools.text))) is None:
             if len(_tool_hashes) > 16:
                 _tool_hashes.clear()
-            hashes = _tool_hashes[tools.text] = [
+            hashes = _tool_hashes[key] = [
                 {"name": tool.name, "schemaHash": digest(tool.definition).hex()[:16]} for tool in dialect.tools(request)
             ]
         shown["tools"] = hashes

@@ -111,7 +111,7 @@ class Attempt:
                 return self._playback.replayed(exchange)
         headers = {name.lower(): value for name, value in sent.headers}
         # A vcrpy cassette does not say whether the SDK or a tool's own client called the model.
-        if any(dialect.recognises(*split_url(sent.url), headers) for dialect in DIALECTS.values()):
+        if any(dialect.recognises(*split_url(sent.url), headers, sent.body) for dialect in DIALECTS.values()):
             as_call = self._session.reader.read(sent.method, sent.url, sent.body, headers)
             if not state.knows(state.key(request)) and state.play(state.key(as_call), consume=False):
                 request = as_call

@@ -1,1 +1,1 @@
-"""The adapter for clients of the Anthropic SDK."""
+"""The adapter for clients of the Anthropic and OpenAI SDKs, which one generator has made alike."""

@@ -12,8 +12,9 @@ from ..._engine.calls.upstream import NetworkError, Outgoing
 from ..._engine.session import Session
 from ...errors import CassetteError, UnsupportedClientError
 from ..httpx_objects import as_response, headers_of
-from .proxy import ClientProxy, SdkClient
+from .proxy import ClientProxy
 from .upstream import SdkUpstream
+from .vendors import SdkClient
 
 if TYPE_CHECKING:
     import httpx2 as httpx

@@ -1,19 +1,20 @@
-"""Catches the clients that nobody wrapped. This is the only patch of the SDK, and it is undone on exit."""
+"""Catches the clients that nobody wrapped. These are the only patches of the SDKs, and they are undone on exit."""
 
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from anthropic import _base_client
-
 from ..._engine.session import Session
 from ..owners import RUNNERS, Patch
+from . import keys
 from .clients import CAPTURE, intercept
-from .proxy import PROXY_MARK, SdkClient
+from .proxy import PROXY_MARK
+from .vendors import BASES, SdkClient, imported
 
 _lock = threading.RLock()
 
@@ -23,11 +24,13 @@ def start(session: Session) -> None:
 
 
 def _targets() -> Iterator[Patch]:
-    for client_type in (_base_client.SyncAPIClient, _base_client.AsyncAPIClient):
-        yield client_type, "request", _captured
-    for name in ("HTTPTransport", "AsyncHTTPTransport"):
-        if hasattr(_base_client, name):
-            yield _base_client, name, _lazy_transport
+    for base in BASES:
+        for client_type in imported(base, "SyncAPIClient", "AsyncAPIClient"):
+            yield client_type, "request", _captured
+        for name in ("HTTPTransport", "AsyncHTTPTransport"):
+            if hasattr(sys.modules.get(base), name):
+                yield sys.modules[base], name, _lazy_transport
+    yield from keys.targets(CAPTURE.owner)
 
 
 def pinned() -> AbstractContextManager[None]:

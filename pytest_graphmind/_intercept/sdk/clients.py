@@ -8,20 +8,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from anthropic._base_client import AsyncAPIClient, SyncAPIClient
-from anthropic._resource import AsyncAPIResource, SyncAPIResource
-
 from ..._base.io import ASYNC, SYNC, run_sync
 from ..._engine.session import Session
 from ...errors import GraphMindWarning, UnsupportedClientError
 from ..direct import goes_to_our_server
 from ..httpx_objects import library_of
 from ..patches import Patches
+from . import keys
 from .call import SdkCall
-from .proxy import PROXY_MARK, SdkClient, as_is
+from .proxy import CREDENTIALS, PROXY_MARK, as_is
+from .vendors import BASES, PACKAGES, SdkClient, imported, sdk_of, sdk_of_client
 
 _OVERRIDES = ("request", "copy", "with_options", "close", "is_closed", "__reduce_ex__")
-CAPTURE: Patches[None] = Patches("capture")
+CAPTURE: Patches[None] = Patches("capture", (*BASES, *keys.MODULES))
 T = TypeVar("T")
 
 
@@ -30,7 +29,7 @@ def intercept(
 ) -> object:
     """Stands in for `client.request(*args, **kwargs)`. For an async client it returns a coroutine."""
     __tracebackhide__ = True
-    io = ASYNC if isinstance(client, AsyncAPIClient) else SYNC
+    io = ASYNC if sdk_of_client(client).is_async else SYNC
 
     async def call() -> object:
         __tracebackhide__ = True
@@ -48,20 +47,20 @@ def _refusal(client: object, cause: str) -> UnsupportedClientError:
     return UnsupportedClientError(
         f"cannot intercept {type(client).__module__}.{type(client).__qualname__}: {cause}, "
         "so its requests could reach the network unseen.\n"
-        "Wrap the anthropic client itself (Anthropic, AsyncAnthropic, AnthropicBedrock, ...), "
+        "Wrap the SDK's client itself (Anthropic, AsyncAnthropic, AnthropicBedrock, OpenAI, AzureOpenAI, ...), "
         "and hand the result to whatever is built on it."
     )
 
 
 def _check_client(client: object) -> None:
     __tracebackhide__ = True
-    if not issubclass(type(client), SyncAPIClient | AsyncAPIClient):
-        raise _refusal(client, "it is not a client of the anthropic SDK")
+    if not sdk_of(type(client)):
+        raise _refusal(client, "it is not a client of the anthropic SDK or the openai SDK")
     if not library_of(type(getattr(client, "_client", None))):
         raise _refusal(client, "its HTTP client is not from httpx or httpx2")
     for base in type(client).__mro__:
         code = getattr(vars(base).get("request"), "__code__", None)
-        if code and not base.__module__.startswith("anthropic.") and "super" not in code.co_names:
+        if code and base.__module__.partition(".")[0] not in PACKAGES and "super" not in code.co_names:
             raise _refusal(client, "it overrides request() without calling super()")
 
 
@@ -75,21 +74,23 @@ def wrap_client(session: Session, client: T) -> T:
         warnings.warn(str(error), GraphMindWarning, stacklevel=3)
         return client
     # A tool's event may hold the key, and reach the debugger, before any request has shown it to us.
-    for name in ("api_key", "auth_token"):
+    for name in CREDENTIALS:
         session.keep_secret(getattr(client, name, None))
     return cast(T, _twin(session, client, [False]))
 
 
-def _twin(session: Session, client: object, closed: list[bool]) -> object:
+def _twin(session: Session, client: Any, closed: list[bool]) -> object:
     """`client.copy()` would rerun the constructor, which can look for credentials or fail in a subclass."""
     twin: Any = object.__new__(type(client))
+    package = sdk_of_client(client).package
+    resources = tuple(imported(f"{package}._resource", "SyncAPIResource", "AsyncAPIResource"))
     for name, value in vars(client).items():
         # Resources are bound to their client. Most are made on first use, and the twin will make its own.
         # Vertex keeps its region and project in such properties too, and those cannot be made again.
         is_cached = isinstance(getattr(type(client), name, None), functools.cached_property)
         if name in _OVERRIDES or name == PROXY_MARK or (is_cached and not isinstance(value, str | None)):
             continue
-        vars(twin)[name] = type(value)(twin) if isinstance(value, SyncAPIResource | AsyncAPIResource) else value
+        vars(twin)[name] = type(value)(twin) if isinstance(value, resources) else value
     return _adopt(session, twin, closed)
 
 
@@ -120,7 +121,7 @@ def _adopt(session: Session, client: Any, closed: list[bool]) -> object:
         # For `copy.copy`, whose result would otherwise send with this client's settings.
         __reduce_ex__=lambda protocol: (partial(_twin, session, client, closed), ()),
         with_options=copy,
-        close=close_async if isinstance(client, AsyncAPIClient) else close,
+        close=close_async if sdk_of_client(client).is_async else close,
         is_closed=lambda: closed[0] or cls.is_closed(client),
     )
     return client

@@ -8,29 +8,44 @@ from __future__ import annotations
 
 import random
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
-
-from anthropic._base_client import AsyncAPIClient, SyncAPIClient, get_platform
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..._base.io import IO, run_sync
 from ..._engine.state.policy import Policy
 from ..direct import call_directly
+from .keys import NO_KEY
+from .vendors import SdkClient, sdk_of_client
 
 if TYPE_CHECKING:
     import httpx2 as httpx
 
-SdkClient = SyncAPIClient | AsyncAPIClient
+T = TypeVar("T")
 PROXY_MARK = "_graphmind_proxy"
-_CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
-_ACCOUNTS = ("project_id", "workspace_id", "_project")
+CREDENTIALS = (
+    *("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token"),
+    *("admin_api_key", "_azure_ad_token"),
+)
+_ACCOUNTS = ("project_id", "workspace_id", "_project", "organization")
+# What fetches a token while the SDK builds a request.
+_TOKEN_SOURCES = ("_azure_ad_token_provider", "_api_key_provider", "_workload_identity_auth")
 
 
 def as_is(client: SdkClient) -> Any:
     """A copy of the client whose calls `capture` leaves alone."""
-    sdk = object.__new__(type(client))
-    vars(sdk).update(vars(client), **{PROXY_MARK: True})
+    kind, shared = _with_own_settings(type(client))
+    sdk: object = object.__new__(kind)
+    vars(sdk).update(vars(client), **{PROXY_MARK: True}, **{name: getattr(client, name) for name in shared})
     return sdk
+
+
+@lru_cache(64)
+def _with_own_settings(kind: type) -> tuple[type, list[str]]:
+    """The client behind `openai.chat` keeps these in variables of the module, which a copy must not change."""
+    if not isinstance(getattr(kind, "_client", None), property):
+        return kind, []
+    shared = ["_client", "api_key"]
+    return type(kind.__name__, (kind,), dict.fromkeys(shared)), shared
 
 
 class _HttpClient:
@@ -48,13 +63,16 @@ class Credentials:
         self._header_check: tuple[Any, ...] = ()
 
     def known(self) -> list[str | None]:
-        return [getattr(self._client, name, None) for name in (*_CREDENTIALS, *_ACCOUNTS)]
+        return [getattr(self._client, name, None) for name in (*CREDENTIALS, *_ACCOUNTS)]
 
     def postpone_check(self, *arguments: object) -> None:
         self._header_check = arguments
 
     async def add_to(self, request: httpx.Request) -> None:
         __tracebackhide__ = True
+        if getattr(self._client, "api_key", None) == NO_KEY:
+            error = sdk_of_client(self._client).module("_exceptions").OpenAIError
+            raise error("Missing credentials: this call needs the API. Set OPENAI_API_KEY, or Azure's own variable.")
         if self.are_deferred:
             if self._header_check:
                 self._client._validate_headers(*self._header_check)
@@ -81,31 +99,45 @@ class ClientProxy:
             sdk._validate_headers, sdk._prepare_request = self.credentials.postpone_check, unchanged
         else:
             sdk._prepare_request = self._method(partial(call_directly, io, client._prepare_request))
-        self.fetches_tokens = hasattr(sdk, "_azure_ad_token_provider") or hasattr(sdk, "_creds_state")
+        self.fetches_tokens = hasattr(sdk, "_creds_state") or hasattr(sdk, _TOKEN_SOURCES[0])
+        self.fetches_tokens |= any(getattr(sdk, name, None) for name in _TOKEN_SOURCES)
         if not policy.may_go_live:
             self._do_without_accounts()
         elif self.fetches_tokens:
-            # These two fetch a token while they build the request.
-            sdk._prepare_options = self._method(partial(call_directly, io, sdk._prepare_options))
+            sdk._prepare_options = self._method(partial(self._fetch_tokens, sdk._prepare_options))
         if self.has_middleware:
             sdk._middleware_chain = sdk._build_middleware_chain()
 
     def _method(self, function: Callable[..., Awaitable[object]]) -> Callable[..., object]:
         return function if self._io.is_async else lambda *args, **kwargs: run_sync(function(*args, **kwargs))
 
+    async def _fetch_tokens(self, prepare_options: Callable[..., object], options: object) -> object:
+        __tracebackhide__ = True
+        # An identity keeps its token, and would otherwise fetch it as if a tool did.
+        name = "get_token_async" if self._io.is_async else "get_token"
+        if fetch := getattr(getattr(self._client, "_workload_identity_auth", None), name, None):
+            await call_directly(self._io, fetch)
+        return await call_directly(self._io, prepare_options, options)
+
     def _do_without_accounts(self) -> None:
         sdk = self.sdk
-        if hasattr(sdk, "_azure_ad_token_provider"):
-            sdk._azure_ad_token_provider, sdk.api_key = None, sdk.api_key or "offline"
+        if sources := [name for name in _TOKEN_SOURCES if hasattr(sdk, name)]:
+            vars(sdk).update(dict.fromkeys(sources))
+            # Azure's client has a key that stands for none.
+            has_key = sdk.api_key and not sdk.api_key.startswith("<missing")
+            vars(sdk)["api_key"] = sdk.api_key if has_key else "offline"
         if getattr(sdk, "project_id", "") is None:
             sdk.project_id = "offline"
         if hasattr(sdk, "_skip_auth"):
             sdk._skip_auth = True
 
     async def _sleep_for_retry(self, **details: object) -> None:
-        if not self.was_live:
-            return await self._io.let_others_run()
         sdk = as_is(self._client)
+        if not self.was_live:
+            if getattr(sdk, "_on_retry", None):  # The SDK calls this as it starts to wait.
+                sdk._retry_plan = lambda **given: (0, _without_a_draw(type(sdk)._retry_plan, as_is(sdk), **given)[1])
+                await self._io.call(sdk._sleep_for_retry, **details)
+            return await self._io.let_others_run()
         if self.credentials.are_deferred:
             sdk._calculate_retry_timeout = partial(_without_a_draw, self._client._calculate_retry_timeout)
         await self._io.call(sdk._sleep_for_retry, **details)
@@ -114,12 +146,14 @@ class ClientProxy:
         """Lets the SDK read the arguments once. A generator among them could not be read again for a retry."""
         if self._io.is_async and getattr(self._client, "_platform", "") is None:
             # The SDK would work this out in a thread, on every copy anew.
-            self._client._platform = self.sdk._platform = get_platform()
+            self._client._platform = self.sdk._platform = (
+                sdk_of_client(self._client).module("_base_client").get_platform()
+            )
         prepare = getattr(self._client, "_copy_and_prepare", None)
         return await self._io.call(prepare, options) if prepare else options
 
 
-def _without_a_draw(backoff: Callable[..., float], *args: object, **kwargs: object) -> float:
+def _without_a_draw(backoff: Callable[..., T], *args: object, **kwargs: object) -> T:
     """The SDK takes its jitter from `random`. A replay does not, so a seeded agent would go on differently."""
     state = random.getstate()
     try:

@@ -6,18 +6,19 @@ import traceback
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
-from anthropic import APIError
-
 from ..._base.io import IO
+from ..._base.json_values import JsonObject, as_object
 from ..._cassettes import secrets
 from ..._engine.calls.model import Delivery
 from ..._engine.calls.upstream import Failure, LiveResponse, Upstream
 from ..._wire.frames import Frame
+from ..._wire.openai.streams import event_of
 from ...errors import ReplayError
 from ..direct import call_directly, step_around_vcrpy
 from ..httpx_objects import HttpxLive, as_response, http_library
 from ..network import NETWORK
-from .proxy import Credentials, SdkClient
+from .proxy import Credentials
+from .vendors import PACKAGES, Sdk, SdkClient, imported, sdk_of_client
 
 if TYPE_CHECKING:
     import httpx2 as httpx
@@ -79,14 +80,22 @@ class SdkUpstream(Upstream):
         return isinstance(error, self.library.TimeoutException)
 
     def stream_error(self, event: Frame) -> Exception:
+        if (sdk := sdk_of_client(self._client)).package == "openai":
+            return self._openai_error(sdk, event_of(event))
         response = as_response(Delivery(200, []), self.library, self._io, self._request, None)
         error: Exception = self._client._make_status_error(str(event), body=event, response=response)
+        return error
+
+    def _openai_error(self, sdk: Sdk, event: JsonObject) -> Exception:
+        body = as_object(event.get("error") or as_object(event.get("response")).get("error")) or event
+        error: Exception = sdk.module("_exceptions").APIError(str(body.get("message")), self._request, body=body)
         return error
 
 
 def is_sdk_error(error: BaseException) -> bool:
     """In a stream, older SDKs let through the error of their HTTP library, or of Bedrock's decoder."""
-    if isinstance(error, APIError) or type(error).__module__.startswith("httpx"):
+    api_errors = tuple(kind for package in PACKAGES for kind in imported(package, "APIError"))
+    if isinstance(error, api_errors) or type(error).__module__.startswith("httpx"):
         return True
     modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
     return modules[-1:] == ["anthropic.lib.bedrock._stream_decoder"]

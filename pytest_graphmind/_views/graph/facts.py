@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 
 from ... import errors
 from ..._base.json_values import Json, as_list, as_object
-from ..._wire.dialects import DEFAULT
+from ..._wire.dialects import VOCABULARIES
 from .nodes import Node, Raised, reported_result, stages
 from .outline import GraphEntry, clipped
 
 HIDDEN = "<hidden>"
 _KINDS = {"agent": "run", "llm": "step", "tool": "tool", "asked": "asks for"}
-_WORDS = DEFAULT.VOCABULARY
-_ID = re.compile(rf"{_WORDS.tool_call_id}|run_[A-Za-z0-9_]+")
+_USUAL_STOPS = [None, *(stop for words in VOCABULARIES for stop in words.usual_stops)]
+_ID = re.compile("|".join([*(words.tool_call_id for words in VOCABULARIES), "run_[A-Za-z0-9_]+"]))
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_SERVER_NOISE = re.compile(_WORDS.server_noise)
+_SERVER_NOISE = re.compile("|".join(words.server_noise for words in VOCABULARIES))
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Describer:
         if node.kind == "llm":
             if node.reply.get("text") and not view.text:
                 yield "says", clipped(self._steady(node.reply["text"]))
-            if node.reply.get("stopReason") not in (None, *_WORDS.usual_stops):
+            if node.reply.get("stopReason") not in _USUAL_STOPS:
                 yield "stops", node.reply["stopReason"]
             if node.reply.get("incomplete") and status == "ok":
                 yield "status", "not read to its end"

@@ -11,7 +11,7 @@ from ..._base.event_log import Envelope, RawEvent
 from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from ..._cassettes import files
 from ..._cassettes.event_file import left_out
-from ..._wire.dialects import DEFAULT
+from ..._wire.dialects import dialect_of_event
 from ..._wire.meaning import ToolReport
 
 # Every reader recurses, so a tree from a file must not be deeper than this.
@@ -135,8 +135,8 @@ def gather(envelopes: Iterable[Envelope]) -> Node:
         elif kind in ("exec.paused", "exec.resumed"):
             root.strays.append(event)
     steps = [node for node in root.walk() if node.kind == "llm"]
-    messages = (message for step in steps for message in as_list(step.request.get("messages")))
-    results = {report.id: report for message in messages for report in DEFAULT.turn(message).reports}
+    turns = (map(dialect_of_event(step.request).turn, as_list(step.request.get("messages"))) for step in steps)
+    results = {report.id: report for of_step in turns for turn in of_step for report in turn.reports}
     for step in steps:
         _settle_tools(step, results)
     return root

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..._base.json_values import JsonObject, as_list, as_object, objects_in
 from ..frames import EXCEPTION_TYPE, Frame
-from ..meaning import Channel, EventKind, Piece, ToolRequest
+from ..meaning import Channel, EventKind, News, Piece, ToolRequest
+from ..request import Request
 from .messages import blocks_of, tool_request
 
 # The field of each delta type that holds a piece of text.
@@ -39,9 +40,9 @@ def event_kind(frame: Frame) -> EventKind:
     return _KINDS.get(str(frame.get("type"))) or ("error" if EXCEPTION_TYPE in frame else "other")
 
 
-def opened_tool_request(frame: Frame) -> ToolRequest | None:
+def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
     block = as_object(as_object(frame).get("content_block"))
-    return tool_request(block, 0) if block.get("type") == "tool_use" else None
+    return [tool_request(block, 0)] if block.get("type") == "tool_use" else []
 
 
 def piece(frame: Frame) -> Piece | None:
@@ -61,6 +62,9 @@ def with_text(frame: Frame, text: str) -> Frame:
 class MessageBuilder:
     """Joins stream events into the reply. It passes over whatever it does not know."""
 
+    # Only the last event says so.
+    is_whole = False
+
     def __init__(self) -> None:
         self._message: JsonObject = {}
         self._blocks: dict[int, JsonObject] = {}
@@ -70,7 +74,7 @@ class MessageBuilder:
     def reply_id(self) -> str:
         return str(self._message.get("id"))
 
-    def feed(self, frame: Any) -> tuple[Channel, str] | ToolRequest | None:
+    def feed(self, frame: Any) -> Sequence[News]:
         # One `try` is quicker than checking the shape of each of thousands of events.
         try:
             kind = frame["type"]
@@ -79,7 +83,7 @@ class MessageBuilder:
                 field = DELTA_FIELDS.get(delta["type"])
                 if field and type(text := delta[field]) is str:
                     self._pieces[frame["index"]].setdefault(field, []).append(text)
-                    return (_CHANNELS[field], text) if field in _CHANNELS else None
+                    return ((_CHANNELS[field], text),) if field in _CHANNELS else ()
                 if delta["type"] == "citations_delta":
                     block = self._blocks[frame["index"]]
                     block["citations"] = [*as_list(block.get("citations")), delta["citation"]]
@@ -91,7 +95,7 @@ class MessageBuilder:
             elif kind == "content_block_stop" and frame.get("incomplete"):
                 self._leave_out(frame["index"])
             elif kind == "content_block_stop" and self._blocks[frame["index"]].get("type") == "tool_use":
-                return tool_request(self._block(frame["index"]), frame["index"])
+                return (tool_request(self._block(frame["index"]), frame["index"]),)
             elif kind == "message_start":
                 self._message = {**frame["message"]}
             elif kind == "message_delta":
@@ -101,7 +105,7 @@ class MessageBuilder:
                 self._message["usage"] = {**as_object(self._message.get("usage")), **counts}
         except (KeyError, TypeError, ValueError, AttributeError):
             pass
-        return None
+        return ()
 
     def _block(self, index: int) -> JsonObject:
         block = dict(self._blocks[index])
@@ -132,7 +136,7 @@ class MessageBuilder:
 stream_reader = MessageBuilder
 
 
-def events_of(body: JsonObject) -> Iterator[Frame]:
+def events_of(body: JsonObject, request: Request | None = None) -> Iterator[Frame]:
     """Streams a reply word by word, as the API would."""
     ending, beside = (
         {name: body[name] for name in names if name in body} for names in (_IN_THE_DELTA, _BESIDE_THE_DELTA)

@@ -43,6 +43,8 @@ def _block(block: Json, speaker: Speaker) -> Block:
         return Block(Kind.CALL, speaker, name=name, id=id, value=given, on_server=kind != "tool_use")
     if kind.endswith("tool_result"):
         return _result(block, speaker, on_server=kind != "tool_result")
+    if kind == "refusal":
+        return Block(Kind.TEXT, speaker, as_text(block.get("refusal")), "refusal")
     if kind == "compaction":
         return Block(Kind.TEXT, speaker, as_text(block.get("content")), "summary of the conversation so far")
     rest = {name: item for name, item in block.items() if name not in _PLUMBING and item is not None}

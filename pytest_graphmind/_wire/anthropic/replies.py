@@ -34,30 +34,32 @@ def reply(*blocks: str | Mapping[str, object] | BaseModel, stop_reason: str | No
 
     It stops with `tool_use` if it calls a tool, and otherwise with `end_turn`.
     """
-    given = [*map(_unwrapped, blocks)]
+    given = [*map(unwrapped, blocks)]
     for block in given:
         if not isinstance(block, str) and not (isinstance(block, Mapping) and "type" in block):
             raise UsageError(f"reply() takes strings, tool_use(...), thinking(...) and content blocks, not {block!r}")
-    plain = tuple(_as_json({"type": "text", "text": block} if isinstance(block, str) else block) for block in given)
+    plain = tuple(
+        as_plain_json({"type": "text", "text": block} if isinstance(block, str) else block) for block in given
+    )
     arguments = [*map(_source, plain), *[f"stop_reason={stop_reason!r}"] * bool(stop_reason)]
     return Reply(plain, stop_reason, f"reply({', '.join(arguments)})")
 
 
-def _unwrapped(value: object) -> object:
+def unwrapped(value: object) -> object:
     """One of the SDK's objects as it came over the wire, without what the SDK has parsed out of it."""
     if not isinstance(value, BaseModel):
         return value
     fields = value.model_dump(by_alias=True, exclude_unset=True, exclude={"parsed_output"}, mode="json", warnings=False)
     if fields.get("type") == "message":
-        fields["content"] = [*map(_unwrapped, getattr(value, "content", ()))]
+        fields["content"] = [*map(unwrapped, getattr(value, "content", ()))]
     return fields
 
 
-def _as_json(value: object) -> JsonObject:
+def as_plain_json(value: object) -> JsonObject:
     def plain(item: object) -> object:
         if not isinstance(item, Mapping | BaseModel):
             raise TypeError(f"{item!r} is not one")
-        return dict(item) if isinstance(item, Mapping) else _unwrapped(item)
+        return dict(item) if isinstance(item, Mapping) else unwrapped(item)
 
     try:
         return as_object(json.loads(json.dumps(value, allow_nan=False, default=plain)))
@@ -80,10 +82,10 @@ def as_reply(value: object) -> Reply:
     """Accepts a reply, a single block, or a whole message as the API, the SDK or a debugger writes it."""
     if isinstance(value, Reply):
         return value
-    value = _unwrapped(value)
+    value = unwrapped(value)
     if isinstance(value, Mapping) and isinstance(value.get("content"), list) and value.get("type") in (None, "message"):
         return _whole(
-            _as_json({**value, "content": None}), reply(*value["content"], stop_reason=value.get("stop_reason"))
+            as_plain_json({**value, "content": None}), reply(*value["content"], stop_reason=value.get("stop_reason"))
         )
     if isinstance(value, str) or (isinstance(value, Mapping) and "type" in value):
         return reply(value)

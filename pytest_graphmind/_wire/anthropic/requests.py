@@ -58,7 +58,7 @@ def route(method: str, endpoint: str) -> Route:
     return Route("anthropic", "messages", method == "POST", step["bedrock"] or step["vertex"], framing)
 
 
-def recognises(host: str, endpoint: str, headers: Mapping[str, str]) -> bool:
+def recognises(host: str, endpoint: str, headers: Mapping[str, str], content: bytes) -> bool:
     is_ours = endpoint.startswith(("/v1/messages", "/model/", "/publishers/anthropic/"))
     is_ours = is_ours and not endpoint.endswith(("/converse", "/converse-stream"))  # Those are Bedrock's own API.
     return is_ours or "api.anthropic" in host or "anthropic-version" in headers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._base.json_values import Json, as_object
-from ..frames import Frame
+from ..frames import Frame, checked_frame
 from .events import DELTA_FIELDS
 
 _PER_LINE = 16
@@ -33,14 +33,7 @@ def _as_run(frame: Frame) -> list[Json] | None:
 def unpacked(items: list[Json]) -> list[Frame]:
     frames: list[Frame] = []
     for item in items:
-        if type(item) is list:
-            frames += _events_of(item)
-        elif isinstance(item, dict | str):
-            if isinstance(item, str):
-                item.encode(errors="surrogateescape")  # Raises for text that no bytes could have given.
-            frames.append(item)
-        else:
-            raise ValueError("an event of its response is neither an object nor text")
+        frames += _events_of(item) if type(item) is list else [checked_frame(item)]
     return frames
 
 

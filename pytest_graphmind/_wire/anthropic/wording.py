@@ -15,10 +15,7 @@ from .messages import blocks_of
 from .requests import continued_reply
 
 _OPAQUE = {"signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "request_id"}
-_VARYING = {"created_at", "ended_at", "expires_at", "updated_at", "retrieved_at", "latencyMs"}
 _REPLY_BASICS = {"id", "type", "role", "model", "content", "stop_reason", "usage"}
-_MINTED_ID = re.compile(r"\b(msgbatch|msg|file|container|skill|req|srvtoolu|mcptoolu|toolu|tooluse)_[\w-]+")
-_MINTED_KEYS = {"id", "file_id", "toolUseId"}
 
 
 def _entry(label: str, text: str, rest: JsonObject) -> Entry:
@@ -27,6 +24,10 @@ def _entry(label: str, text: str, rest: JsonObject) -> Entry:
 
 
 class MessageWording:
+    minted_id = re.compile(r"\b(msgbatch|msg|file|container|skill|req|srvtoolu|mcptoolu|toolu|tooluse)_[\w-]+")
+    minted_keys = frozenset({"id", "file_id", "toolUseId"})
+    varying = frozenset({"created_at", "ended_at", "expires_at", "updated_at", "retrieved_at", "latencyMs"})
+
     def __init__(self, tool_names: Mapping[str, str]) -> None:
         self._names = dict(tool_names)
         self._minted: Counter[str] = Counter()
@@ -36,20 +37,27 @@ class MessageWording:
         self._fields: dict[tuple[str, Part], list[Entry]] = {}
 
     def request(self, number: int, request: Request) -> tuple[dict[str, str], list[Message]]:
+        settings, messages = self.worded(request)
+        if earlier := self.earlier_reply(number, continued_reply(request)):
+            rest = {**as_object(request.get("thread")), "previous_message_id": earlier}
+            settings["thread"] = as_json(self.plain(rest))
+        return settings, messages
+
+    def earlier_reply(self, number: int, id: Json) -> str | None:
+        return f"<the reply {number - self._replies[str(id)]} back>" if id and str(id) in self._replies else None
+
+    def worded(self, request: Request) -> tuple[dict[str, str], list[Message]]:
         settings: dict[str, str] = {}
         for item in sorted(request.fields.items(), key=lambda item: (item[0] in ("system", "tools"), item[0])):
             if item not in self._fields:
                 self._fields[item] = self.setting(item[0], item[1].value)
             settings.update(self._fields[item])
-        if (answered := self._replies.get(continued_reply(request) or "")) is not None:
-            rest = {**as_object(request.get("thread")), "previous_message_id": f"<the reply {number - answered} back>"}
-            settings["thread"] = as_json(self.plain(rest))
         messages, marks = [], {}
         for index, part in enumerate(request.messages or (), -len(request.messages or ())):
             if part not in self._messages:
                 blocks = enumerate(blocks_of(part.value))
                 marked = [(place, block["cache_control"]) for place, block in blocks if block.get("cache_control")]
-                self._messages[part] = self.message(part.value), marked
+                self._messages[part] = self.blocks(part.value), marked
             message, marked = self._messages[part]
             messages.append(message)
             marks.update({f"messages[{index}].content[{place}]": mark for place, mark in marked})
@@ -76,6 +84,9 @@ class MessageWording:
         return Entry(f"tool {name}", "\n".join(filter(None, lines)))
 
     def message(self, message: Json) -> Message:
+        return self.blocks(message)
+
+    def blocks(self, message: Json) -> Message:
         if not isinstance(message, dict) or not isinstance(message.get("content"), str | list):
             return (Entry("message", as_json(self.plain(message))),)
         role, content = words(message.get("role")), message["content"]
@@ -99,6 +110,8 @@ class MessageWording:
         kind = words(rest.pop("type", ""))
         if kind == "text":
             return _entry(role, words(rest.pop("text", "")), rest)
+        if kind == "refusal":
+            return _entry(f"{role} refuses", words(rest.pop("refusal", "")), rest)
         if kind == "thinking":
             return _entry(f"{role} thinks", words(rest.pop("thinking", "")), rest)
         if kind == "redacted_thinking":
@@ -123,7 +136,7 @@ class MessageWording:
         self._replies[reply.id] = number
         self._name_tool_uses(reply.raw)
         self.learn_ids([content, reply.raw.get("container")])
-        said = self.message({"role": "assistant", "content": content}) if content else ()
+        said = self.blocks({"role": "assistant", "content": content}) if content else ()
         ending = [_entry("stop", words(reply.stop_reason or "(none)"), self._rest(reply.raw, _REPLY_BASICS))]
         for frame in frames:
             if isinstance(frame, str) and re.search(r"(?m)^data:", frame):
@@ -143,7 +156,11 @@ class MessageWording:
         elif isinstance(value, list):
             for item in value:
                 self.learn_ids(item, key)
-        elif key in _MINTED_KEYS and (minted := _MINTED_ID.fullmatch(str(value))) and minted[0] not in self._names:
+        elif (
+            key in self.minted_keys
+            and (minted := self.minted_id.fullmatch(str(value)))
+            and minted[0] not in self._names
+        ):
             self._minted[minted[1]] += 1
             self._names[minted[0]] = f"<{minted[1]} {self._minted[minted[1]]}>"
 
@@ -152,7 +169,7 @@ class MessageWording:
         if isinstance(value, str):
             if key.endswith("id") and value in self._names:
                 return self._names[value]
-            return _MINTED_ID.sub(lambda found: self._names.get(found[0], found[0]), value)
+            return self.minted_id.sub(lambda found: self._names.get(found[0], found[0]), value)
         if isinstance(value, list):
             return [self.plain(item, key) for item in value]
         if not isinstance(value, dict):
@@ -166,7 +183,7 @@ class MessageWording:
             for name, item in value.items()
             if item is not None
             and name not in _OPAQUE
-            and name not in _VARYING
+            and name not in self.varying
             and (name, item) not in (("caller", {"type": "direct"}), ("citations", []))
         }
 

@@ -39,7 +39,7 @@ def without_cache_marks(message: Json) -> Json:
 
 def tool_request(id: Json, name: Json, arguments: Json, index: int) -> ToolRequest:
     """Some servers give a call no id, send no text for no arguments, or send an object in place of the text."""
-    id, name = str(id or f"unnamed_{index}"), str(name)
+    id, name = str(id or f"unnamed_{index}"), str(name or "")
     if not isinstance(arguments, str) or not arguments:
         return ToolRequest(id, name, arguments or {}, index)
     try:

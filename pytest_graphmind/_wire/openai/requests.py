@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from ..._base.json_values import Json, JsonObject, as_object
-from ..meaning import Versions, Vocabulary
+from ..meaning import Access, Versions, Vocabulary
 from ..request import Request
 
 VOCABULARY = Vocabulary(
@@ -24,6 +24,11 @@ VOCABULARY = Vocabulary(
     server_noise=r"container_id|approval_request_id|internal_chat_message_metadata_passthrough",
     key_prefixes=("sk-proj-", "sk-svcacct-", "sk-admin-"),
     account_domains=(".openai.azure.com", ".cognitiveservices.azure.com"),
+    access=Access(
+        "https://api.openai.com/v1",
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        {"OPENAI_API_KEY": ("authorization", "Bearer {}")},
+    ),
     request_id="x-request-id",
     version_parameter="api-version",
 )

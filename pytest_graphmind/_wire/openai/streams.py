@@ -43,9 +43,9 @@ def word_by_word(text: Json) -> list[str]:
 
 @dataclass(frozen=True)
 class Rows:
-    """A row is `[event, text, text, ...]`. Each text stands for the event before it, with that text and the next number.
+    """A row is `[event, text, text, ...]`. A text stands for the event before it, with that text in it.
 
-    Where the API pads its events, a text comes as `[text, padding]`.
+    Events that are numbered count on. Where the API pads its events, a text comes as `[text, padding]`.
     """
 
     piece: Callable[[Frame], Piece | None]

@@ -37,7 +37,7 @@ def event_kind(frame: Frame) -> EventKind:
 
 
 def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
-    return [request for delta in _deltas(frame) for request in requests_of(delta) if request.name not in ("None", "")]
+    return [request for delta in _deltas(frame) for request in requests_of(delta) if request.name]
 
 
 def _places(event: JsonObject) -> Iterator[tuple[_Path, Piece]]:
@@ -213,7 +213,9 @@ def _split_message(message: JsonObject) -> Iterator[Json]:
     yield from ({name: word} for name, text in texts.items() for word in word_by_word(text))
     for index, call in enumerate(objects_in(message.get("tool_calls"))):
         words = word_by_word((function := as_object(call.get("function"))).get("arguments"))
-        yield {"tool_calls": [{"index": index, **call, **({"function": {**function, "arguments": ""}} if words else {})}]}
+        yield {
+            "tool_calls": [{"index": index, **call, **({"function": {**function, "arguments": ""}} if words else {})}]
+        }
         yield from ({"tool_calls": [{"index": index, "function": {"arguments": word}}]} for word in words)
 
 

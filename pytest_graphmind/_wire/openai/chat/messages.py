@@ -19,7 +19,7 @@ THINKING = ("reasoning_content", "reasoning")
 
 def call_request(call: JsonObject, index: int) -> ToolRequest:
     if custom := as_object(call.get("custom")):
-        return ToolRequest(str(call.get("id")), str(custom.get("name")), custom.get("input"), index)
+        return ToolRequest(str(call.get("id")), str(custom.get("name") or ""), custom.get("input"), index)
     function = as_object(call.get("function"))
     return tool_request(call.get("id"), function.get("name"), function.get("arguments"), index)
 

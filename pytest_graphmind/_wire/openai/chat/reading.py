@@ -13,7 +13,16 @@ from ..content import text_of
 from ..wording import OpenAIWording
 from .messages import THINKING, turn
 
-_IN_BLOCKS = ("role", "content", "refusal", "annotations", "tool_calls", "function_call", "reasoning_details", *THINKING)
+_IN_BLOCKS = (
+    "role",
+    "content",
+    "refusal",
+    "annotations",
+    "tool_calls",
+    "function_call",
+    "reasoning_details",
+    *THINKING,
+)
 
 
 def shown_message(message: Json) -> Json:

@@ -10,13 +10,15 @@ from .items import reply as read
 from .reading import shown_reply
 
 _INCOMPLETE = {
-    **dict.fromkeys(("max_tokens", "model_context_window_exceeded", "length", "max_output_tokens"), "max_output_tokens"),
+    **dict.fromkeys(
+        ("max_tokens", "model_context_window_exceeded", "length", "max_output_tokens"), "max_output_tokens"
+    ),
     **dict.fromkeys(("refusal", "content_filter"), "content_filter"),
 }
 
 
 def scripted(value: JsonObject) -> Reply | None:
-    if not isinstance(value.get("output"), list) or "type" in value:
+    if not isinstance(value.get("output"), list):
         return None
     return whole_reply(read(value), as_list(shown_reply(value).get("content")))
 

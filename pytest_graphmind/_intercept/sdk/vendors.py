@@ -1,0 +1,44 @@
+"""Which SDK a client is from. Neither is imported here: a client exists only once its SDK has been."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from anthropic._base_client import AsyncAPIClient, SyncAPIClient
+
+# OpenAI's classes have the same shape.
+SdkClient: TypeAlias = "SyncAPIClient | AsyncAPIClient"
+PACKAGES = ("anthropic", "openai")
+BASES = [f"{package}._base_client" for package in PACKAGES]
+
+
+class Sdk(NamedTuple):
+    package: str
+    is_async: bool
+
+    def module(self, name: str) -> ModuleType:
+        return sys.modules[f"{self.package}.{name}"]
+
+
+@functools.lru_cache(64)
+def sdk_of(client_type: type) -> Sdk | None:
+    for base in client_type.__mro__:
+        if base.__module__ in BASES and base.__name__ in ("SyncAPIClient", "AsyncAPIClient"):
+            return Sdk(base.__module__.partition(".")[0], base.__name__ == "AsyncAPIClient")
+    return None
+
+
+def sdk_of_client(client: SdkClient) -> Sdk:
+    sdk = sdk_of(type(client))
+    assert sdk
+    return sdk
+
+
+def imported(module: str, *names: str) -> Iterator[type]:
+    """The classes of these names, once their module has made them."""
+    return filter(None, (getattr(sys.modules.get(module), name, None) for name in names))
