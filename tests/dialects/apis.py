@@ -69,7 +69,13 @@ class Messages(Api):
         return client.messages
 
     def request(self, history, system=None, **more):
-        return {"model": MODEL, "max_tokens": 100, "messages": history, **({"system": system} if system else {}), **more}
+        return {
+            "model": MODEL,
+            "max_tokens": 100,
+            "messages": history,
+            **({"system": system} if system else {}),
+            **more,
+        }
 
     def offer(self, name):
         return {"name": name, "input_schema": SCHEMA}
@@ -112,7 +118,9 @@ class Chat(OpenAI):
 
     def read(self, completion):
         message, stop = completion.choices[0].message, completion.choices[0].finish_reason
-        calls = [(call.id, call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls or ()]
+        calls = [
+            (call.id, call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls or ()
+        ]
         return Said(message.content or "", calls, stop, [message])
 
     def reports(self, results):

@@ -13,6 +13,10 @@ def weather(city):
     return SKIES[city]
 
 
+def payloads(gm, kind):
+    return [event.to_wire()["payload"] for event in gm.events if event.type == kind]
+
+
 def script(server):
     """One turn with two calls side by side, and an answer."""
     first = [THINKING, text("Let me look."), use("weather", city="Paris"), use("weather", city="Rome")]

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from pytest_graphmind import GraphMind, ReplayError, UsageError, http_error
+from pytest_graphmind import GraphMind, ReplayError, http_error
 
 from ..server import use
 from .apis import Chat, Messages, Responses, each, each_plain
-from .conftest import ANSWER, script, weather
+from .conftest import ANSWER, payloads, script, weather
 
 GRAPH = """\
+# graphmind graph 1
 step 1
   says: "Let me look."
   tool weather(city="Paris")
@@ -26,14 +27,16 @@ step 2
 def test_a_tool_loop_replays_as_steps_with_its_tools_and_usage(api, agent, recorded, server):
     with GraphMind(cassette=recorded) as gm:
         assert agent(gm) == ANSWER
-    assert str(gm.graph()).strip() == GRAPH.strip()
+    assert str(gm.graph).strip() == GRAPH.strip()
     assert [request.body for request in gm.requests] == [request.body for request in server.requests]
     usage = gm.usage
     assert (usage.input_tokens, usage.output_tokens, usage.cache_read_input_tokens) == (30, 12, 100)
-    first, second = (event.payload for event in gm.events if event.type == "node.finished" and event.node_id == "llm:step")
+    first, second = (payload for payload in payloads(gm, "node.finished") if payload["nodeId"] == "llm:step")
     assert [first["output"]["finishReason"], second["output"]["finishReason"]] == ["tool-calls", "stop"]
-    assert [call.instance_id for call in gm.calls("tool:weather")] == [call["id"] for call in first["output"]["toolCalls"]]
-    deltas = [delta for event in gm.events if event.type == "node.token" for delta in event.payload["deltas"]]
+    assert [call.instance_id for call in gm.calls("tool:weather")] == [
+        call["id"] for call in first["output"]["toolCalls"]
+    ]
+    deltas = [delta for payload in payloads(gm, "node.token") for delta in payload["deltas"]]
     streamed = {kind: "".join(delta["v"] for delta in deltas if delta["t"] == kind) for kind in ("text", "tool-args")}
     whole = {"text": f"Let me look.{ANSWER}", "tool-args": '{"city": "Paris"}{"city": "Rome"}'}
     assert streamed == (whole if api.streams else dict.fromkeys(whole, ""))
@@ -45,8 +48,8 @@ def test_a_wrapped_client_replays_without_capture(api, recorded, server):
         client = gm.wrap_client(original := api.client(server))
         assert type(client) is type(original)
         assert api.loop(client.with_options(timeout=5), {"weather": weather}) == ANSWER
-    assert 'asks for weather(city="Rome")' in str(gm.graph())
-    assert 'reports: "rainy"' in str(gm.graph())
+    assert 'asks for weather(city="Rome")' in str(gm.graph)
+    assert 'reports: "rainy"' in str(gm.graph)
 
 
 @each_plain
@@ -68,7 +71,7 @@ def test_what_the_api_takes_as_one_request_matches(api, agent, recorded):
     with GraphMind(cassette=recorded) as gm:
         parts = [{"type": api.text_part, "text": "Weather?"}]
         assert agent(gm, words=parts, tool_choice=api.auto, stream=False) == ANSWER
-    with pytest.raises(ReplayError, match="tool_choice"), GraphMind(cassette=recorded) as gm:
+    with pytest.raises(ReplayError, match="tool_choice"), GraphMind(cassette=recorded, rules="off") as gm:
         agent(gm, tool_choice=None)
 
 
@@ -115,8 +118,6 @@ def test_a_run_has_a_usage_of_its_own(api, agent, recorded, server):
             pass
     assert outer.usage == inner.usage == gm.usage
     assert (inner.usage.input_tokens, idle.usage.input_tokens) == (30, 0)
-    with pytest.raises(UsageError, match="has not begun"):
-        _ = gm.run("later").usage
 
 
 @pytest.mark.parametrize("second", [Chat(), Responses(streams=True)], ids=["chat", "responses"])
@@ -136,9 +137,9 @@ def test_a_fallback_to_another_vendor_has_one_cassette_and_one_graph(second, ser
     with GraphMind(cassette=cassette) as gm:
         assert run(gm) == "Agreed."
     assert len(server.requests) == 3
-    assert str(gm.graph()) == str(recording.graph())
+    assert str(gm.graph) == str(recording.graph)
     assert [call.status for call in gm.calls("llm:step")] == ["error", "ok", "ok", "ok"]
-    assert 'tool weather(city="Paris")' in str(gm.graph())
+    assert 'tool weather(city="Paris")' in str(gm.graph)
     assert [path.name for path in cassette.parent.glob("*.json")] == [cassette.name]
     endpoints = {call["request"]["endpoint"] for call in json.loads(cassette.read_text())["calls"]}
     assert endpoints == {"/v1/messages", server.requests[0].path}

@@ -84,6 +84,7 @@ class StepRelay(Relay):
                     self._check_wrapped(frame)
                 elif kind == "end":
                     self._check_wrapped(frame)
+                    self._unread.append(frame)  # It may hold the usage, which the gate should know.
                     self._catch_up()
                     await self._pass_after_gate(complete=bool(ready) or self._reader.is_whole)
                 elif kind == "error" and not self._step.status:
@@ -166,7 +167,7 @@ class StepRelay(Relay):
 
     def _count(self, complete: bool) -> None:
         with self._session.lock:
-            if self._delivered and not self._counted:
+            if (self._delivered or complete) and not self._counted:
                 self._counted = True
                 self._catch_up()
                 self._owner.take_reply(self._reader.body(), complete)

@@ -14,7 +14,7 @@ from ..._base.io import Signal
 from ..._base.json_values import Json, JsonObject, as_object
 from ..._base.jsonable import jsonable, opened, unsealed
 from ..._base.objects import copy_of
-from ..._wire.meaning import ToolRequest
+from ..._wire.meaning import ToolRequest, Usage
 from ...errors import AbortError
 from .conversations import Conversations, Invocation
 from .records import CallRecord, Source, Status
@@ -48,6 +48,13 @@ class Run:
         self.conversations = Conversations()
         self.awaited: list[ToolUse] = []
         self.history_length = 0
+        # With that of the runs inside it.
+        self.usage = dict.fromkeys(Usage._fields, 0)
+
+    def add_usage(self, name: str, count: int) -> None:
+        self.usage[name] += count
+        if self.outer:
+            self.outer.add_usage(name, count)
 
     def abort_error(self) -> AbortError:
         title = "the implicit run" if self.name is None else f"run {self.name!r}"

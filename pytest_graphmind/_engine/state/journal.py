@@ -180,6 +180,7 @@ class Journal:
             step.run.conversations.note_reply(reply.id, step.invocation)
             for name, count in reply.usage.counts().items():
                 self.usage[name] += count
+                step.run.add_usage(name, count)
                 step.usage[name] = step.usage.get(name, 0) + count
             for request in reply.requests if complete else ():
                 self.announce(step, request, reply.id)
