@@ -51,9 +51,9 @@ class Conduct:
     def requests(self, with_headers: bool) -> list[GraphEntry]:
         """All but the model's steps. The SDK's other requests, such as token counts, hold the prompt."""
         entries = []
-        for call, exchange in zip(self.transcript.calls, self.transcript.recording.exchanges, strict=False):
+        for call in self.transcript.calls:
             request = call.request
-            if not (request.is_step or exchange.optional):
+            if call.response and not request.is_step:
                 names = ("query", "body", "form", "text", *["headers"] * with_headers) if request.is_plain else ()
                 given = {name: request.get(name) for name in names if request.get(name)}
                 name = str(self._steady(call.endpoint.partition("?")[0]))
