@@ -18,7 +18,7 @@ from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
 from .._wire.dialects import DEFAULT, VOCABULARIES, dialect_of
-from .._wire.frames import Frame
+from .._wire.frames import STAND_IN, Frame
 from .._wire.meaning import Channel, ModelReply
 from .._wire.request import Part, Request
 from .._wire.response import Response
@@ -274,7 +274,7 @@ class Scrubber:
         for at, frame in enumerate(frames):
             if piece := dialect.piece(frame):
                 blocks[piece.block, piece.channel][at] = piece.text
-            result.append(cast(Frame, self.value(dialect.with_text(frame, "") if piece else frame)))
+            result.append(cast(Frame, self.value(dialect.with_text(frame, STAND_IN) if piece else frame)))
         for (_, channel), texts in blocks.items():
             for at, text in zip(texts, self.pieces([*texts.values()], is_json=channel == "tool-args"), strict=True):
                 result[at] = dialect.with_text(result[at], text)

@@ -17,6 +17,8 @@ from .._base.json_values import Json, JsonObject, dump_json
 Frame = JsonObject | str
 
 SSE = "text/event-stream"
+# Holds the place of a frame's text while that is worked on. An empty one could not be told from the others.
+STAND_IN = " "
 AWS = "application/vnd.amazon.eventstream"
 EXCEPTION_TYPE = ":exception-type"
 

@@ -59,6 +59,8 @@ def _streamed(events):
         for key, each in delta.items():
             if isinstance(each, str) and key in _WORDS | _ARGUMENTS:
                 joined[*place, key] += each
+        for detail in delta.get("reasoning_details") or ():
+            add(detail, (*place, "details"))
         for call in delta.get("tool_calls") or ():
             add(call.get("function", {}), (*place, call.get("index")))
 

@@ -11,7 +11,8 @@ from pytest_graphmind._views.report import sides
 from pytest_graphmind._views.report.page import report_of_files
 
 from ..conftest import KEY, ask, connect
-from ..server import error
+from ..dialects.apis import Chat, Responses
+from ..server import Raw, error, text, use
 from .conftest import data_of, items_in
 from .screenshot import ROOT
 
@@ -58,6 +59,31 @@ def test_recorded_attempts_that_failed_keep_their_status_and_error(server, casse
             ("Attempt 2 failed: HTTP 529", "overloaded_error: Overloaded"),
             ("Attempt 3 succeeded", None),
         ]
+
+
+@pytest.mark.parametrize("api", [Chat(), Chat(streams=True), Responses(), Responses(streams=True)], ids=repr)
+def test_openai_conversations_read_alike_from_each_kind_of_file(server, cassette, api):
+    server.say([text("Looking."), use("weather", city="Oslo")], "Rain.")
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        api.loop(gm.wrap_client(api.client(server)), gm.wrap_tools({"weather": lambda city: "wet"}), system="Be brief.")
+    events = cassette.with_suffix(".events.ndjson")
+    runs = [run_of(cassette), run_of(events)]
+    events.unlink()
+    for run in [*runs, run_of(cassette)]:
+        told = [item.get("text") for item in items_in(run) if item["kind"] not in ("step", "folded")]
+        assert told == ["Be brief.", "Weather?", "Looking.", '{"city": "Oslo"}', "wet", "Rain."]
+    assert "note" not in runs[0]
+
+
+def test_streamed_thinking_beside_an_empty_text_stays_thinking(server, cassette):
+    deltas = [{"content": "", "reasoning_details": [{"index": 0, "text": "Add them."}]}, {"content": "4"}]
+    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    stream = "".join(f"data: {chunk}\n\n" for chunk in [*map(json.dumps, chunks), "[DONE]"])
+    server.say(Raw(200, stream.encode(), {"content-type": "text/event-stream"}))
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        list(Chat().open_stream(gm.wrap_client(Chat().client(server))))
+    [step] = run_of(cassette)["items"]
+    assert [(item["kind"], item.get("text")) for item in step["items"]] == [("thought", "Add them."), ("said", "4")]
 
 
 def test_events_under_any_name_and_line_ending_lose_their_keys(tmp_path):

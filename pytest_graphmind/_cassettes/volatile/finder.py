@@ -15,7 +15,7 @@ from ..._base.json_values import Json, JsonObject
 from ..._options import VolatileKind
 from ..._wire.dialect import Dialect
 from ..._wire.dialects import dialect_of
-from ..._wire.frames import Frame
+from ..._wire.frames import STAND_IN, Frame
 from ..._wire.meaning import Vocabulary
 from ..._wire.request import Part, Request
 from ..._wire.response import Response
@@ -184,7 +184,9 @@ class Finder:
         for at, frame in enumerate(frames):
             if piece := dialect.piece(frame):
                 blocks[piece.block, piece.channel][at] = piece.text
-            result.append(cast(Frame, self.changed(dialect.with_text(frame, "") if piece else frame, change, words)))
+            result.append(
+                cast(Frame, self.changed(dialect.with_text(frame, STAND_IN) if piece else frame, change, words))
+            )
         for (_, channel), texts in blocks.items():
             is_kept = channel == "reasoning" and self._is_signed(words.signed, words)
             for at, text in zip(

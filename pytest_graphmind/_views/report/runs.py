@@ -189,7 +189,10 @@ class Transcriber:
 
     def _reported(self, call: Block, report: Block | None) -> Item:
         if report is None:
-            return item("incident", title="No result came" if call.on_server else "No result was sent to the model")
+            return item(
+                "incident",
+                title="The reply holds no result of it" if call.on_server else "No result was sent to the model",
+            )
         if (later := self._steps_of.get(report)) and later is not self._steps_of.get(call):
             return item("incident", title=f"Its result comes in step {self._numbers[later]}")
         return self._sayings.result(report, "Error" if report.failed else "Result")

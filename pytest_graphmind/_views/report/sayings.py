@@ -61,10 +61,16 @@ class Sayings:
         return [[*map(self.text, cited)] for cited in citations]
 
     def failure(self, attempt: Attempt, number: int | None) -> Item:
-        detail = self._scrubber.value(self._scrubber.field("", attempt.detail), user_data=True)
+        detail = parsed(attempt.detail) if isinstance(attempt.detail, str) else attempt.detail
+        detail = self._scrubber.value(self._scrubber.field("", detail), user_data=True)
         error = as_object(as_object(detail).get("error"))
-        words = ": ".join(filter(None, (error.get(name) and str(error[name]) for name in ("type", "message"))))
-        text = "\n".join(filter(None, [words, "" if words or detail is None else pretty(detail)]))
+        words = ": ".join(str(error[name]) for name in ("type", "message") if error.get(name))
+        more = (
+            {name: each for name, each in error.items() if name not in ("type", "message") and each}
+            if words
+            else detail
+        )
+        text = "\n".join(filter(None, [words, pretty(more) if more else ""]))
         problem = self.text(attempt.problem)
         title = ": ".join(filter(None, [f"Attempt {number} failed" if number else "Failed", problem]))
         return item("incident", tone="bad", title=title, text=text, planted=self.text(attempt.fault))

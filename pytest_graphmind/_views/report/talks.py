@@ -9,7 +9,7 @@ from ..._base.json_values import Json, as_list, as_object
 from ..._cassettes.recording import Exchange
 from ..._engine.state.steps import StepAttempt, StepCall
 from ..._wire.blocks import Block, Kind, Speaker, as_text
-from ..._wire.dialects import dialect_of, reply_in
+from ..._wire.dialects import DIALECTS, dialect_of, dialect_of_event, reply_in
 from ..._wire.meaning import Usage
 from ..._wire.request import Part, Request, Route
 from ..._wire.response import Response
@@ -88,8 +88,10 @@ def _attempt(request: Request, made: StepAttempt) -> Attempt:
         attempt.blocks, attempt.reply_id, attempt.usage = dialect.reply_blocks(reply.raw), reply.id, reply.usage
         attempt.stop = "" if reply.finish_reason in _USUAL_ENDS else as_text(reply.stop_reason)
         frames = (response and response.frames) or []
-        if error := next((frame for frame in frames[-3:] if dialect.event_kind(frame) == "error"), None):
-            attempt.problem, attempt.detail = "the stream ended in an error", error
+        if last := next((frame for frame in frames[-3:] if dialect.event_kind(frame) == "error"), None):
+            attempt.problem, attempt.detail = "the stream ended in an error", last
+        elif error := reply.raw.get("error"):
+            attempt.problem, attempt.detail = "the reply holds an error", {"error": error}
         elif not made.complete:
             attempt.problem = _ENDINGS.get(str(response and response.ended), "the stream stopped short")
         elif response and not (attempt.blocks or reply.stop_reason):
@@ -110,8 +112,9 @@ def of_events(step: Node, parts: dict[int, Part]) -> Talk:
     """Events keep a reply's text and calls, but not its thinking. `parts` lets steps share their messages."""
     given = step.request
     messages = [parts.setdefault(id(message), Part(message)) for message in as_list(given.get("messages"))]
-    fields = {name: Part(value) for name, value in given.items() if name != "messages"}
-    request = Request("POST", "", "", Route("anthropic", "messages", is_step=True), fields, messages)
+    fields = {name: Part(value) for name, value in given.items() if name not in ("messages", "dialect")}
+    name = next(name for name, dialect in DIALECTS.items() if dialect is dialect_of_event(given))
+    request = Request("POST", "", "", Route(name, "messages", is_step=True), fields, messages)
     sources = [*map(str, as_list(step.finished.get("sources"))), *["injected"] * bool(step.finished.get("injected"))]
     attempts = [Attempt(0, source, problem="no reply was kept") for source in sources or [""] * bool(step.reply)]
     if step.reply:

@@ -18,7 +18,8 @@ THINKING = ("reasoning_content", "reasoning")
 
 
 def call_request(call: JsonObject, index: int) -> ToolRequest:
-    if custom := as_object(call.get("custom")):
+    # Some hosts write every field of their schema, empty.
+    if any((custom := as_object(call.get("custom"))).values()):
         return ToolRequest(str(call.get("id")), str(custom.get("name") or ""), custom.get("input"), index)
     function = as_object(call.get("function"))
     return tool_request(call.get("id"), function.get("name"), function.get("arguments"), index)

@@ -6,7 +6,7 @@ from functools import partial
 
 from ...._base.json_values import Json, JsonObject, as_object, objects_in
 from ...anthropic import reading
-from ...blocks import Block
+from ...blocks import Block, Kind, Speaker
 from ...request import Request
 from ..blocks import call_block, citations, content_blocks, others, result_block, thinking_block
 from ..content import text_of
@@ -35,6 +35,8 @@ def shown_message(message: Json) -> Json:
     if blocks and (cited := citations(message.get("annotations"))):
         blocks[-1] = {**as_object(blocks[-1]), "citations": cited}
     thoughts = [text for name in THINKING if (text := text_of(message.get(name)))]
+    if details := objects_in(message.get("reasoning_details")):
+        thoughts.append("".join(text_of(each.get("text") or each.get("summary")) for each in details))
     refusals = [{"type": "refusal", "refusal": text} for text in [message.get("refusal")] if text]
     content = [*map(thinking_block, thoughts[:1]), *blocks, *refusals, *map(call_block, said.requests)]
     return {"role": message["role"], "content": content, **others(message, *_IN_BLOCKS)}
@@ -56,8 +58,20 @@ def instruction_blocks(request: Request) -> list[Block]:
 
 
 def message_blocks(message: Json) -> list[Block]:
-    return reading.message_blocks(shown_message(message))
+    blocks = reading.message_blocks(shown_message(message))
+    media = [(name, value) for name in ("audio", "images") if (value := as_object(message).get(name))]
+    filled = [(name, value) for name, value in media if not isinstance(value, dict) or any(value.values())]
+    return blocks + [Block(Kind.OTHER, Speaker.MODEL, name=name, value=value) for name, value in filled]
 
 
 def reply_blocks(body: JsonObject) -> list[Block]:
-    return reading.reply_blocks(shown_reply(body))
+    blocks: list[Block] = []
+    for number, choice in enumerate(objects_in(body.get("choices")), 1):
+        said = message_blocks({"role": "assistant", **as_object(choice.get("message"))})
+        if number > 1:  # The agent runs none of its calls.
+            said = [
+                Block(Kind.TEXT, Speaker.MODEL, each.text or f"{each.name} {each.value}", f"choice {number}")
+                for each in said
+            ]
+        blocks += said
+    return blocks
