@@ -38,7 +38,7 @@ class Block:
     kind: Kind
     speaker: Speaker
     text: str = ""
-    # Of a call: its tool. Of a text: why it is no ordinary one, such as "refusal".
+    # Of a call: its tool. Of a text: what sets it apart, such as who wrote it.
     name: str = ""
     # Of a call, and of its result.
     id: str = ""

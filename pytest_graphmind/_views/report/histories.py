@@ -138,6 +138,6 @@ def _echoes(said: list[Block]) -> list[_Key]:
 def _key(block: Block) -> _Key:
     if block.kind is Kind.RESULT and block.on_server:
         return block.kind, block.speaker, block.id, ""
-    name = block.id if block.kind is Kind.RESULT else block.name
+    name = {Kind.RESULT: block.id, Kind.TEXT: ""}.get(block.kind, block.name)
     value = "" if block.value is None else json.dumps(whole_numbers(block.value), sort_keys=True)
     return block.kind, block.speaker, name, block.text.strip() + value

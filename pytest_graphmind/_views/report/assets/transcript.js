@@ -69,8 +69,8 @@ const ITEMS = {
   http: (item) => toolCall({ ...item, status: item.failed && "error" }, "tool"),
   said(item) {
     const text = item.text?.trim() ? (item.marks && !item.pieces ? withMarks(item) : wordsOf(item)) : el("i", "", "An empty text");
-    const words = clamped(el("p", "words", text), item.title ? 6 : LINES[item.who]);
-    return line(item.who, `said ${item.who.toLowerCase()}`, item.title && tag(item.title, "warn"), words, citations(item.cited));
+    const words = clamped(el("p", "words", text), LINES[item.who]);
+    return line(item.who, `said ${item.who.toLowerCase()}`, item.title && tag(item.title, ""), words, citations(item.cited));
   },
   thought(item) {
     const text = item.text ? wordsOf(item) : el("i", "", "Redacted: the vendor does not show it.");

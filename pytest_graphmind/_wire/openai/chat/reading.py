@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from ...._base.json_values import Json, JsonObject, as_object, objects_in
@@ -59,6 +60,8 @@ def instruction_blocks(request: Request) -> list[Block]:
 
 def message_blocks(message: Json) -> list[Block]:
     blocks = reading.message_blocks(shown_message(message))
+    if author := as_object(message).get("name"):
+        blocks = [replace(block, name=f"from {author}") if block.kind is Kind.TEXT else block for block in blocks]
     media = [(name, value) for name in ("audio", "images") if (value := as_object(message).get(name))]
     filled = [(name, value) for name, value in media if not isinstance(value, dict) or any(value.values())]
     return blocks + [Block(Kind.OTHER, Speaker.MODEL, name=name, value=value) for name, value in filled]
