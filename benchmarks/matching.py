@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import anthropic
+import httpx2
 
 from pytest_graphmind import GraphMind
 from tests.server import MessagesServer, last_text, use
 
 from .in_process import share_of
-from .players import KEY, floor, floor_client, ready_bytes
+from .players import KEY, floor_client
 from .workloads import MODEL, prose
 
 VOLATILE = {"volatile": ["uuid", "date", "timestamp", "duration", "tmp_path"]}
@@ -102,13 +103,20 @@ def _share(folder, agent, options, size, rounds):
         agent(run := Run(client, lambda tool: tool, "now"), size)
         return run.sent
 
-    with MessagesServer() as server:
-        server.respond = lambda body: server.requests.clear() or _model(body)
-        client = anthropic.Anthropic(api_key=KEY, base_url=server.url)
+    with MessagesServer(_model) as server:
+
+        def answer(request):
+            return httpx2.Response(200, json=server.answer(json.loads(request.content))[1])
+
+        # Thousands of calls are recorded, so they skip the socket.
+        http = httpx2.Client(transport=httpx2.MockTransport(answer))
+        client = anthropic.Anthropic(api_key=KEY, base_url=server.url, http_client=http)
         ours(client, "record", "then")
-        with floor(stem, client, record=True) as (listening, _):
-            bare(listening)
-    ready = floor_client(ready_bytes(f"{stem}.pickle"), server.url)
+        replies = []
+        http.event_hooks["response"] = [lambda response: replies.append(("application/json", response.read()))]
+        bare(client)
+        http.event_hooks["response"] = []
+    ready = floor_client(replies, server.url)
     return share_of(partial(ours, client, "replay", "now"), partial(bare, ready), rounds)
 
 

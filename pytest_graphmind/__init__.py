@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import (
     AbortError,
     CassetteError,
+    ErrorResult,
     GraphMindError,
     GraphMindWarning,
     InvariantError,
@@ -32,6 +33,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AbortError",
     "CassetteError",
+    "ErrorResult",
     "Graph",
     "GraphMind",
     "GraphMindError",

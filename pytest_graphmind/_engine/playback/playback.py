@@ -19,8 +19,7 @@ from ..._cassettes.misses import Misses
 from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
 from ..._options import Options
-from ..._wire.anthropic.replies import as_reply
-from ..._wire.dialects import DEFAULT, dialect_of
+from ..._wire.dialects import DEFAULT, as_reply, dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
@@ -93,7 +92,8 @@ class Playback:
         if step:
             self.note_changed(step, dialect.reply(body).id)
         if request.streamed:
-            return Response(200, {"content-type": request.framing.content_type}, frames=list(dialect.events_of(body)))
+            frames = [*dialect.events_of(body, request)]
+            return Response(200, {"content-type": request.framing.content_type}, frames=frames)
         return Response(200, {"content-type": "application/json"}, json=body)
 
     # Requests
@@ -258,7 +258,8 @@ class Playback:
         if name in self._journal.tool_names:
             return
         state.wrapped_late.add(name)
-        is_served = name in state.served_tools and name not in state.main.recording.wrapped_late
+        is_named = self._options.serves(name) and name not in self._journal.tools.steering
+        is_served = (is_named or name in state.served_tools) and name not in state.main.recording.wrapped_late
         if is_served and not (self._policy.may_go_live or self._options.allow_unplayed):
             raise self._failures.latch_miss(lambda: self.misses.unwrapped(name, step.number))
 

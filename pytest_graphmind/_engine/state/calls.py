@@ -14,7 +14,7 @@ from ..._base.io import Signal
 from ..._base.json_values import Json, JsonObject, as_object
 from ..._base.jsonable import jsonable, opened, unsealed
 from ..._base.objects import copy_of
-from ..._wire.meaning import ToolRequest
+from ..._wire.meaning import ToolRequest, Usage
 from ...errors import AbortError
 from .conversations import Conversations, Invocation
 from .records import CallRecord, Source, Status
@@ -48,6 +48,13 @@ class Run:
         self.conversations = Conversations()
         self.awaited: list[ToolUse] = []
         self.history_length = 0
+        # With that of the runs inside it.
+        self.usage = dict.fromkeys(Usage._fields, 0)
+
+    def add_usage(self, name: str, count: int) -> None:
+        self.usage[name] += count
+        if self.outer:
+            self.outer.add_usage(name, count)
 
     def abort_error(self) -> AbortError:
         title = "the implicit run" if self.name is None else f"run {self.name!r}"
@@ -67,6 +74,9 @@ class Run:
 
     def within(self, other: Run) -> bool:
         return self is other or (self.outer is not None and self.outer.within(other))
+
+    def tool_use(self, id: str | None) -> ToolUse | None:
+        return next((use for use in self.awaited if use.request.id == id), None)
 
     def find_tool_use(self, name: str, arguments: Json, exact: bool) -> ToolUse | None:
         """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
@@ -163,6 +173,8 @@ class ToolCall(Call):
     kind = "tool"
     # The call of the model's that this one answers.
     use: ToolUse | None = None
+    # The adapter that caught it. A wrapped tool has none.
+    seam: str | None = None
     # The arguments by name, as they were given and as a snapshot, and the function whose defaults complete them.
     given: dict[str, object]
     arguments: Json
