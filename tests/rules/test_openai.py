@@ -6,11 +6,11 @@ import re
 import pytest
 import yaml
 
-from pytest_graphmind import GraphMind, GraphMindWarning, RequestRefused, UsageError
+from pytest_graphmind import GraphMind, GraphMindWarning, RequestRefused, UsageError, reply, tool_use
 from pytest_graphmind.rules import check_request
 from pytest_graphmind.rules._guard import Guard
 
-from ..conftest import SHARED, ask, connect, needs_shared
+from ..conftest import SHARED, ask, connect, connect_openai, needs_shared
 from ..corpus import _content, _Loader
 from . import bodies
 
@@ -194,3 +194,28 @@ def test_a_harness_only_warns_of_another_vendors_model_on_another_host(server):
     with GraphMind(mode="live", rules="refuse") as gm, pytest.warns(GraphMindWarning, match="tool-result-orphan"):
         gm.wrap_client(connect(server)).messages.create(**ask([bodies.result()], model="smollm2"))
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_harness_refuses_a_dropped_result_before_it_is_sent(server, api):
+    with GraphMind(mode="replay") as gm:
+        gm.answer(reply(tool_use("look", {})))
+        client = gm.wrap_client(connect_openai(server))
+        if api == "chat":
+            first = client.chat.completions.create(**chat(HI)).choices[0].message
+            with gm.raises(RequestRefused, match="tool-result-missing"):
+                client.chat.completions.create(**chat(HI, first, HI))
+        else:
+            first = client.responses.create(**items(HI), stream=True)
+            previous = list(first)[-1].response.id
+            with gm.raises(RequestRefused, match="previous_response_id: .*tool-result-missing"):
+                client.responses.create(**items(HI, previous_response_id=previous))
+    assert not server.requests
+
+
+def test_what_a_lenient_server_answered_replays_without_its_address(server, cassette):
+    broken = chat(HI, told()) | {"model": "smollm2"}
+    with GraphMind(cassette=cassette, mode="record") as gm, pytest.warns(GraphMindWarning, match="orphan"):
+        said = gm.wrap_client(connect_openai(server)).chat.completions.create(**broken)
+    with GraphMind(cassette=cassette) as gm:
+        assert gm.wrap_client(connect_openai(server, base_url=None)).chat.completions.create(**broken) == said
