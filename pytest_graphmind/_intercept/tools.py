@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
@@ -90,23 +89,25 @@ def wrap_tool(
     session: Session, name: str, tool: Any, replay: bool | None, by_member: Mapping[str, bool | None] | None = None
 ) -> object:
     if is_toolset(tool):
-        return _wrap_toolset(session, tool, {each: (by_member or {}).get(each, replay) for each in members(tool)})
+        choices = {each: (by_member or {}).get(each, replay) for each in note_members(session, tool)}
+        return _wrap_toolset(session, tool, choices)
     # A decorator around a wrapped tool copies its attributes, so the mark names what it is on.
-    marked, original, earlier_replay = getattr(tool, "__dict__", {}).get(_WRAPPING, (None, None, None))
+    marked, original, earlier_replay = inspect.getattr_static(tool, _WRAPPING, (None, None, None))
     if marked is tool:
         tool, replay = original, earlier_replay if replay is None else replay
     _check(tool)
     _register(session, name, tool, replay)
     if is_sdk_tool(tool):
-        wrapped = copy.copy(tool)
-        wrapped.call = _gate(session, name, tool.call, replay, sdk_tool_arguments, getattr(tool, "func", None))
+        gates = {"call": _gate(session, name, tool.call, replay, sdk_tool_arguments, getattr(tool, "func", None))}
         if hasattr(tool, "func"):
-            wrapped.func = _gate(session, name, tool.func, replay, namer(tool.func))
+            gates["func"] = _gate(session, name, tool.func, replay, namer(tool.func))
+        wrapped = view_of(tool, gates)
     elif is_framework_tool(tool):
         wrapped = with_gates(tool, lambda body, context: _gate(session, name, body, replay, namer(body, context)))
     else:
         wrapped = _gate(session, name, tool, replay, namer(tool))
-    setattr(wrapped, _WRAPPING, (wrapped, tool, replay))
+    # A view shares its attributes with the original, but has a class of its own.
+    setattr(type(wrapped) if is_sdk_tool(tool) else wrapped, _WRAPPING, (wrapped, tool, replay))
     return wrapped
 
 
@@ -121,6 +122,12 @@ def _register(session: Session, name: str, tool: object, replay: bool | None) ->
     originals = session.journal.tools.wrapped.setdefault(name, [])
     # A live app may wrap anew for each request.
     originals[:] = [*originals[-_ORIGINALS:], tool]
+
+
+def note_members(session: Session, toolset: Any) -> list[str]:
+    """A request names only the toolset's type."""
+    names = session.journal.tools.members[toolset.to_dict()["type"]] = members(toolset)
+    return names
 
 
 def _wrap_toolset(session: Session, toolset: Any, replay: dict[str, bool | None]) -> object:

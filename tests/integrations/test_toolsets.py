@@ -77,6 +77,20 @@ async def test_members_are_recorded_and_served(flavor, server, cassette, replay,
     assert server.requests[0].body["tools"] == [computer.to_dict()]
 
 
+@pytest.mark.parametrize("wrap", [True, False], ids=["wrapped", "captured"])
+@on_each_flavor
+async def test_members_are_served_by_the_option_and_are_in_the_hint(flavor, server, cassette, wrap):
+    server.say([LOOK, CLICK], "Done.")
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode, replay_tools=["left_click"]) as gm:
+            tools = [computer := desktop(flavor)]
+            await done(run(gm, flavor.client(server), gm.wrap_tools(tools) if wrap else tools))
+        assert [call.node for call in gm.calls("tool:*")] == ["tool:screenshot", "tool:left_click"]
+    assert (computer.clicks, computer.shots) == (0, 1)
+    [hint] = [event.payload for event in gm.events if event.type == "graph.hint"]
+    assert {node.name: node.ungated for node in hint.nodes[1:]} == {"left_click": False, "screenshot": False}
+
+
 def test_a_member_is_held_and_aborted(server):
     server.say([CLICK])
     with GraphMind() as gm:

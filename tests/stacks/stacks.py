@@ -138,7 +138,10 @@ def openai_sdk(server, dialect, tool, question=QUESTION):
 
 FRAMEWORKS = [langchain, pydantic_ai, openai_agents, strands]
 # Each stack with tools of its own, on one dialect.
-SEAMS = [*((stack, "chat") for stack in FRAMEWORKS), (tool_runner, "anthropic")]
+SEAMS = [
+    *((stack, "anthropic") for stack in (langchain, pydantic_ai, strands, tool_runner)),
+    (openai_agents, "responses"),
+]
 MATRIX = [
     *((stack, dialect) for stack in FRAMEWORKS for dialect in ("anthropic", "chat", "responses")),
     (tool_runner, "anthropic"),

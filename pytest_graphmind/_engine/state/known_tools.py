@@ -15,6 +15,8 @@ class KnownTools:
         self.left_to_wrappers: set[str] = set()
         # The wrapper's name, for those that the model knows by another.
         self.renamed: dict[str, str] = {}
+        # The tools of each toolset, by the name that a request has for it.
+        self.members: dict[str, list[str]] = {}
         # A framework's own ways to steer its run, such as a handoff or the final answer. They have no gates.
         self.steering: set[str] = set()
 

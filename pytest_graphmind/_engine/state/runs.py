@@ -114,7 +114,7 @@ class Runs:
             run.awaited = [use for use in run.awaited[-_AWAITED:] if use.invocation is not invocation]
             step = StepCall(run, within, request, invocation)
             if invocation.steps == 1:
-                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self._journal.tool_names)})
+                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self._journal.tools)})
             self._journal.start(step, {"input": shown_request(request)})
         return step
 

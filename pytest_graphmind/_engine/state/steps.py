@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 
@@ -15,6 +15,7 @@ from ..._wire.request import Request
 from ..._wire.response import Response
 from .calls import Call, Run
 from .conversations import Invocation
+from .known_tools import KnownTools
 
 _SERVER_MARKS = {"serverExecuted": True, "ungated": True}
 _EVENT_USAGE = dict(
@@ -66,15 +67,16 @@ class StepCall(Call):
     def exposed(self, output: object) -> object:
         return private_copy(output)
 
-    def roster(self, wrapped_tools: Container[str]) -> list[Json]:
+    def roster(self, known: KnownTools) -> list[Json]:
         """The nodes of `graph.hint`."""
         agent = self.run.agent
         nodes: list[Json] = [{"nodeId": agent.node, "kind": "agent", "name": agent.name}] if agent else []
         nodes.append({"nodeId": STEP, "kind": "llm", "name": "step", **({"parentId": agent.node} if agent else {})})
         for tool in dialect_of(self.request).tools(self.request):
-            marks = {"builtin": tool.is_builtin, "ungated": tool.runs_on_server or tool.name not in wrapped_tools}
-            node = {"nodeId": f"tool:{tool.name}", "kind": "tool", "name": tool.name, "parentId": STEP}
-            nodes.append({**node, **{name: True for name, is_so in marks.items() if is_so}})
+            for name in known.members.get(tool.name, [tool.name]):
+                marks = {"builtin": tool.is_builtin, "ungated": tool.runs_on_server or name not in known.gated}
+                node = {"nodeId": f"tool:{name}", "kind": "tool", "name": name, "parentId": STEP}
+                nodes.append({**node, **{mark: True for mark, is_so in marks.items() if is_so}})
         return nodes
 
     def summary(self) -> JsonObject:

@@ -25,13 +25,23 @@ async def _prepare(
 ) -> Any:
     __tracebackhide__ = True
     manager = await original(*args, **kwargs)
-    manager.toolset.apply(lambda toolset: SEAMS.add([(type(toolset), "call_tool", around(_call))]))
+    manager.toolset.apply(_adopt)
     for name, tool in manager.tools.items():
         if tool.tool_def.kind == "output":
             session.journal.tools.steering.add(name)
         elif tool.tool_def.kind != "external":
-            session.see_tool(name)
+            # A toolset that wraps others may add tools of its own, and answer them itself.
+            session.see_tool(name, presumed=not hasattr(_source(tool), "call_func"))
     return manager
+
+
+def _adopt(toolset: object) -> None:
+    if not hasattr(toolset, "wrapped"):
+        SEAMS.add([(type(toolset), "call_tool", around(_call))])
+
+
+def _source(tool: Any) -> object:
+    return _source(tool.source_tool) if hasattr(tool, "source_tool") else tool
 
 
 async def _call(

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._engine.session import Session
 from ..owners import Patch
-from ..sdk.toolsets import is_toolset, members
-from ..tools import is_sdk_tool, sdk_tool_arguments
+from ..sdk.toolsets import is_toolset
+from ..tools import is_sdk_tool, note_members, sdk_tool_arguments
 from .seam import SEAMS, Passing, around, through
 
 
@@ -19,26 +19,33 @@ def targets() -> Iterator[Patch]:
 
     yield BetaFunctionTool, "call", around(_call)
     yield BetaAsyncFunctionTool, "call", around(_call)
-    yield _beta_runner.BaseToolRunner, "__init__", around(_build)
+    yield _beta_runner.BaseToolRunner, "__init__", around(_adopt)
+    if hasattr(_beta_runner.BaseToolRunner, "add_tools"):
+        yield _beta_runner.BaseToolRunner, "add_tools", around(_adopt)
 
 
 def session_targets() -> Iterator[Patch]:
     from anthropic.lib.tools._beta_session_runner import SessionToolRunner
 
-    yield SessionToolRunner, "__init__", around(_build)
+    yield SessionToolRunner, "__init__", around(_adopt)
 
 
-def _build(
-    session: Session, original: Callable[..., None], /, *args: object, tools: Iterable[Any], **kwargs: object
-) -> None:
+def _adopt(session: Session, original: Callable[..., None], runner: Any, /, *args: object, **kwargs: object) -> None:
     """Built-in tools and toolsets are classes of the user's own, each with its own `call`."""
-    tools = list(tools)
-    for tool in filter(is_sdk_tool, tools):
+    __tracebackhide__ = True
+    original(runner, *args, **kwargs)
+    for tool in filter(is_sdk_tool, _tools_of(runner)):
         if inspect.isfunction(type(tool).call):
             SEAMS.add([(type(tool), "call", around(_call_member if is_toolset(tool) else _call))])
-        for name in members(tool) if is_toolset(tool) else [tool.name]:
+        for name in note_members(session, tool) if is_toolset(tool) else [tool.name]:
             session.see_tool(name)
-    original(*args, tools=tools, **kwargs)
+
+
+def _tools_of(runner: Any) -> Iterable[Any]:
+    if hasattr(runner, "_runnable_tools"):
+        return [*runner._runnable_tools().values(), *getattr(runner, "_toolsets_by_family", {}).values()]
+    # An older SDK's runner, or that of a session.
+    return [*getattr(runner, "_tools_by_name", {}).values(), *getattr(runner, "tools", ())]
 
 
 def _call(session: Session, original: Callable[..., object], tool: Any, /, input: object) -> object:

@@ -25,7 +25,7 @@ def members(tool: Any) -> list[str]:
 
 
 def view_of(toolset: object, attributes: Mapping[str, object]) -> object:
-    """The same toolset, but for these attributes. A copy would open and close a browser that its members never see."""
+    """The same toolset or tool, but for these attributes. A copy would not close what the original's calls open."""
     kind = type(toolset)
     fixed = {name: property(functools.partial(lambda value, _: value, value)) for name, value in attributes.items()}
     view = copy.copy(toolset)
