@@ -19,8 +19,7 @@ from ..._cassettes.misses import Misses
 from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
 from ..._options import Options
-from ..._wire.anthropic.replies import as_reply
-from ..._wire.dialects import DEFAULT, dialect_of
+from ..._wire.dialects import DEFAULT, as_reply, dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
@@ -93,7 +92,8 @@ class Playback:
         if step:
             self.note_changed(step, dialect.reply(body).id)
         if request.streamed:
-            return Response(200, {"content-type": request.framing.content_type}, frames=list(dialect.events_of(body)))
+            frames = [*dialect.events_of(body, request)]
+            return Response(200, {"content-type": request.framing.content_type}, frames=frames)
         return Response(200, {"content-type": "application/json"}, json=body)
 
     # Requests
