@@ -136,7 +136,7 @@ def test_parallel_calls_keep_their_ids(server, stack, dialect):
 def test_a_misspelt_name_stops_the_body(server, cassette, stack, dialect):
     ledger = []
     with (
-        pytest.raises(UsageError, match="names 'refnud', which is no tool of this test. Did you mean 'refund'"),
+        pytest.raises(UsageError, match=r"names 'refnud', which is no tool of this test\. Did you mean 'refund'"),
         GraphMind(cassette=cassette, mode="record", replay_tools=["refnud"]),
         contextlib.suppress(Exception),
     ):

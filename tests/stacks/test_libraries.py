@@ -29,7 +29,8 @@ def test_nothing_is_touched_yet():
 @pytest.mark.filterwarnings("error::pytest_graphmind.GraphMindWarning")
 def test_imports(graphmind):
     assert not LIBRARIES & set(sys.modules)
-    graphmind.on("tool:refund").inject("declined", times=5)
+    for number in range(1, 6):
+        graphmind.on("tool:refund", call=number).inject("declined")
     order = {"order_id": "1"}
 
     from langchain_core.tools import tool
