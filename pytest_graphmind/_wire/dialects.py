@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import cast
 
 from .._base.json_values import Json, as_object
 from . import anthropic
 from .anthropic import replies
 from .dialect import Dialect
-from .meaning import ModelReply, Reply
+from .frames import STAND_IN, Frame
+from .meaning import Channel, ModelReply, Reply
 from .openai import chat, responses
 from .request import Request, Route
 from .response import Response
@@ -62,3 +65,22 @@ def reply_in(response: Response, dialect: Dialect) -> ModelReply | None:
     for frame in response.frames:
         reader.feed(frame)
     return dialect.reply(reader.body())
+
+
+def rewritten(
+    frames: list[Frame],
+    dialect: Dialect,
+    change: Callable[[Frame], Json],
+    change_pieces: Callable[[list[str], Channel], list[str]],
+) -> list[Frame]:
+    """A changed stream. A text that arrives in pieces is changed as one, apart from the rest of its events."""
+    result = []
+    blocks: dict[tuple[str, Channel], dict[int, str]] = defaultdict(dict)
+    for at, frame in enumerate(frames):
+        if piece := dialect.piece(frame):
+            blocks[piece.block, piece.channel][at] = piece.text
+        result.append(cast(Frame, change(dialect.with_text(frame, STAND_IN) if piece else frame)))
+    for (_, channel), texts in blocks.items():
+        for at, text in zip(texts, change_pieces([*texts.values()], channel), strict=True):
+            result[at] = dialect.with_text(result[at], text)
+    return result

@@ -167,14 +167,15 @@ class SdkProvider(WrittenOnce):
         __tracebackhide__ = True
         client, io = self._client(io)
         prepared, body = self._prepare(request, streams=True)
-        reader = self._dialect.stream_reader()
+        reader, ended = self._dialect.stream_reader(), False
         async with reading(io, await self._post(io, client, body, request)) as events:
             async for event in events:
+                ended = ended or self._dialect.event_kind(event) == "end"
                 for news in reader.feed(event):
                     match news:
                         case ("text" | "reasoning" as kind, str(piece)) if piece:
                             yield Chunk(piece) if kind == "text" else Chunk(thinking=piece)
-        if not reader.is_whole:
+        if not (ended or reader.is_whole):
             raise ProviderError("the stream ended before the reply was complete")
         yield Chunk(response=self._response(prepared, body, reader.body()))
 
