@@ -1,11 +1,12 @@
 import gzip
 import json
+import re
 import shutil
 import subprocess
 
 import pytest
 
-from ..conftest import ask
+from ..conftest import SHARED, ask, needs_shared
 from ..files.frozen_run import CASSETTE
 from ..server import Says, use
 from .conftest import CONTROLS, is_inert
@@ -192,3 +193,40 @@ def test_git(cli, one, git, tmp_path, monkeypatch):
     git("commit", "-m", "Break")
     one(f"{folder}/b.json", use("pay")).replace("cassettes/a.json")
     assert cli("diff", "--git", "HEAD").err.startswith(f"pytest-graphmind: cannot read HEAD:{folder}/a.json: line 1")
+
+
+def rename_tools(value):
+    """In any dialect's reply, with no help from the package. Returns how many calls it found."""
+    if isinstance(value, list):
+        return sum(map(rename_tools, value))
+    if not isinstance(value, dict):
+        return 0
+    is_call = value.get("type") in ("tool_use", "server_tool_use", "mcp_tool_use") or "arguments" in value
+    if is_call and value.get("name"):
+        value["name"] += "_2"
+        return 1
+    return rename_tools(list(value.values()))
+
+
+@needs_shared
+@pytest.mark.parametrize("corpus", ["corpus", "corpus-openai"])
+def test_public_recordings_change_only_where_a_tool_call_does(cli, corpus, tmp_path):
+    expected = {}
+    for side in ("new", "renamed"):
+        (tmp_path / side).mkdir()
+    for number, path in enumerate(sorted(SHARED.glob(f"{corpus}/*/*.yaml*"))):
+        name = f"{number}.json"
+        assert cli("import", path, "-o", f"old/{name}").status == 0
+        stored = (tmp_path / "old" / name).read_text("utf-8")
+        fresh = re.sub(r"\b((?:toolu|msg|call|resp|fc)_(?:bdrk_)?)(?=\w{16})(?!\w*_id\b)", r"\1N", stored)
+        (tmp_path / "new" / name).write_text(fresh, "utf-8")
+        document = json.loads(stored)
+        renamed = sum(rename_tools(call["response"]) for call in document["calls"] if "request" in call)
+        (tmp_path / "renamed" / name).write_text(json.dumps(document), "utf-8")
+        expected[name] = renamed > 0
+    assert sum(expected.values()) > 10
+    assert {
+        name: it for name, it in verdicts(cli("diff", "old", "new", "--format", "json")).items() if it != "same"
+    } == {}
+    found = verdicts(cli("diff", "old", "renamed", "--format", "json"))
+    assert {name: it for name, it in found.items() if (it == "changed") != expected[name]} == {}

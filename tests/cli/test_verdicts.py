@@ -12,6 +12,7 @@ from pytest_graphmind import GraphMind
 
 from ..agents import loop
 from ..conftest import ask, connect
+from ..dialect_loop import DIALECTS, Talk
 from ..server import Raw, Says, error, text, use
 
 LOOK, POLICY, PAY = use("look_up", order="A1"), use("policy"), use("pay", cents=500)
@@ -155,3 +156,36 @@ def test_a_uuid_that_the_test_made_may_be_handed_on_but_not_swapped(verdict, tap
     assert verdict(recorded(0), recorded(0)) == "reworded"
     assert verdict(recorded(0), recorded(1)) == ['pay order "<uuid #1>" -> "<uuid #2>"']
     assert verdict(recorded(2), recorded(2))[0].startswith("pay order")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_dialect_gets_the_same_verdicts(verdict, cli, server, tmp_path, dialect, stream):
+    def recorded(name, *replies, dialect=dialect, system="Be terse.", paid="ok"):
+        server.say(*replies, "Goodbye.")
+        tools = {"look_up": lambda order: 1, "policy": lambda: 2, "pay": lambda cents: paid}
+        with GraphMind(cassette=tmp_path / name / "a.json", mode="record") as gm:
+            talk = Talk(gm, server, dialect, stream, tools, system)
+            talk.say("Refund A1")
+            talk.say("Thanks")
+        return tmp_path / name
+
+    usual = [LOOK, POLICY], [PAY], "Paid."
+    old = recorded("old", *usual, system="Be kind.")
+    assert verdict(old, recorded("same", *usual, system="Be kind.")) == "same"
+    assert verdict(old, recorded("terse", *usual)) == "reworded"
+    assert '"kind" -> "terse" (1 cassette)' in cli("diff", old, "terse").out
+    assert verdict(old, recorded("other vendor", *usual, dialect="messages")) == "reworded"
+    changed = recorded("changed", [LOOK], [use("pay", cents=900)], "Paid.")
+    assert verdict(old, changed) == ["no longer calls policy", "pay cents 500 -> 900"]
+    assert verdict(old, recorded("failed", *usual, paid="Error: declined")) == ["pay now fails with an error"]
+
+
+def test_how_equal_conversations_interleave_is_no_change(verdict, server, record):
+    def step(turns):
+        later = [{"role": "assistant", "content": "Go on."}, {"role": "user", "content": "More"}]
+        return ask(messages=ask()["messages"] + later * turns)
+
+    server.respond = lambda body: "Go on."
+    apart, mixed = (record(f"{order}.json", *(step(int(it)) for it in order)) for order in ("012012", "001122"))
+    assert verdict(apart, mixed) == "same"

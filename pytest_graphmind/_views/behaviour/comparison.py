@@ -71,7 +71,7 @@ def compare(
         f"{difference.where}: {difference.brief()}": None
         for one, other in pairs
         if one and other
-        for difference in differences(one.opening.settings, other.opening.settings)
+        for difference in differences(one.settings, other.settings)
     }
     lines = diff.changes(old, new)
     verdict: Verdict = "changed" if changes else "reworded" if lines else "same"
@@ -93,12 +93,12 @@ def _bill(transcript: Transcript | None) -> Bill:
 
 def _paired(old: list[Conversation], new: list[Conversation]) -> Iterator[_Pair]:
     """By how they begin. Their order may be chance, and to go by what they do would hide two that swapped it."""
-    for key in (lambda it: diff.asked(it.opening), lambda it: tuple(it.opening.messages)):
+    for key in (_first_request, _first_messages):
         waiting: dict[Hashable, deque[Conversation]] = defaultdict(deque)
         for conversation in old:
             waiting[key(conversation)].append(conversation)
         # Those with one beginning that cannot be told apart by it are left to the likeness of their words.
-        is_sure = {name: len({diff.asked(it.opening) for it in alike}) == 1 for name, alike in waiting.items()}
+        is_sure = {name: len(set(map(_first_request, alike))) == 1 for name, alike in waiting.items()}
         pairs = {it: waiting[key(it)].popleft() for it in new if is_sure.get(key(it)) and waiting[key(it)]}
         yield from ((before, after) for after, before in pairs.items())
         taken = set(pairs.values())
@@ -112,6 +112,14 @@ def _paired(old: list[Conversation], new: list[Conversation]) -> Iterator[_Pair]
                 new.remove(after)
                 yield before, after
     yield from zip_longest(old, new)
+
+
+def _first_request(conversation: Conversation) -> Hashable:
+    return diff.asked(conversation.opening)
+
+
+def _first_messages(conversation: Conversation) -> Hashable:
+    return tuple(conversation.opening.messages)
 
 
 def _words(conversation: Conversation) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from ..._base.json_values import Json, JsonObject, as_object, whole_numbers
@@ -11,12 +11,16 @@ from ..._cassettes.recording import ToolResult
 from ..._wire.dialects import dialect_of
 from ..._wire.meaning import ToolRequest, Turn
 from ..._wire.request import Part
+from ..._wire.wording import Message
 from ..graph.outline import GraphEntry
 from ..transcript.transcript import ENDINGS, Transcript, WordedCall
 from .fresh_values import FreshValues
 
 # The rest of an error's text is wording, and often holds an id or a path.
 _ERROR_NAME = re.compile(r"\b[A-Z]\w*(?:Error|Exception)\b|^[A-Z][a-z]+[A-Z]\w*(?=[:(])")
+# Not every dialect can mark a result as an error, and not every agent does.
+_ERROR = re.compile(r"""\W{0,3}(?:\w*(?:Error|Exception)[:(]|(?i:error:|an error occurred|error": ?["{]))""")
+_RECENT = 20
 
 
 @dataclass(eq=False)
@@ -27,6 +31,16 @@ class Conversation:
     steps: int = 0
     # For each tool call, the step that asked for it.
     places: list[int] = field(default_factory=list)
+    # What a request would quote to go on from its last step.
+    tip: set[Hashable] = field(default_factory=set)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Those of its first request, with the system prompt even where that is a message."""
+        dialect = dialect_of(self.opening.request)
+        turns = (dialect.turn(part.value) for part in self.opening.request.messages or ())
+        instructions = "\n".join(turn.text for turn in turns if turn.instructs)
+        return self.opening.settings | ({"system message": instructions} if instructions else {})
 
 
 class Conduct:
@@ -35,7 +49,9 @@ class Conduct:
         self.conversations: list[Conversation] = []
         self._turns: dict[Part, Turn] = {}
         # Whatever a later request may quote to show that it goes on with a conversation.
-        self._handles: dict[Hashable, Conversation] = {}
+        self._handles: dict[Hashable, list[Conversation]] = {}
+        # By the history that a retry would send again.
+        self._failed: dict[Hashable, Conversation] = {}
         self._unanswered: dict[str, GraphEntry] = {}
         for call in transcript.calls:
             if call.request.is_step:
@@ -65,17 +81,18 @@ class Conduct:
         fresh = {part: dialect.turn(part.value) for part in parts if part not in self._turns}
         self._turns |= fresh
         for report in {report.id: report for turn in fresh.values() for report in turn.reports}.values():
-            if (asked := self._unanswered.pop(report.id, None)) and report.is_error:
+            if (asked := self._unanswered.pop(report.id, None)) and (report.is_error or _ERROR.match(report.text)):
                 name = _ERROR_NAME.search(report.text[:200])
                 asked.facts.append(("fails", name[0] if name else "an error"))
         if call.response is None:
             return
-        conversation = self._continued(call)
+        history = _history(call.messages, len(call.messages))
+        conversation = self._failed.pop(history, None) or self._continued(call)
         if conversation is None:
             self.conversations.append(conversation := Conversation(call))
         conversation.entry.facts += _failure(call)
         if (reply := call.reply) is None or call.response.ended:
-            self._handles[tuple(call.messages)] = conversation  # A retry sends these again.
+            self._failed[history] = conversation
         if reply is None:
             return
         conversation.steps += 1
@@ -85,23 +102,27 @@ class Conduct:
             entry = self._unanswered[request.id] = self._asked(request)
             conversation.entry.children.append(entry)
             conversation.places.append(conversation.steps)
-            self._handles[request.id] = conversation
         for result in reply.server_results:
             if (asked := self._unanswered.pop(result.id, None)) and result.failed:
                 asked.facts.append(("fails", "an error"))
-        self._handles[reply.id] = self._handles[*call.messages[:1], reply.text] = conversation
+        conversation.tip = {reply.id, history, (history, call.said), *(request.id for request in reply.requests)}
+        for handle in conversation.tip:
+            self._handles.setdefault(handle, []).append(conversation)
 
     def _continued(self, call: WordedCall) -> Conversation | None:
-        handles, request = self._handles, call.request
-        found = handles.get(dialect_of(request).continued_reply(request))
-        for part in reversed(request.messages or []):
-            if found:
-                return found
-            turn = self._turns[part]
-            quoted: list[Hashable] = [item.id for item in turn.reports]
-            quoted += [(*call.messages[:1], turn.text)] * bool(turn.by_model and turn.text)
-            found = next(filter(None, map(handles.get, quoted)), None)
-        return found or handles.pop(tuple(call.messages), None)
+        """Of several that have been alike so far, one that has not gone on yet."""
+        for handle in self._quoted(call):
+            if alike := self._handles.get(handle):
+                return next((it for it in reversed(alike) if handle in it.tip), alike[-1])
+        return None
+
+    def _quoted(self, call: WordedCall) -> Iterator[Hashable]:
+        """The surest first. Histories get trimmed, replies are sent back in part, and some servers reuse ids."""
+        messages, lengths = call.messages, range(len(call.messages) - 1, 0, -1)
+        yield dialect_of(call.request).continued_reply(call.request)
+        yield from ((_history(messages, length), messages[length]) for length in lengths[:_RECENT])
+        yield from (it.id for part in reversed(call.request.messages or []) for it in self._turns[part].reports)
+        yield from (_history(messages, length) for length in lengths)
 
     def _asked(self, request: ToolRequest) -> GraphEntry:
         given = request.input if request.input_text is None else request.input_text
@@ -125,6 +146,11 @@ class Conduct:
         for wording in self.transcript.wordings.values() if isinstance(value, str) else ():
             value = wording.plain(value)
         return self._fresh.named(value) if self._fresh else value
+
+
+def _history(messages: list[Message], length: int) -> Hashable:
+    """Stands for the first messages. The very first may be a system prompt that all conversations share."""
+    return length, *messages[: min(length, 2)], *messages[length - 1 : length]
 
 
 def _failure(call: WordedCall) -> list[tuple[str, Json]]:

@@ -108,7 +108,7 @@ def _cassettes(folder: Path) -> dict[str, Path]:
 def _check_out(ref: str, folder: Path, copy: Path) -> Path:
     """Returns the folder's place in the copy. Git's filters run, as LFS needs, and the user's index is left alone."""
     start = next(path for path in (folder, *folder.parents) if path.is_dir())
-    environment = {**os.environ, "GIT_INDEX_FILE": str(copy.with_name("index")), "GIT_LITERAL_PATHSPECS": "1"}
+    environment = {**os.environ, "GIT_INDEX_FILE": str(copy.with_name("git-index")), "GIT_LITERAL_PATHSPECS": "1"}
 
     def git(*words: str, at: Path, given: bytes = b"", failure: str = "") -> bytes:
         command = ["git", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", *words]
