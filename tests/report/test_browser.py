@@ -296,6 +296,12 @@ def test_many_tests_of_one_class_can_be_told_apart_and_filtered(draw, report):
     assert texts(page, ".file") == ["tests/test_it.py::TestCustomerSupportRefunds"]
     assert texts(page, ".test .name")[1] == "test_a_refund_is_paid[customer 0]"
     assert page.locator(".name").nth(1).evaluate("name => name.scrollWidth <= name.clientWidth")
+    page.locator(".test").first.focus()
+    page.keyboard.press("End")
+    assert title(page) == "test_a_refund_is_paid[customer 119]"
+    assert is_in_view(page, ".test:focus")
+    page.locator("#tests").evaluate("list => list.scrollTo(0, list.scrollHeight / 2)")
+    page.get_by_role("link", name="customer 60").wait_for()
     page.locator("#filter").fill("customer 3")
     assert len(texts(page, ".test")) == sum("3" in str(n) for n in range(120))
     page.get_by_role("button", name="1 failed").click()

@@ -49,18 +49,6 @@ function setCurrent(element, isCurrent) {
   element.tabIndex = isCurrent ? 0 : -1;
 }
 
-function walkWithArrows(container, selector) {
-  container.addEventListener("keydown", (event) => {
-    const all = [...container.querySelectorAll(selector)].filter((each) => !each.hidden);
-    const at = all.indexOf(document.activeElement);
-    const next = all[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: all.length - 1 }[event.key]];
-    if (!next || at < 0) return;
-    event.preventDefault();
-    next.focus();
-    next.dispatchEvent(new CustomEvent("walk"));
-  });
-}
-
 // Shows about `lines` lines. The rest stays in the page, where the browser's search finds it.
 function clamped(element, lines) {
   const text = element.textContent;

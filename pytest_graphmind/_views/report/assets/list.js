@@ -7,18 +7,46 @@ const SYMBOLS = {
 };
 const NOUNS = ["error", "recording", "finding", "exploration", "re-recording"];
 
-const groups = [];
-const rows = new Map();
-for (const entry of DATA.tests) {
+// Rows are drawn a batch at a time, as they come near the view, so that a long list is as quick as a short one.
+const BATCH = 50;
+let listed = [];
+let filteredBy = null;
+const nearView = new IntersectionObserver((seen) => seen.forEach((each) => each.isIntersecting && each.target.fill()), {
+  root: list,
+  rootMargin: "600px",
+});
+
+function drawRow(entry, previous) {
   const [title, group] = splitName(entry);
   const symbol = el("span", `symbol ${entry.outcome}`, SYMBOLS[entry.outcome] ?? "\u2013");
   Object.assign(symbol, { role: "img", ariaLabel: entry.outcome });
-  const link = linkTo(entry.name, "test", symbol, el("span", "name", breakable(title)));
-  link.addEventListener("walk", () => openEntry(entry.name));
-  setCurrent(link, false);
-  if (groups.at(-1)?.name !== group) groups.push({ name: group, box: el("div", "", group && el("h2", "file", group)) });
-  groups.at(-1).box.append(link);
-  rows.set(entry, { link, group: groups.at(-1) });
+  const link = Object.assign(linkTo(entry.name, "test", symbol, el("span", "name", breakable(title))), { entry });
+  setCurrent(link, entry === shown);
+  return [group && group !== (previous && splitName(previous)[1]) && el("h2", "file", group), link];
+}
+
+function drawBatch(start) {
+  const batch = el("div", "batch");
+  const entries = listed.slice(start, start + BATCH);
+  batch.style.height = `${entries.length * 28}px`;
+  batch.fill = () => {
+    if (batch.firstChild) return;
+    batch.style.height = "";
+    batch.append(el("div", "", entries.map((entry, at) => drawRow(entry, listed[start + at - 1]))));
+  };
+  nearView.observe(batch);
+  return batch;
+}
+
+// Returns the row of the entry that is shown, if the filter lets it through.
+function markRow() {
+  list.children[Math.floor(listed.indexOf(shown) / BATCH)]?.fill();
+  const links = [...list.querySelectorAll(".test")];
+  for (const link of links) if (link.entry === shown || link.tabIndex === 0) setCurrent(link, link.entry === shown);
+  const current = links.find((link) => link.entry === shown);
+  current?.scrollIntoView({ block: "nearest" });
+  if (!current && links[0]) links[0].tabIndex = 0;
+  return current;
 }
 
 const chips = [...Map.groupBy(DATA.tests, (entry) => entry.outcome)].map(([outcome, { length }]) => {
@@ -26,29 +54,26 @@ const chips = [...Map.groupBy(DATA.tests, (entry) => entry.outcome)].map(([outco
   const toggle = () => changeAddress({ only: readAddress().only === outcome ? "" : outcome });
   return Object.assign(button(`chip ${outcome}`, toggle, words), { value: outcome });
 });
-const nothing = el("p", "note", "No test fits this filter.");
 
-function toolNames(items = []) {
-  return items.flatMap((item) => [item.kind === "tool" ? whole(item.title) : [], toolNames(item.items)].flat());
+function toolNames(items = [], names = new Set()) {
+  for (const item of items) toolNames(item.items, item.kind === "tool" ? names.add(whole(item.title)) : names);
+  return names;
 }
 
 function applyFilter(text = "", only = "") {
+  if (filteredBy === `${only} ${text}`) return;
+  filteredBy = `${only} ${text}`;
   if (filter.value !== text) filter.value = text;
   for (const chip of chips) chip.setAttribute("aria-pressed", chip.value === only);
   const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-  const shown = new Set();
-  for (const [entry, row] of rows) {
-    const searched = () => (row.words ??= [entry.name, ...splitName(entry), ...new Set(toolNames(entry.run?.items))].join("\n").toLowerCase());
-    const fits = (!only || entry.outcome === only) && words.every((word) => searched().includes(word));
-    if (row.link.hidden === fits) row.link.hidden = !fits;
-    if (fits) shown.add(row.group);
-  }
-  for (const group of groups) group.box.hidden = !shown.has(group);
-  nothing.hidden = shown.size > 0 || rows.size === 0;
-}
-
-function listed() {
-  return DATA.tests.filter((entry) => !rows.get(entry).link.hidden);
+  const searched = (entry) =>
+    (entry.searched ??= [entry.name, ...splitName(entry), ...toolNames(entry.run?.items)].join("\n").toLowerCase());
+  listed = DATA.tests.filter((entry) => (!only || entry.outcome === only) && words.every((word) => searched(entry).includes(word)));
+  nearView.disconnect();
+  list.replaceChildren(...Array.from({ length: Math.ceil(listed.length / BATCH) }, (_, at) => drawBatch(at * BATCH)));
+  list.scrollTop = 0;
+  if (listed.length) list.firstChild.fill();
+  else if (DATA.tests.length) list.append(el("p", "note", "No test fits this filter."));
 }
 
 // In a narrow window the list covers the page. Returns whether that has changed.
@@ -59,11 +84,15 @@ function showList(isShown) {
   return was !== main.inert;
 }
 
-list.append(el("div", "", groups.map((group) => group.box)), nothing);
-walkWithArrows(list, ".test");
+list.addEventListener("keydown", (event) => {
+  const to = { ArrowDown: neighbour(1), ArrowUp: neighbour(-1), Home: listed[0], End: listed.at(-1) }[event.key];
+  if (!to) return;
+  event.preventDefault();
+  goTo(to);
+});
 document.getElementById("outcomes").append(...chips);
 document.getElementById("note").textContent = DATA.note;
 menu.textContent = `List of ${DATA.tests.length.toLocaleString("en")}`;
-menu.onclick = () => showList(!main.inert);
+menu.onclick = () => showList(!main.inert) && markRow();
 filter.oninput = () => changeAddress({ filter: filter.value });
 addEventListener("resize", () => showList(main.inert));

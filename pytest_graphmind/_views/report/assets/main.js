@@ -20,22 +20,15 @@ function chooseCall(id) {
 function follow() {
   const address = readAddress();
   applyFilter(address.filter, address.only);
-  const entry = address.test ? entryNamed(address.test) : (listed()[0] ?? DATA.tests[0]);
+  const entry = address.test ? entryNamed(address.test) : (listed[0] ?? DATA.tests[0]);
   if (entry !== shown || !entry) {
-    if (shown) setCurrent(rows.get(shown).link, false);
     shown = entry;
     const absent = address.test ? `${address.test} is not in this report.` : "No test used graphmind.";
     main.replaceChildren(entry ? drawEntry(whole(entry)) : el("p", "lead", absent));
     main.scrollTop = 0;
-    if (entry) {
-      setCurrent(rows.get(entry).link, true);
-      // Rows get their real height only once they are in view.
-      const bring = () => shown && rows.get(shown).link.scrollIntoView({ block: "nearest" });
-      bring();
-      requestAnimationFrame(() => requestAnimationFrame(bring));
-    }
     markCall(address.call);
   }
+  markRow();
 }
 
 function markCall(id) {
@@ -49,12 +42,14 @@ function markCall(id) {
   if (map?.open) reveal(map, map.querySelector('[aria-current="true"]'));
 }
 
-function nextEntry(by) {
-  const entries = listed();
-  const next = entries.includes(shown) ? entries[entries.indexOf(shown) + by] : entries[0];
-  if (!next) return;
-  openEntry(next.name);
-  rows.get(next).link.focus();
+function neighbour(by) {
+  return listed.includes(shown) ? listed[listed.indexOf(shown) + by] : listed[0];
+}
+
+function goTo(entry) {
+  if (!entry) return;
+  openEntry(entry.name);
+  markRow().focus();
 }
 
 function nextCall(by) {
@@ -68,15 +63,15 @@ function nextCall(by) {
 const KEYS = {
   "/": () => (showList(true), filter.select()),
   Escape: () => showList(false) && menu.focus(),
-  j: () => nextEntry(1),
-  k: () => nextEntry(-1),
+  j: () => goTo(neighbour(1)),
+  k: () => goTo(neighbour(-1)),
   n: () => nextCall(1),
   p: () => nextCall(-1),
 };
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const leavesFilter = ["Enter", "ArrowDown"].includes(event.key) && (() => nextEntry(0));
+  const leavesFilter = ["Enter", "ArrowDown"].includes(event.key) && (() => goTo(neighbour(0)));
   const action = event.target === filter ? leavesFilter : KEYS[event.key];
   if (!action) return;
   event.preventDefault();

@@ -5,7 +5,6 @@ function mapNode(item) {
   const tones = new Set((item.items ?? []).map((each) => each.kind === "incident" && each.tone));
   const dots = [...tones].map((tone) => tone && tone !== "good" && el("span", `dot ${tone}`));
   const node = button(`node ${item.kind}-node ${item.status ?? ""}`, () => chooseCall(item.id), el("span", "label", item.title), dots);
-  node.addEventListener("walk", node.onclick);
   node.title = item.title;
   node.dataset.node = item.id;
   setCurrent(node, false);
@@ -34,10 +33,17 @@ function mapItems(items = []) {
 
 function drawMap({ items = [], others = [] }) {
   const graph = el("div", "graph flow", mapItems([...items, ...others]));
-  const nodes = graph.querySelectorAll(".node");
+  const nodes = [...graph.querySelectorAll(".node")];
   if (nodes.length < 2) return null;
   nodes[0].tabIndex = 0;
-  walkWithArrows(graph, ".node");
+  graph.onkeydown = (event) => {
+    const at = nodes.indexOf(event.target);
+    const next = nodes[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: nodes.length - 1 }[event.key]];
+    if (!next) return;
+    event.preventDefault();
+    next.focus();
+    next.click();
+  };
   const map = el("details", "map", el("summary", "", "Map"), graph);
   map.open = HAS_ROOM_FOR_MAP.matches;
   return map;
