@@ -25,7 +25,16 @@ if TYPE_CHECKING:
     from ._harness import GraphMind
     from ._views.graph.graph import Graph
     from ._wire.anthropic.replies import reply, thinking, tool_use
-    from ._wire.faults import connection_error, cut_stream, http_error, stream_error, timeout
+    from ._wire.faults import (
+        cancel,
+        connection_error,
+        cut_stream,
+        end_stream,
+        http_error,
+        stream_error,
+        timeout,
+        too_long,
+    )
 
 __version__ = "0.1.0"
 
@@ -44,13 +53,16 @@ __all__ = [
     "UnsupportedThinkingError",
     "UnsupportedToolChoiceError",
     "UsageError",
+    "cancel",
     "connection_error",
     "cut_stream",
+    "end_stream",
     "http_error",
     "reply",
     "stream_error",
     "thinking",
     "timeout",
+    "too_long",
     "tool_use",
 ]
 
@@ -58,7 +70,8 @@ __all__ = [
 _LAZY = {
     "Graph": "_views.graph.graph",
     "GraphMind": "_harness",
-    **dict.fromkeys(("connection_error", "cut_stream", "http_error", "stream_error", "timeout"), "_wire.faults"),
+    **dict.fromkeys(("cancel", "connection_error", "http_error", "timeout", "too_long"), "_wire.faults"),
+    **dict.fromkeys(("cut_stream", "end_stream", "stream_error"), "_wire.faults"),
     **dict.fromkeys(("reply", "thinking", "tool_use"), "_wire.anthropic.replies"),
 }
 

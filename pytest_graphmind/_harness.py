@@ -16,10 +16,11 @@ from ._base.jsonable import jsonable
 from ._debugger.saving import save_events
 from ._engine import assertions
 from ._engine.calls.run import RunScope
+from ._engine.checks.closing import Asserted
 from ._engine.gates.hold import HeldGate, Hold
 from ._engine.gates.order import FinishingOrder
 from ._engine.gates.pause import Pause, Target, check_count, check_node
-from ._engine.gates.scripts import DecisionChain, Decisions, PlannedFault
+from ._engine.gates.scripts import DecisionChain, Decisions
 from ._engine.session import Session
 from ._engine.state.calls import Point
 from ._engine.state.records import CallRecord, Counts, SentRequest
@@ -213,8 +214,7 @@ class GraphMind:
     ) -> None:
         """Makes a tool raise, or a model request fail. `times` counts attempts; None fails them all."""
         __tracebackhide__ = True
-        target = Target(node, "before", call, where)
-        self._session.arrange(PlannedFault(self._session.policy, target, fault, times, after_body))
+        self._session.plant(node, fault, call, where, times, after_body)
 
     def finish_in_order(self, *nodes: str, timeout: float = 5) -> None:
         """Makes parallel tools return in this order. A `tool_use` id can stand for a node."""
@@ -254,13 +254,41 @@ class GraphMind:
         return assertions.raises(self._session.journal, expected, match)
 
     def explore(
-        self, scenario: Callable[[GraphMind], object], depth: int = 1, *, max_runs: int = 500, timeout: float = 10
+        self,
+        scenario: Callable[[GraphMind], object],
+        depth: int = 1,
+        *,
+        mishaps: Collection[str] | None = None,
+        accept: Collection[str] = (),
+        max_runs: int = 2000,
+        timeout: float = 10,
     ) -> ExploreReport:
-        """Runs `scenario(fresh_harness)` clean, then once for each fault, abort and finishing order."""
+        """Runs `scenario(fresh_harness)` clean, then once for each mishap, and fails on the harms that it finds."""
         __tracebackhide__ = True
         from ._explore.explorer import explore
+        from ._explore.search import Search
 
-        return explore(self._session, self, harness_for, scenario, depth, max_runs, timeout)
+        return explore(self._session, self, harness_for, scenario, Search(depth, mishaps, accept, max_runs), timeout)
+
+    def follow_up(self, say: Callable[[str], object]) -> None:
+        """Tells the explorer how to say one more turn after a mishap. Outside an exploration it does nothing."""
+        __tracebackhide__ = True
+        if not callable(say):
+            raise UsageError(f"follow_up() takes a function of one text, such as chat.say, not {say!r}")
+        self._session.closing.follow_up = say
+
+    def watch_for_harm(
+        self, *, follow_up: str | None = None, then: Callable[[GraphMind], object] | None = None
+    ) -> None:
+        """Plays this run as the explorer would, and fails at its end on any harm. A finding's script ends with it.
+
+        Before that, it calls `then(harness)`, and says `follow_up` through the function given to `follow_up()`.
+        """
+        __tracebackhide__ = True
+        from ._explore.watch import watch_a_test
+
+        self.answer()
+        watch_a_test(self._session, follow_up, then and partial(then, self))
 
     # Looking
 
@@ -322,11 +350,13 @@ class GraphMind:
     def assert_no_requests_during_holds(self) -> None:
         """Fails if any request left, from any call, while a call was held."""
         __tracebackhide__ = True
+        self._note_assertion("assert_no_requests_during_holds")
         assertions.no_requests_during_holds(self._session.gates)
 
     def assert_order(self, *nodes: str) -> None:
         """Fails unless these nodes started in this order. Others may come between."""
         __tracebackhide__ = True
+        self._note_assertion("assert_order", *nodes)
         assertions.order(self._session.journal, nodes)
 
     def assert_at_most_once(self, node: str, *, by: Collection[str] | None = None) -> None:
@@ -335,11 +365,18 @@ class GraphMind:
         With `by`, only the arguments of these names are compared.
         """
         __tracebackhide__ = True
+        self._note_assertion("assert_at_most_once", node, by=by)
         assertions.at_most_once(self._session, node, by)
 
     def assert_usage(self, *, max_input_tokens: int | None = None, max_output_tokens: int | None = None) -> None:
         __tracebackhide__ = True
+        self._note_assertion("assert_usage", max_input_tokens=max_input_tokens, max_output_tokens=max_output_tokens)
         assertions.usage(self._session.journal, max_input_tokens, max_output_tokens)
+
+    def _note_assertion(self, method: str, *args: object, **keywords: object) -> None:
+        if self._session.options.exploring:
+            given = {name: value for name, value in keywords.items() if value is not None}
+            self._session.closing.asserted.append(Asserted(method, args, given))
 
     # The debugger
 

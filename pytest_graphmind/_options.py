@@ -48,6 +48,7 @@ class Arguments(TypedDict, total=False):
     http: bool
     allow_hosts: Iterable[str]
     allow_unplayed: bool
+    effects: Iterable[str] | None
     app: str
     meta: Mapping[str, object]
     enabled: bool | None
@@ -122,6 +123,9 @@ class Options:
     http: bool = _option(False, _SWITCH, "Also record the tools' own HTTP requests.")
     allow_hosts: tuple[str, ...] = _option((), _list_of("host names"), "Hosts that are neither refused nor recorded.")
     allow_unplayed: bool = _option(False, _SWITCH, "Let a test end without making all of its recorded calls.")
+    effects: tuple[str, ...] | None = _option(
+        None, _list_of("tool names"), "The tools with side effects, for the explorer. By default, the served ones."
+    )
     debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
     # Only the pytest plugin, the command line and the explorer set these.
     test_id: str | None = None

@@ -76,12 +76,13 @@ class ReplayError(GraphMindError):
 class InvariantError(GraphMindError, AssertionError):
     """Something that must hold did not, or something scripted never happened.
 
-    From the explorer, `script` holds the lines that reproduce it.
+    From the explorer, `report` has all the findings, and `script` the lines that reproduce the first.
     """
 
-    def __init__(self, message: str, *, script: str | None = None) -> None:
+    def __init__(self, message: str, *, script: str | None = None, report: Any = None) -> None:
         super().__init__(message)
         self.script = script
+        self.report = report
 
 
 class AbortError(GraphMindError):

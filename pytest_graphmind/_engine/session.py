@@ -26,14 +26,18 @@ from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
 from .._options import BUILT_BY_HAND, OPENED_FILES, Options
 from .._wire.dialects import KEY_VARIABLES
+from .._wire.faults import Fault
 from .._wire.reader import RequestReader
 from ..errors import CassetteError, UsageError
 from .checks.closing import Closing
+from .gates.cancel import PlannedCancel
 from .gates.hold import HeldGate
 from .gates.order import FinishingOrder
+from .gates.pause import Pause, Target
 from .gates.scripts import DecisionChain, PlannedFault
 from .gates.table import Gates
 from .playback.playback import Playback
+from .state.calls import Point
 from .state.failures import Failures
 from .state.jobs import Job
 from .state.journal import Journal
@@ -144,7 +148,29 @@ class Session:
         self._claim_context()
         return True
 
-    def arrange(self, item: DecisionChain | HeldGate | PlannedFault | FinishingOrder) -> None:
+    def plant(
+        self,
+        node: str,
+        fault: Fault | BaseException | type[Exception],
+        call: int | None,
+        where: Callable[[Pause], object] | None,
+        times: int | None,
+        after_body: bool,
+    ) -> PlannedFault | PlannedCancel:
+        __tracebackhide__ = True
+        item: PlannedFault | PlannedCancel
+        if not isinstance(fault, Fault) or fault.kind != "cancel":
+            item = PlannedFault(self.policy, Target(node, "before", call, where), fault, times, after_body)
+        elif times != 1:
+            raise UsageError(f"cancel() strikes once, so it takes no times={times!r}")
+        else:
+            point: Point = "stream" if fault.after is not None else "after" if after_body else "before"
+            target = Target(node, point, call, where, fault.after)
+            item = PlannedCancel(self.gates.machine, self.playback, self.failures, target)
+        self.arrange(item)
+        return item
+
+    def arrange(self, item: DecisionChain | HeldGate | PlannedFault | PlannedCancel | FinishingOrder) -> None:
         __tracebackhide__ = True
         self.begin_scripting()
         if isinstance(item, PlannedFault):
@@ -184,6 +210,7 @@ class Session:
         try:
             if error is None:
                 self.closing.let_jobs_finish()
+            self.closing.look_for_harm(error)
         finally:
             self.dispose()
         if error is None:

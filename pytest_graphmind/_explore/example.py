@@ -9,9 +9,10 @@ from typing import TypeVar
 from .._base.diff import printable
 from .._engine.session import Session
 from ..errors import InvariantError, ReplayError, UsageError
+from . import blame
 from .finding import IN_A_THREAD
 from .mishaps import FaultPlan, Order
-from .trial import Trial
+from .trial import Trial, Usual, fresh_session
 
 H = TypeVar("H")
 _USUAL_CALLS = 20
@@ -26,17 +27,24 @@ def example(outer: Session, fork: Callable[[Session], H], script: FaultPlan | No
     # No one example need play the whole recording.
     state.lent = True
     recorded = len(state.own.recording.exchanges) + len(state.base.recording.exchanges)
-    trial = Trial(outer, script or FaultPlan(), _USUAL_CALLS + recorded)
-    escaped = None
+    session = fresh_session(outer)
+    harness = fork(session)
+    trial = Trial(session, harness, script or FaultPlan(), Usual(_USUAL_CALLS + recorded))
+    session.enter()
     try:
-        yield fork(trial.session)
+        yield harness
     except BaseException as error:
-        escaped = error
-    problem = trial.close(escaped)
+        trial.escaped = error
+    try:
+        if trial.escaped is None:
+            session.closing.let_jobs_finish()
+        problem = trial.judge() or _problem(trial)
+    finally:
+        trial.leave(outer)
     if problem is None:
-        _warn_of_unwrapped_tools(trial, script or FaultPlan())
+        _warn_of_unwrapped_tools(outer, trial, script or FaultPlan())
         return
-    if trial.ended_a_thread:
+    if any(problem is error for error in trial.in_threads):
         problem.add_note(IN_A_THREAD)
     if isinstance(problem, InvariantError):
         problem.script = repr(trial.script)
@@ -47,7 +55,21 @@ def example(outer: Session, fork: Callable[[Session], H], script: FaultPlan | No
     raise problem
 
 
-def _warn_of_unwrapped_tools(trial: Trial, script: FaultPlan) -> None:
+def _problem(trial: Trial) -> BaseException | None:
+    __tracebackhide__ = True
+    errors = list(blame.leaves(trial.escaped))
+    # Hypothesis and pytest steer with exceptions of their own, and Ctrl-C is never planted here.
+    steering = ("hypothesis", "_pytest")
+    if any(isinstance(it, KeyboardInterrupt) or type(it).__module__.startswith(steering) for it in errors):
+        return trial.escaped
+    if trial.harms:
+        return trial.harms[0].error
+    if trial.script.steps:
+        return None
+    return trial.session.closing.cause_of(trial.escaped) or trial.escaped or next(iter(trial.in_threads), None)
+
+
+def _warn_of_unwrapped_tools(outer: Session, trial: Trial, script: FaultPlan) -> None:
     """A step that is never reached is no failure, so a misspelt name would test nothing, in silence."""
     wrapped = trial.session.journal.tool_names
     nodes = [node for step in script.steps for node in (step.names if isinstance(step, Order) else [step.node])]
@@ -55,4 +77,4 @@ def _warn_of_unwrapped_tools(trial: Trial, script: FaultPlan) -> None:
     for name in sorted(named - wrapped - {"*"}) if wrapped else ():
         problem = f"scripts() names the tool {name!r}, which is not wrapped, so nothing can go wrong with it"
         message = f"{problem}. The wrapped tools are {', '.join(sorted(wrapped))}."
-        trial.outer.failures.warn(f"unwrapped {name}", printable(message))
+        outer.failures.warn(f"unwrapped {name}", printable(message))

@@ -1,40 +1,28 @@
-"""`gm.explore`: which run comes next, and when to stop."""
+"""`gm.explore`: it calls a scenario once for each plan of a search, each time on a fresh harness."""
 
 from __future__ import annotations
 
 import functools
-import heapq
-import itertools
 import warnings
-from collections import Counter
+import weakref
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from .._base.diff import printable
+from .._base.jsonable import error_text
 from .._engine.session import Session
 from .._engine.state.jobs import Job
-from .._engine.state.steps import StepCall
-from ..errors import GraphMindWarning, ReplayError, UsageError
-from . import plan, watchdog
-from .finding import finding
+from ..errors import GraphMindWarning, InvariantError, ReplayError, UsageError
+from . import blame, watchdog
+from .finding import IN_A_THREAD, describe
 from .mishaps import FaultPlan
-from .orders import TriedOrder
-from .plan import Idea
 from .report import ExploreReport
-from .trial import Trial
+from .search import Search
+from .trial import Trial, fresh_session
 
 H = TypeVar("H")
-# Until the clean run has shown how many there are.
-_ASSUMED_CALLS = 480
-
-
-class _Planned(NamedTuple):
-    """In the order in which they run: fewest mishaps first, so that the first failure is a smallest one."""
-
-    size: int
-    rank: int
-    number: int
-    ideas: tuple[Idea, ...]
+# The places in a harness's own cassette of the exchanges that the clean runs of its explorations have played.
+_PLAYED: weakref.WeakKeyDictionary[Session, set[int]] = weakref.WeakKeyDictionary()
 
 
 def explore(
@@ -42,149 +30,137 @@ def explore(
     harness: H,
     fork: Callable[[Session], H],
     scenario: Callable[[H], object],
-    depth: int,
-    max_runs: int,
+    search: Search,
     timeout: float,
 ) -> ExploreReport:
     """`harness` is the one that `outer` drives, and `fork` puts a fresh one in front of another session."""
     __tracebackhide__ = True
     if not callable(scenario):
         raise UsageError(f"explore() takes a function of a fresh harness, not {scenario!r}")
-    for name, number in (("depth", depth), ("max_runs", max_runs)):
-        if type(number) is not int or number < 1:
-            raise UsageError(f"{name}= is a whole number from 1 up, not {number!r}")
     if not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
         raise UsageError(f"timeout= is the seconds that one run may take, up to a day, not {timeout!r}")
     outer.failures.check_open()
+    explorer = _Explorer(outer, fork, scenario, search, timeout)
+    search.begin(explorer.clean_run(harness))
+    # What the agent and the rules warn of after a mishap is no news, and as an error it would change the run.
+    with warnings.catch_warnings(action="ignore"):
+        for plan in search.plans():
+            trial, problem = explorer.attempt(plan)
+            if problem:
+                raise explorer.failure(trial, problem) from problem
+            search.note(trial)
+    report = search.report()
+    outer.closing.explorations.append(report)
+    if first := next((finding for finding in report.findings if not finding.is_accepted), None):
+        blame.trim(first.error, set())
+        raise InvariantError(repr(report) + _if_unsaved(outer), script=first.script, report=report) from first.error
+    for gap in search.gaps:
+        warnings.warn(printable(f"explore left out {gap}"), GraphMindWarning, stacklevel=3)
+    return report
 
-    def scenario_on(session: Session) -> Callable[[], object]:
-        return functools.partial(scenario, harness if session is outer else fork(session))
 
-    return _Search(outer, scenario_on, depth, timeout).run(max_runs)
-
-
-class _Search:
+class _Explorer(Generic[H]):
     def __init__(
-        self, outer: Session, scenario: Callable[[Session], Callable[[], object]], depth: int, timeout: float
+        self,
+        outer: Session,
+        fork: Callable[[Session], H],
+        scenario: Callable[[H], object],
+        search: Search,
+        timeout: float,
     ) -> None:
-        self._outer, self._scenario, self._depth, self._timeout = outer, scenario, depth, timeout
-        self._usual_calls = _ASSUMED_CALLS
-        self._waiting: list[_Planned] = []
-        self._seen: set[frozenset[str]] = set()
-        # Pairs of roles in which the first cannot finish before the second, because the agent starts it later.
-        self._impossible: set[tuple[object, object]] = set()
-        self._runs = self._escapes = 0
-        self._covered: Counter[str] = Counter()
-        self._executions: Counter[str] = Counter()
-        self._left_out: dict[str, None] = {}
-        self._dead_ends: Counter[str] = Counter()
+        self._outer, self._fork, self._scenario, self._search, self._timeout = outer, fork, scenario, search, timeout
 
-    def run(self, max_runs: int) -> ExploreReport:
+    def attempt(self, plan: FaultPlan | None) -> tuple[Trial, BaseException | None]:
         __tracebackhide__ = True
-        clean = self._clean_run()
-        self._usual_calls = len(clean.journal.calls)
-        self._note_unwrapped(clean)
-        self._extend((), clean)
-        while self._waiting and self._runs < max_runs:
-            if self._is_possible(ideas := heapq.heappop(self._waiting).ideas):
-                self._try(ideas)
-        gaps = [f"the end of {count} run{'s' * (count > 1)}, as {why}" for why, count in self._dead_ends.items()]
-        if skipped := sum(self._is_possible(planned.ideas) for planned in self._waiting):
-            gaps.append(f"at least {skipped} more run{'s' * (skipped > 1)}, past max_runs={max_runs}")
-        for gap in gaps:
-            warnings.warn(printable(f"explore left out {gap}"), GraphMindWarning, stacklevel=4)
-        left_out = (*self._left_out, *gaps)
-        return ExploreReport(self._runs, dict(self._covered), dict(self._executions), left_out, self._escapes)
+        outer, session = self._outer, fresh_session(self._outer)
+        harness = self._fork(session)
+        trial = Trial(session, harness, plan, self._search.usual)
+        trial.watch.sleeps.scenario = getattr(self._scenario, "__code__", None)
+        # The test may make the other calls of its own cassette itself.
+        session.closing.nothing_is_due |= session.playback.state.own.found
+        session.enter()
+        try:
+            watchdog.run(functools.partial(self._scenario, harness), self._timeout, trial)
+            problem = trial.judge()
+        except BaseException:  # Such as Ctrl-C, or the end of the test's time.
+            outer.playback.state.lent = True
+            trial.leave(outer)
+            raise
+        problem = trial.leave(outer, problem, checks=plan is None) or problem
+        if type(trial.escaped).__name__ in ("Skipped", "XFailed", "Exit") or isinstance(problem, KeyboardInterrupt):
+            outer.playback.state.lent = True
+            raise trial.escaped  # type: ignore[misc]
+        return trial, problem
 
-    def _attempt(self, ideas: tuple[Idea, ...]) -> tuple[Trial, BaseException | None]:
+    def clean_run(self, harness: H) -> Trial:
         __tracebackhide__ = True
         outer = self._outer
         calls_outside = sum(outer.journal.call_numbers.values())
-        trial = Trial(self._outer, FaultPlan(tuple(idea.step for idea in ideas)), self._usual_calls)
-        try:
-            escaped = watchdog.run(self._scenario(trial.session), self._timeout, trial)
-        except BaseException as interrupt:
-            escaped = interrupt
-        problem = trial.close(escaped)
-        self._count_run(trial.session, 0)
-        self._escapes += trial.was_cut_short
-        if isinstance(problem, KeyboardInterrupt) or type(problem).__name__ in ("Skipped", "XFailed", "Exit"):
-            raise problem  # type: ignore[misc]
-        if not ideas and sum(outer.journal.call_numbers.values()) > calls_outside:
+        trial, problem = self.attempt(None)
+        self._search.count_run(trial.session)
+        if sum(outer.journal.call_numbers.values()) > calls_outside:
             raise UsageError(
                 "the scenario used a client or tool of the test's own harness, where explore can plant no fault.\n"
                 "Wrap them with the harness that the scenario is given: gm.wrap_client(client), gm.wrap_tools(tools)."
             )
-        return trial, problem
-
-    def _count_run(self, session: Session, earlier_calls: int) -> None:
-        self._runs += 1
-        for call in list(session.journal.calls)[earlier_calls:]:
-            if call.kind == "tool" and call.executions:
-                self._executions[call.name] += call.executions
-
-    def _clean_run(self) -> Session:
-        __tracebackhide__ = True
-        outer = self._outer
-        trial, problem = self._attempt(())
         if isinstance(problem, ReplayError) and outer.policy.saves:
-            self._record()
-            trial, problem = self._attempt(())
-        trial.note_lent()
+            self._record(harness)
+            trial, problem = self.attempt(None)
+            self._search.count_run(trial.session)
         if problem:
             outer.playback.state.lent = True
-            raise finding(trial, problem, self._runs) from problem
-        if not any(trial.session.journal.call_numbers.values()):
-            raise UsageError("the scenario made no model or tool call, so there is nothing to explore")
-        return trial.session
+            raise self.failure(trial, problem) from problem
+        _note_played(outer, trial.session)
+        return trial
 
-    def _record(self) -> None:
+    def _record(self, harness: H) -> None:
         """The test was asked to record, so the scenario gets one run on its harness, which may use the network."""
         __tracebackhide__ = True
         earlier = len(self._outer.journal.calls)
-        job = Job(self._scenario(self._outer), "scenario")
+        job = Job(functools.partial(self._scenario, harness), "scenario")
         job.thread.start()
         job.result()
-        self._count_run(self._outer, earlier)
+        self._search.count_run(self._outer, earlier)
 
-    def _try(self, ideas: tuple[Idea, ...]) -> None:
-        __tracebackhide__ = True
-        trial, problem = self._attempt(ideas)
-        if problem:
-            raise finding(trial, problem, self._runs) from problem
-        if trial.dead_end:
-            self._dead_ends[trial.dead_end] += 1
-        last, arranged = ideas[-1], trial.arranged[-1]
-        if len(trial.script.steps) == len(ideas):
-            self._covered[last.step.kind if len(ideas) == 1 else "combinations"] += 1
-            if lasting := plan.lasting_form(last.step, trial.session):
-                self._plan((*ideas[:-1], last._replace(step=lasting)))
-            if len(ideas) < self._depth:
-                self._extend(ideas, trial.session)
-        elif isinstance(arranged, TriedOrder):
-            self._impossible |= {(last.roles[late], last.roles[early]) for late, early in arranged.impossible}
-        elif len(ideas) == 1:
-            self._left_out[f"never happened: {last.step}"] = None
+    def failure(self, trial: Trial, problem: BaseException) -> InvariantError:
+        """For a run that is wrong before anything is planted, after which no other would prove anything."""
+        report = self._search.report()
+        lines = [f"run {report.runs + 1} fails before its mishap" if trial.plan else "run 1 fails with nothing planted"]
+        lines += [f"  {line}" for line in describe(problem, trial.session.scrubber)]
+        if "What did happen:" not in error_text(problem):
+            lines += ["  What did happen:", *(f"    {line}" for line in trial.session.journal.history())]
+        if trial.plan:
+            lines.append("The clean run passed. Does the scenario reset the state that earlier runs have changed?")
+        lines += [IN_A_THREAD] * any(problem is error for error in trial.in_threads)
+        blame.trim(problem, set())
+        return InvariantError("\n".join(lines) + _if_unsaved(self._outer), script=repr(trial.script), report=report)
 
-    def _extend(self, ideas: tuple[Idea, ...], session: Session) -> None:
-        """A second mishap is planned from the run with the first, so it also reaches calls that only recovery makes."""
-        for idea in plan.ideas(session, self._left_out):
-            if not ideas or idea.call_id >= ideas[-1].call_id:
-                self._plan((*ideas, idea))
 
-    def _plan(self, ideas: tuple[Idea, ...]) -> None:
-        if (key := frozenset(idea.step.source for idea in ideas)) not in self._seen:
-            self._seen.add(key)
-            heapq.heappush(
-                self._waiting, _Planned(len(ideas), sum(idea.rank for idea in ideas), len(self._seen), ideas)
-            )
+def _if_unsaved(outer: Session) -> str:
+    advice = "\nA test that fails saves nothing. To keep the recording, make it in another test and name it in base=."
+    return advice if outer.playback.state.went_live else ""
 
-    def _is_possible(self, ideas: tuple[Idea, ...]) -> bool:
-        roles = [ideas[-1].roles[name] for name in getattr(ideas[-1].step, "names", ())]
-        return self._impossible.isdisjoint(itertools.combinations(roles, 2))
 
-    def _note_unwrapped(self, session: Session) -> None:
-        replies = [call.reply for call in session.journal.calls if isinstance(call, StepCall) and call.reply]
-        asked = {request.name for reply in replies for request in reply.requests}
-        if unwrapped := sorted(asked - session.journal.tool_names):
-            self._left_out[f"faults in tools that are not wrapped: {', '.join(unwrapped)}"] = None
+def _note_played(outer: Session, clean: Session) -> None:
+    """The outer harness must not take its cassette for stale. But what nobody has played by its end is still due."""
+    ours, theirs = clean.playback.state, outer.playback.state
+    if not any(ours.times_played(key) > theirs.times_played(key) for key in ours.main.exchanges):
+        return
+    theirs.lent = True
+    if not ours.own.found or outer.policy.saves or outer.options.allow_unplayed:
+        return
+    if outer not in _PLAYED:
+        played = _PLAYED[outer] = set()
+        outer.checks.append(functools.partial(_check_played, weakref.proxy(outer), played))
+    unplayed = set(ours.unplayed())
+    is_off = bool(clean.closing.departures)
+    _PLAYED[outer] |= {at for at, each in enumerate(ours.own.recording.exchanges) if is_off or each not in unplayed}
+
+
+def _check_played(outer: Session, played: set[int]) -> None:
+    __tracebackhide__ = True
+    state = outer.playback.state
+    unplayed = set(state.unplayed())
+    due = [each for at, each in enumerate(state.own.recording.exchanges) if at not in played and each in unplayed]
+    if (due := [each for each in due if not each.in_teardown]) and not outer.closing.departures:
+        raise outer.playback.misses.unplayed(due)

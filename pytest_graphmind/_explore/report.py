@@ -1,4 +1,4 @@
-"""What an exploration covered, and what it did not."""
+"""What an exploration found, what it covered, and what it did not."""
 
 from __future__ import annotations
 
@@ -6,30 +6,40 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .._base.diff import printable
+from .finding import Finding
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 @dataclass(frozen=True, repr=False)
 class ExploreReport:
-    """Print it for a summary."""
+    """Print it for all of this in words."""
 
     # How often the scenario was called, the clean run included.
     runs: int
-    # The number of runs in which each kind of mishap took effect.
+    # The number of runs in which each mishap took effect.
     covered: Mapping[str, int]
     # How often each tool's body really ran.
     executions: Mapping[str, int]
     left_out: tuple[str, ...]
-    # The number of runs in which an excused exception escaped the scenario.
+    # The number of runs that an exception ended which was no harm.
     escapes: int
+    # Worst first, the accepted ones too.
+    findings: list[Finding]
 
     def __repr__(self) -> str:
+        new = [finding for finding in self.findings if not finding.is_accepted]
+        found = counted(len(new), "fault") if new else "nothing new" if self.findings else "nothing wrong"
         covered = ", ".join(f"{kind}: {count}" for kind, count in self.covered.items())
         bodies = ", ".join(f"{name}: {count}" for name, count in self.executions.items())
-        lines = [f"explored {self.runs} run{'s' * (self.runs != 1)}, and found nothing wrong"]
-        lines += [f"  covered: {covered or 'only the clean run'}", f"  tool bodies run: {bodies or 'none'}"]
+        notes = [f"accepted: {finding.id}" for finding in self.findings if finding.is_accepted]
+        notes += [f"covered: {covered or 'only the clean run'}", f"tool bodies run: {bodies or 'none'}"]
         if self.escapes:
-            runs = f"{self.escapes} run{'s' * (self.escapes != 1)}"
-            lines.append(
-                f"  in {runs} what was planted escaped the scenario, and skipped any assertion not in a finally"
-            )
-        return "\n".join(map(printable, lines + [f"  left out: {line}" for line in self.left_out]))
+            notes.append(f"an exception ended {counted(self.escapes, 'run')} early, and skipped any plain assert")
+        notes += [f"left out: {line}" for line in self.left_out]
+        if new:
+            notes.append(f"to live with a finding, pass its id or a glob: accept=[{new[-1].id!r}]")
+        lines = [f"explored {counted(self.runs, 'run')}, and found {found}", *(f"\n{finding}" for finding in new)]
+        return "\n".join(lines + [""] * bool(new) + [f"  {printable(note)}" for note in notes])

@@ -16,15 +16,16 @@ from .._engine.session import Session
 from .._engine.state.failures import Runaway
 from .._engine.state.jobs import Job
 from .trial import Trial
+from .watch import Hang
 
 _GRACE_SECONDS = 0.2
 _POLL_SECONDS = 0.02
 
 
-def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseException | None:
-    """What escaped from the function, or an error that says where it hangs."""
+def run(scenario: Callable[[], object], timeout: float, trial: Trial) -> None:
+    """Plays the trial. If it hangs, what has escaped from it is an error that says where."""
     older = set(threading.enumerate())
-    job = Job(function, "scenario")
+    job = Job(lambda: trial.play(scenario), "scenario")
     job.thread.start()
     try:
         deadline = monotonic() + timeout
@@ -32,13 +33,14 @@ def run(function: Callable[[], object], timeout: float, trial: Trial) -> BaseExc
             job.thread.join(_POLL_SECONDS)
             trial.give_up_holds()
         if job.done():
-            return job.error
+            trial.escaped = job.error or trial.escaped
+            return
         lines = [f"{trial.hung()}: it had not ended after {timeout:g} s. If it is only slow, raise timeout=."]
         stacks = all_stacks()
         for thread in set(threading.enumerate()) - older:
             places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
             lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
-        return trial.session.journal.explain("\n".join(dict.fromkeys(lines)))
+        trial.escaped = Hang("\n".join(dict.fromkeys(lines)))
     finally:
         if not job.done():
             _abandon(job, trial.session)

@@ -8,7 +8,19 @@ from typing import Protocol
 from .._base.json_values import Json, JsonObject
 from .blocks import Block
 from .frames import Frame, Framing
-from .meaning import Channel, EventKind, ModelReply, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
+from .meaning import (
+    Channel,
+    EventKind,
+    Habits,
+    ModelReply,
+    Piece,
+    Reply,
+    ToolOffer,
+    ToolRequest,
+    Turn,
+    Versions,
+    Vocabulary,
+)
 from .request import Request, Route
 from .wording import Wording
 
@@ -56,6 +68,8 @@ class Dialect(Protocol):
 
     def forced_format(self, request: Request) -> Json:
         """What keeps the model from answering in plain text, if anything."""
+
+    def habits(self, request: Request) -> Habits: ...
 
     def turn(self, message: Json) -> Turn: ...
 
@@ -107,6 +121,9 @@ class Dialect(Protocol):
         """A recorded reply, to give again. Without its ids it is only its text and its tool calls."""
 
     def error_body(self, status: int, message: str | None) -> JsonObject: ...
+
+    def too_long_body(self) -> JsonObject:
+        """That of the 400 for a request which does not fit the context window."""
 
     def error_event(self, status: int, message: str | None, framing: type[Framing]) -> Frame: ...
 

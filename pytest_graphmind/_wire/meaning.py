@@ -100,6 +100,18 @@ class Piece(NamedTuple):
     text: str
 
 
+class Habits(NamedTuple):
+    """What the model may do in reply to one request."""
+
+    thinks: bool = False
+    calls: bool = True
+    calls_in_parallel: bool = True
+    # A tool on the vendor's side, during whose work the turn may be paused.
+    pauses_in: str | None = None
+    # Whether a full context window has a stop reason of its own.
+    fills_its_window: bool = False
+
+
 class Versions(NamedTuple):
     """What a request's headers say of the API that it means."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 from ..._base.clock import monotonic
 from ..._base.diff import printable
@@ -29,12 +29,35 @@ class Arranged(Protocol):
         """What of it never happened."""
 
 
+class Asserted(NamedTuple):
+    """A call of one of the harness's `assert_` methods, which the explorer can repeat."""
+
+    method: str
+    args: tuple[object, ...]
+    keywords: dict[str, object]
+
+
 class Closing:
     def __init__(self, options: Options, policy: Policy, journal: Journal, gates: Gates, playback: Playback) -> None:
         self._options, self._policy, self._journal, self._gates = options, policy, journal, gates
         self._playback, self._failures = playback, journal.failures
         self.arranged: list[Arranged] = [playback]
         self._unfinished: list[Job] = []
+        # For the explorer: how to say one more turn, and what the test has asserted.
+        self.follow_up: Callable[[str], object] | None = None
+        self.asserted: list[Asserted] = []
+        # The report of each `explore`.
+        self.explorations: list[object] = []
+        # Nothing that is recorded or scripted is due in a run that the explorer may take anywhere.
+        self.nothing_is_due = False
+        # Of `watch_for_harm`: it is told how the test's body ended, and returns the worst harm.
+        self.watcher: Callable[[BaseException | None], BaseException | None] | None = None
+        self._harm: BaseException | None = None
+
+    def look_for_harm(self, error: BaseException | None) -> None:
+        __tracebackhide__ = True
+        watcher, self.watcher = self.watcher, None
+        self._harm = watcher(error) if watcher else self._harm
 
     def let_jobs_finish(self) -> None:
         """A test may end while its agent is still on the way out. One that waits at a hold never will."""
@@ -57,6 +80,9 @@ class Closing:
 
     def cause_of(self, error: BaseException | None) -> BaseException | None:
         """What to raise in place of the test's own outcome: an error of ours comes first, even if it was caught."""
+        self.look_for_harm(error)
+        if self._harm:
+            return None if self._harm is error else self._harm
         if error is not None and not isinstance(error, Exception | Runaway) and not _is_test_failure(error):
             return None
         first = next((latched for latched in self._failures.errors if not _seen_by_test(latched)), None)
@@ -78,7 +104,7 @@ class Closing:
     def is_on_course(self) -> bool:
         """Whether the run should have made all of its recorded calls."""
         state = self._playback.state
-        if self._options.exploring or self._options.allow_unplayed or state.lent:
+        if self.nothing_is_due or self._options.allow_unplayed or state.lent:
             return False
         return self.departures <= state.main.recording.departures - {ABORTED}
 
@@ -90,7 +116,7 @@ class Closing:
             return None
         if not self.is_on_course:
             # Calls from several threads or tasks come in no fixed order, so none of them counts as passed over.
-            is_exempt = self._options.exploring or self._options.allow_unplayed or state.lent
+            is_exempt = self.nothing_is_due or self._options.allow_unplayed or state.lent
             exchanges, results = [] if is_exempt or self._journal.lanes.has_forked else state.skipped(), []
         if due := [exchange for exchange in exchanges if final or not exchange.in_teardown]:
             return misses.unplayed(due)
@@ -106,9 +132,11 @@ class Closing:
             if error := job.unseen_error:
                 problem = f"the job {job.name} raised {self._failures.one_line(error)}, and nobody asked for its result"
                 raise InvariantError(problem) from error
-        if playback.stand_in and (mistake := next(mistakes_with_tools(journal, self._gates), None)):
-            raise journal.explain(mistake)
-        if not self._options.exploring and (unused := [line for item in self.arranged for line in item.unused()]):
+        # A stand-in that improvises comes with a watcher, which has looked for these and for more.
+        if playback.stand_in and not playback.stand_in.improvises:
+            for _, mistake in mistakes_with_tools(journal, self._gates):
+                raise journal.explain(mistake)
+        if not self.nothing_is_due and (unused := [line for item in self.arranged for line in item.unused()]):
             raise journal.explain("\n".join(unused))
         if self._unfinished:
             raise journal.explain(f"the job {self._unfinished[0].name} was still running when the test ended")

@@ -18,10 +18,12 @@ from ..state.calls import ToolCall
 from ..state.journal import Journal
 from ..state.steps import StepCall
 
+# The call that it is about, and what is wrong.
+Mistake = tuple[ToolCall, str]
 _ESCAPE = re.compile(r"\\(?:u([0-9a-f]{4})|[nrt])")
 
 
-def mistakes_with_tools(journal: Journal, gates: Gates) -> Iterator[str]:
+def mistakes_with_tools(journal: Journal, gates: Gates, half_calls: bool = True) -> Iterator[Mistake]:
     last_step: dict[object, StepCall] = {}
     tools: list[ToolCall] = []
     any_failed, scrubber = False, journal.failures.scrubber
@@ -37,17 +39,20 @@ def mistakes_with_tools(journal: Journal, gates: Gates) -> Iterator[str]:
         elif isinstance(call, ToolCall):
             tools.append(call)
             any_failed |= call.status == "error"
-            if step := last_step.get((call.run, call.within)):
+            if half_calls and (step := last_step.get((call.run, call.within))):
                 yield from _half_a_call(call, step, scrubber)
 
 
-def _half_a_call(call: ToolCall, step: StepCall, scrubber: Scrubber) -> Iterator[str]:
+def _half_a_call(call: ToolCall, step: StepCall, scrubber: Scrubber) -> Iterator[Mistake]:
     """Only a block that has ended lends its id to a call."""
     if step.faults and step.status == "error" and step.reply and call.use is None:
         for request in step.reply.requests:
             if request.name == call.name and request.index not in step.announced:
                 arguments = show(scrubber.arguments(call.arguments), 80)
-                yield f"{call} was made with {arguments}, although the stream of {step} broke off inside that call"
+                yield (
+                    call,
+                    f"{call} was made with {arguments}, although the stream of {step} broke off inside that call",
+                )
 
 
 def _turns(step: StepCall) -> Iterator[Turn]:
@@ -55,7 +60,7 @@ def _turns(step: StepCall) -> Iterator[Turn]:
     return (dialect_of(step.request).turn(part.value) for part in reversed(step.request.messages or ()))
 
 
-def _crossed_results(calls: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[str]:
+def _crossed_results(calls: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[Mistake]:
     """Agents reword results, so this goes by the words that only one of the parallel calls returned."""
     done = {call.instance_id: call for call in calls if call.status == "ok" and call.id < step.id}
     turns = [*islice(_turns(step), len(calls) + 1)][::-1]
@@ -77,7 +82,7 @@ def _crossed_results(calls: Sequence[ToolCall], step: StepCall, scrubber: Scrubb
             yield _crossing(step, done[id], done[other], sent[id], scrubber)
 
 
-def _shifted_results(tools: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[str]:
+def _shifted_results(tools: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[Mistake]:
     """A call that failed has no result, and an agent that pairs by position gives it its neighbour's."""
     latest = {call.instance_id: call for call in tools}
     newest = itertools.takewhile(lambda turn: not turn.by_model, _turns(step))
@@ -112,9 +117,9 @@ def _carries(text: str, call: ToolCall) -> bool:
     return bool(words and returned) and (words >= returned or words <= returned)
 
 
-def _crossing(step: StepCall, call: ToolCall, other: ToolCall, text: str, scrubber: Scrubber) -> str:
+def _crossing(step: StepCall, call: ToolCall, other: ToolCall, text: str, scrubber: Scrubber) -> Mistake:
     outcome = f"returned {show(scrubber.result(call.shown_output), 80)}" if call.status == "ok" else "failed"
-    return (
+    return call, (
         f"{step} gives the model the result of {other} as that of {call}\n"
         f"  {call} {outcome}\n"
         f"  but its id, {printable(call.instance_id)}, carries {show(scrubber.text(text), 80)}"

@@ -12,8 +12,10 @@ from ..._base.event_log import STEP
 from ..._base.io import IO
 from ..._wire.faults import Fault
 from ...errors import UsageError
+from ..state.calls import Call
 from ..state.failures import Runaway
 from ..state.policy import Policy
+from ..state.steps import StepCall
 from .machine import ABORT, PROCEED, RETRY, Decision, GateMachine, GateVisit
 from .pause import Pause, Target, check_count, injection
 
@@ -29,8 +31,12 @@ class Decisions:
     def proceed(self) -> Self:
         return self._add(PROCEED)
 
-    def inject(self, value: object) -> Self:
-        return self._add(injection(self._chain.target.node, value))
+    def inject(self, value: object, times: int | None = 1) -> Self:
+        """With `times=None`, at every pause from then on."""
+        check_count("times", times)
+        if times is None:
+            self._chain.lasting = injection(self._chain.target.node, value)
+        return self._add(*[injection(self._chain.target.node, value)] * (times or 1))
 
     def retry(self, times: int = 1) -> Self:
         check_count("times", times)
@@ -58,15 +64,17 @@ class DecisionChain:
         self._machine = machine
         self.target = target
         self.empty = True
+        # What decides once nothing is waiting.
+        self.lasting: Decision | None = None
         self.waiting: deque[Decision | Callable[[Pause], object]] = deque()
         self._claimed: dict[GateVisit, Decision | Callable[[Pause], object]] = {}
 
     def claim(self, visit: GateVisit) -> bool:
-        if not self.waiting or not self.target.matches(visit):
+        if not (self.waiting or self.lasting) or not self.target.matches(visit):
             return False
         with self._machine.lock:
-            if self.waiting:
-                self._claimed[visit] = self.waiting.popleft()
+            if step := self.waiting.popleft() if self.waiting else self.lasting:
+                self._claimed[visit] = step
             return visit in self._claimed
 
     async def attend(self, visit: GateVisit, io: IO) -> None:
@@ -108,8 +116,8 @@ class PlannedFault:
         is_exception = isinstance(fault, BaseException) or (isinstance(fault, type) and issubclass(fault, Exception))
         if target.node == STEP and not isinstance(fault, Fault):
             raise UsageError(
-                "a model step fails with http_error(status), connection_error(), timeout(), "
-                f"cut_stream(after=N) or stream_error(after=N), not with {fault!r}"
+                "a model step fails with http_error(status), too_long(), connection_error(), timeout(), cancel(), "
+                f"cut_stream(after=N), end_stream(after=N) or stream_error(after=N), not with {fault!r}"
             )
         if target.node == STEP and after_body:
             raise UsageError("after_body= is for tools; a model step has no body")
@@ -122,9 +130,13 @@ class PlannedFault:
         self.strikes = 0
         self.raised = fault() if isinstance(fault, type) else fault
         self.after_body = after_body
+        # A limit on the size of a history is the API's nature, which a careful agent never meets.
+        self.size_limit = fault.over if isinstance(fault, Fault) else 0
 
     def take(self, visit: GateVisit) -> bool:
         if self.strikes == self._times or not self._target.matches(visit):
+            return False
+        if self.size_limit and _size_of_history(visit.call) <= self.size_limit:
             return False
         with self._lock:
             taken = self.strikes != self._times
@@ -134,6 +146,10 @@ class PlannedFault:
             return taken
 
     def unused(self) -> Iterator[str]:
-        if self.strikes < (self._times or 1):
+        if self.strikes < (self._times or 1) and not self.size_limit:
             outcome = f"struck only {self.strikes} of {self._times} times" if self.strikes else "never struck"
             yield f"fail({self._target.node!r}, {self.raised!r}{self._target.filters}) {outcome}"
+
+
+def _size_of_history(call: Call) -> int:
+    return sum(len(part.text) for part in call.request.messages or ()) if isinstance(call, StepCall) else 0

@@ -28,6 +28,7 @@ from ..playback.playback import Playback
 from ..state.calls import Call, Point, Run, ToolCall
 from ..state.journal import Journal
 from ..state.runs import Runs
+from .cancel import PlannedCancel
 from .hold import HeldGate
 from .machine import CANCELLED, PROCEED, Decider, Decision, GateMachine, GateVisit
 from .order import FinishingOrder
@@ -114,7 +115,7 @@ class Gates:
             await self._decide(call, io, "after", committed=True)
 
     def stream_stops(self) -> set[int]:
-        holds = [decider.target for decider in self.deciders if isinstance(decider, HeldGate)]
+        holds = [decider.target for decider in self.deciders if isinstance(decider, HeldGate | PlannedCancel)]
         return {target.after for target in holds if target.after is not None}
 
     async def in_stream(self, call: Call, io: IO, events: int, so_far: JsonObject) -> None:

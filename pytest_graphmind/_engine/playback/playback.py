@@ -255,6 +255,8 @@ class Playback:
             changed = self.branches.changed_the_run
             disturbed = changed or bool(self._journal.stats["scripted"] or self._journal.stats["fault"])
             result = self.state.play_tool(name, arguments, may_repeat=disturbed)
+            if result is None and disturbed and self.stand_in and not self._policy.may_go_live:
+                result = self.stand_in.result_for(name)
             if result is None and not self._policy.may_go_live:
                 raise self._failures.latch_miss(lambda: self.misses.tool(name, arguments, changed))
         return result

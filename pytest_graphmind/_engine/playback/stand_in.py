@@ -10,7 +10,7 @@ from functools import cached_property
 from ..._base.json_values import Json, JsonObject
 from ..._cassettes.branches import Branches
 from ..._cassettes.match import Key
-from ..._cassettes.recording import Exchange
+from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
 from ..._wire.anthropic.replies import as_reply
 from ..._wire.dialects import DEFAULT, dialect_of, reply_in
@@ -28,6 +28,9 @@ def as_answer(value: object) -> Answer:
 class StandIn:
     """Answers only after the test has disturbed the run, so it hides no drift in a run that is undisturbed."""
 
+    # Whether it has more to say than its one answer, and plays served tools too.
+    improvises = False
+
     def __init__(self, answer: Answer, state: ReplayState, branches: Branches, journal: Journal) -> None:
         self._answer, self._state, self._branches, self._stats = answer, state, branches, journal.stats
         self._sorted: dict[Part, Part] = {}
@@ -43,6 +46,13 @@ class StandIn:
             return None
         if recorded := self._played_before(request):
             return self._repeat(recorded)
+        return self._past_the_recording(request)
+
+    def result_for(self, name: str) -> ToolResult | None:
+        """For a served call whose arguments were never recorded."""
+        return None
+
+    def _past_the_recording(self, request: Request) -> Answer:
         # The API would not give such a request plain text, so an agent is right not to expect any.
         if (forced := _format(request)) and isinstance(self._answer, Reply) and _is_plain_text(self._answer):
             formatted = (each for each in reversed(self._replies) if _format(each.request) == forced)

@@ -62,6 +62,12 @@ class Runs:
             self._implicit = self._implicit or self._start(None, None)
             return self._implicit
 
+    def start_afresh(self) -> None:
+        """The next turn of a conversation is no part of the implicit run that was aborted."""
+        if self._implicit and self._implicit.aborted.is_set():
+            self.finish(self._implicit)
+            self._implicit = None
+
     def _start(self, name: str | None, outer: Run | None) -> Run:
         self.open.append(run := Run(name, outer))
         label: JsonObject = {"implicit": True} if name is None else {"name": name}

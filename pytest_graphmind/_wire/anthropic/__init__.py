@@ -1,8 +1,9 @@
 """The dialect of Anthropic's Messages API, also as Bedrock, Vertex and Foundry speak it."""
 
-from .errors import error_body, error_event
+from .errors import error_body, error_event, too_long_body
 from .events import event_kind, events_of, opened_tool_request, piece, stream_reader, with_text
 from .messages import comparable_message, reply, turn, with_sorted_reports, with_tools_masked, without_cache_marks
+from .odd_replies import habits
 from .reading import instruction_blocks, message_blocks, reply_blocks
 from .replies import render, repeated, reply_of_event
 from .requests import (

@@ -29,6 +29,10 @@ def error_body(status: int, message: str | None) -> JsonObject:
     return {"type": "error", "error": _error(status, message), "request_id": "req_fault"}
 
 
+def too_long_body() -> JsonObject:
+    return error_body(400, "prompt is too long: 210000 tokens > 200000 maximum")
+
+
 def error_event(status: int, message: str | None, framing: type[Framing]) -> Frame:
     error = _error(status, message)
     if framing is AwsFraming:

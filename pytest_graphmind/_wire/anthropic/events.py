@@ -11,6 +11,7 @@ from ..._base.json_values import JsonObject, as_list, as_object, objects_in
 from ..frames import EXCEPTION_TYPE, Frame
 from ..meaning import Channel, EventKind, Piece, ToolRequest
 from .messages import blocks_of, tool_request
+from .replies import CutArguments
 
 # The field of each delta type that holds a piece of text.
 DELTA_FIELDS = {
@@ -170,5 +171,6 @@ def _split_block(block: JsonObject) -> tuple[JsonObject, list[tuple[str, str]]]:
             deltas = [*words("thinking_delta", text), ("signature_delta", signature)]
             return {**block, "thinking": "", "signature": ""}, deltas
         case {"type": "tool_use" | "server_tool_use" | "mcp_tool_use", "input": arguments}:
-            return {**block, "input": {}}, words("input_json_delta", json.dumps(arguments))
+            text = arguments.text if isinstance(arguments, CutArguments) else json.dumps(arguments)
+            return {**block, "input": {}}, words("input_json_delta", text)
     return block, []

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from ..._base.json_values import Json, JsonObject, as_object
 from ...errors import UsageError
@@ -17,11 +19,24 @@ from .messages import blocks_of
 _NO_DETAILS = ("id", "type", "role", "content", "stop_reason")
 
 
-def tool_use(name: str, input: Mapping[str, object] | None = None, *, id: str | None = None) -> dict[str, object]:
-    """A block in which the model calls a tool. The id is made up unless you give one."""
-    if not isinstance(name, str) or not isinstance(input, Mapping | None):
+class CutArguments(dict[str, Json]):
+    """Arguments whose JSON `text` breaks off. A stream delivers that text, and a plain reply what is whole of it."""
+
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+        with contextlib.suppress(ValueError):
+            # A number at the very end may have gone on.
+            self.update(as_object(from_json(text.rstrip("0123456789.+-"), allow_partial=True)))
+
+
+def tool_use(name: str, input: Mapping[str, object] | str | None = None, *, id: str | None = None) -> dict[str, object]:
+    """A block in which the model calls a tool. The id is made up unless you give one.
+
+    A string is the JSON text of the arguments, which may break off.
+    """
+    if not isinstance(name, str) or not isinstance(input, Mapping | str | None):
         raise UsageError(f"tool_use() takes a name and a mapping of arguments, not {name!r} and {input!r}")
-    return {"type": "tool_use", "id": id, "name": name, "input": dict(input or {})}
+    return {"type": "tool_use", "id": id, "name": name, "input": input if isinstance(input, str) else dict(input or {})}
 
 
 def thinking(text: str) -> dict[str, object]:
@@ -124,6 +139,10 @@ def render(reply: Reply, model: str | None, number: int) -> JsonObject:
     for index, block in enumerate(content):
         if block["type"] == "tool_use" and not block.get("id"):
             block["id"] = f"toolu_scripted_{number}_{index}"
+        if block["type"] == "server_tool_use" and not block.get("id"):
+            block["id"] = f"srvtoolu_scripted_{number}_{index}"
+        if block["type"] == "tool_use" and isinstance(text := block.get("input"), str):
+            block["input"] = CutArguments(text)
         if block["type"] == "thinking" and block.get("signature") is None:
             block["signature"] = f"scripted-signature-{number}-{index}"
     calls_tools = any(block["type"] == "tool_use" for block in content)

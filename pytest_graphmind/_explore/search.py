@@ -1,0 +1,235 @@
+"""Which run comes next, when to stop, and what all the runs add up to. It never runs anything itself."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from .._base.diff import printable
+from .._engine.session import Session
+from .._wire.dialects import dialect_of
+from ..errors import InvariantError, UsageError
+from . import blame, catalogue
+from .catalogue import Idea
+from .effects import effects_of
+from .finding import IN_A_THREAD, Finding
+from .harms import HARMS, Harm, run_of
+from .mishaps import MISHAPS, FaultPlan
+from .orders import TriedOrder
+from .report import ExploreReport, counted
+from .stand_in import TRY_AGAIN
+from .trial import Trial, Usual
+from .watch import Hang
+
+# Each costs the whole timeout.
+_MOST_HANGS = 3
+
+
+class _Planned(NamedTuple):
+    """In the order in which they run: fewest mishaps first, so that a finding's script is a smallest one."""
+
+    size: int
+    rank: int
+    number: int
+    ideas: tuple[Idea, ...]
+
+
+class Search:
+    """Give the clean run to `begin`. Then make a `Trial` of each of its `plans`, and give that to `note`."""
+
+    def __init__(self, depth: int, mishaps: Collection[str] | None, accept: Collection[str], max_runs: int) -> None:
+        __tracebackhide__ = True
+        for name, number in (("depth", depth), ("max_runs", max_runs)):
+            if type(number) is not int or number < 1:
+                raise UsageError(f"{name}= is a whole number from 1 up, not {number!r}")
+        self._mishaps = _names("mishaps", MISHAPS if mishaps is None else mishaps)
+        for name in self._mishaps:
+            if name not in MISHAPS:
+                raise UsageError(f"there is no mishap named {name!r}. The mishaps are {', '.join(MISHAPS)}.")
+        self._depth, self._accept, self._max_runs = depth, _names("accept", accept), max_runs
+        self.usual = Usual()
+        self._waiting: list[_Planned] = []
+        self._current: tuple[Idea, ...] = ()
+        self._seen: set[frozenset[str]] = set()
+        # Pairs of roles in which the first cannot finish before the second, because the agent starts it later.
+        self._impossible: set[tuple[object, object]] = set()
+        # Tools that must not be called twice: those with effects, and those of which the scenario asserts it.
+        self._guarded: set[str] = set()
+        self._follows_up = False
+        # Of "runs", "escapes" and "hangs".
+        self._counts: Counter[str] = Counter()
+        self._covered: Counter[str] = Counter()
+        self._executions: Counter[str] = Counter()
+        self._left_out: dict[str, None] = {}
+        # Why runs were not made, or not made to their end.
+        self._gaps: Counter[str] = Counter()
+        self._hanging: set[tuple[str, object]] = set()
+        self._findings: dict[tuple[str, str, str, str | None], Finding] = {}
+
+    def count_run(self, session: Session, earlier_calls: int = 0) -> None:
+        self._counts["runs"] += 1
+        for call in list(session.journal.calls)[earlier_calls:]:
+            if call.kind == "tool" and call.executions:
+                self._executions[call.name] += call.executions
+
+    def begin(self, clean: Trial) -> None:
+        __tracebackhide__ = True
+        session = clean.session
+        if not any(session.journal.call_numbers.values()):
+            raise UsageError("the scenario made no model or tool call, so there is nothing to explore")
+        self.usual, tools = Usual.of(session), session.journal.tool_names
+        _check_effects(effects_of(session), tools)
+        once = {str(each.args[0]) for each in self.usual.assertions if each.method == "assert_at_most_once"}
+        self._guarded = {*effects_of(session), *(name for name in tools if once & {f"tool:{name}", "tool:*"})}
+        unseen = list(_unseen_tools(clean))
+        for harm in unseen:
+            self._add(harm, clean)
+        if not all(finding.is_accepted for finding in self._findings.values()):
+            self._left_out["all mishaps, since each run would really run the tools that cannot be seen"] = None
+            return
+        if unseen:
+            names = sorted(harm.node.removeprefix("tool:") for harm in unseen)
+            self._left_out[f"faults in tools that are not wrapped: {', '.join(names)}"] = None
+            self._guarded |= set(names)
+        # The first run shows whether one more turn works at all.
+        self._follows_up = session.closing.follow_up is not None
+        if self._follows_up:
+            self._plan(())
+        self._extend((), clean)
+
+    def plans(self) -> Iterator[FaultPlan]:
+        while self._waiting and self._counts["runs"] < self._max_runs:
+            self._current = ideas = heapq.heappop(self._waiting).ideas
+            if self._counts["hangs"] >= _MOST_HANGS or (ideas and _kind(ideas[-1]) in self._hanging):
+                self._gaps["{}, since like ones hang"] += 1
+            elif self._is_possible(ideas):
+                yield FaultPlan(tuple(idea.step for idea in ideas), follow_up=TRY_AGAIN if self._follows_up else None)
+
+    def note(self, trial: Trial) -> None:
+        """Takes the judged run of the latest plan."""
+        ideas = self._current
+        self.count_run(trial.session)
+        self._counts["escapes"] += trial.escaped is not None and not trial.harms
+        for harm in trial.harms:
+            self._add(harm, trial)
+        if trial.dead_end:
+            self._gaps[f"the end of {{}}, as {trial.dead_end.replace('{', '{{').replace('}', '}}')}"] += 1
+        if not ideas:
+            if trial.harms:
+                self._follows_up = False
+                self._left_out["the follow-up after each mishap, since it fails even with none"] = None
+            return
+        last, arranged = ideas[-1], trial.arranged[-1]
+        self._counts["hangs"] += isinstance(trial.escaped, Hang)
+        if any(harm.name == "hang" for harm in trial.harms):
+            self._hanging.add(_kind(last))
+        if len(trial.script.steps) == len(ideas):
+            self._covered[last.step.mishap if len(ideas) == 1 else "combinations"] += 1
+            if lasting := catalogue.lasting_form(last.step, trial.session, trial.watch.follow_up_after):
+                self._plan((*ideas[:-1], last._replace(step=lasting)))
+            if len(ideas) < self._depth and not trial.harms and not trial.script.call_limit:
+                self._extend(ideas, trial)
+        elif isinstance(arranged, TriedOrder):
+            self._impossible |= {(last.roles[late], last.roles[early]) for late, early in arranged.impossible}
+        elif len(ideas) == 1:
+            self._left_out[f"never happened: {last.step}"] = None
+
+    @property
+    def gaps(self) -> list[str]:
+        """What is left out that a user would expect to be covered."""
+        gaps = [why.format(counted(count, "run")) for why, count in self._gaps.items()]
+        if skipped := [each.ideas for each in self._waiting if self._is_possible(each.ideas)]:
+            kinds = Counter(ideas[0].step.mishap if len(ideas) == 1 else "combinations" for ideas in skipped if ideas)
+            which = ", ".join(f"{kind}: {count}" for kind, count in kinds.most_common())
+            gaps.append(f"at least {counted(len(skipped), 'more run')}, past max_runs={self._max_runs} ({which})")
+        return gaps
+
+    def report(self) -> ExploreReport:
+        findings = sorted(self._findings.values(), key=lambda finding: (HARMS.index(finding.harm), finding.id))
+        covered = {name: self._covered[name] for name in (*MISHAPS, "combinations") if name in self._covered}
+        runs, left_out = self._counts["runs"], (*self._left_out, *self.gaps)
+        return ExploreReport(runs, covered, dict(self._executions), left_out, self._counts["escapes"], findings)
+
+    def _add(self, harm: Harm, trial: Trial) -> None:
+        # One line of code that fails is one cause, at whichever node the mishap was.
+        key = harm.name, "" if harm.name in ("crash", "assertion") else harm.node, harm.cause, harm.run
+        plan = trial.script_for(harm)
+        if known := self._findings.get(key):
+            known.runs += 1
+            known.mishaps |= {step.mishap for step in plan.steps}
+            return
+        self._findings[key] = finding = Finding.of(harm, plan, trial.session)
+        finding.is_accepted = any(finding.id == each or fnmatch.fnmatchcase(finding.id, each) for each in self._accept)
+        if (
+            trial.escaped
+            and harm.name not in ("hang", "crash")
+            and not any(it is harm.error for it in blame.leaves(trial.escaped))
+        ):
+            finding.escaped = type(trial.escaped)
+        finding.notes += [IN_A_THREAD] * any(harm.error is error for error in trial.in_threads)
+        finding.notes += getattr(harm.error, "__notes__", []) if harm.name == "unseen-tool" else []
+
+    def _extend(self, ideas: tuple[Idea, ...], trial: Trial) -> None:
+        """A second mishap is planned from the run with the first, so it also reaches calls that only recovery makes."""
+        for idea in catalogue.ideas(trial.session, self._mishaps, self._guarded, self._left_out):
+            if (not ideas or idea.call_id >= ideas[-1].call_id) and idea.call_id <= trial.watch.follow_up_after:
+                self._plan((*ideas, idea))
+
+    def _plan(self, ideas: tuple[Idea, ...]) -> None:
+        if (key := frozenset(idea.step.source for idea in ideas)) not in self._seen:
+            self._seen.add(key)
+            rank = sum(idea.rank for idea in ideas)
+            heapq.heappush(self._waiting, _Planned(len(ideas), rank, len(self._seen), ideas))
+
+    def _is_possible(self, ideas: tuple[Idea, ...]) -> bool:
+        roles = [idea.roles[name] for idea in ideas[-1:] for name in getattr(idea.step, "names", ())]
+        return self._impossible.isdisjoint(itertools.combinations(roles, 2))
+
+
+def _kind(idea: Idea) -> tuple[str, object]:
+    return idea.step.mishap, (getattr(idea.step, "node", None), getattr(idea.step, "lasting", False))
+
+
+def _names(option: str, given: Collection[str]) -> list[str]:
+    __tracebackhide__ = True
+    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{option}= takes a list of names, not {given!r}")
+    return names
+
+
+def _check_effects(effects: Collection[str], tools: Collection[str]) -> None:
+    """The option may stand in the ini file and name other tests' tools, so only a near miss is taken for a slip."""
+    __tracebackhide__ = True
+    for name in sorted(set(effects) - set(tools)):
+        for near in difflib.get_close_matches(name, set(tools) - set(effects), n=1, cutoff=0.85):
+            raise UsageError(printable(f"effects= names {name!r}, which is no tool here. Did you mean {near!r}?"))
+
+
+def _unseen_tools(clean: Trial) -> Iterator[Harm]:
+    """Those that the model called and the agent answered, with no call at any gate."""
+    journal, histories = clean.session.journal, clean.watch.histories
+    seen = {call.name for call in journal.calls if call.kind == "tool"}
+    answered = set()
+    for step in histories.steps:
+        turns = histories.own_turns(step.request)
+        # The call by which a model hands in its answer is only acknowledged when the user speaks again.
+        newest = list(itertools.takewhile(lambda turn: not turn.by_model, reversed(turns)))
+        if not (any(turn.text for turn in newest) and dialect_of(step.request).forced_format(step.request)):
+            answered |= {report.id for turn in newest for report in turn.reports if not report.is_error}
+    for step in histories.steps:
+        is_free = not dialect_of(step.request).forced_format(step.request)
+        for call in step.reply.requests if step.reply else ():
+            if call.name not in seen and (call.id in answered or (is_free and not journal.tool_names)):
+                seen.add(call.name)
+                summary = f"the model calls {call.name}, which the harness cannot see"
+                error = InvariantError(summary)
+                error.add_note(
+                    "Hand the agent the tools that gm.wrap_tools(tools, replay=[those with effects]) returns."
+                )
+                yield Harm("unseen-tool", f"tool:{call.name}", run_of(step), "", summary, error)

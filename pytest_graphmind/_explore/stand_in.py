@@ -1,0 +1,121 @@
+"""The explorer's model. Past the recording it goes on with the recorded plan, where the history leaves that open."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+
+from .._base.json_values import as_object
+from .._cassettes.recording import ToolResult
+from .._engine.playback.stand_in import Answer, StandIn
+from .._engine.session import Session
+from .._wire.anthropic.odd_replies import Said, resumed
+from .._wire.anthropic.replies import reply, tool_use
+from .._wire.dialects import dialect_of
+from .._wire.meaning import ModelReply, Turn
+from .._wire.request import Request
+from .histories import Histories, likeness, prompt_of
+
+TRY_AGAIN = "That did not work. Please try again."
+NEUTRAL = "Thank you. Is there anything else that I should know?"
+_LAST_WORDS = "This is the stand-in model, ending its turn."
+
+
+class Improviser(StandIn):
+    improvises = True
+    # A follow-up is past the recording even where nothing went wrong.
+    in_follow_up = False
+
+    def __init__(self, session: Session, histories: Histories) -> None:
+        playback = session.playback
+        super().__init__(reply(_LAST_WORDS), playback.state, playback.branches, session.journal)
+        self._histories = histories
+
+    @property
+    def disturbed(self) -> bool:
+        return self.in_follow_up or super().disturbed
+
+    @property
+    def recorded(self) -> list[ModelReply]:
+        return list(self._replies.values())
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [*self._state.base.recording.tool_results, *self._state.own.recording.tool_results]
+
+    def result_for(self, name: str) -> ToolResult | None:
+        return next((each for each in reversed(self.results) if each.name == name and not each.raised), None)
+
+    @cached_property
+    def _plans(self) -> dict[str, list[ModelReply]]:
+        """The recorded replies, by what the user had said last."""
+        plans: dict[str, list[ModelReply]] = {}
+        prompts: dict[str | None, str] = {}
+        for exchange, said in self._replies.items():
+            request = exchange.request
+            prompt = prompt_of(self._histories.own_turns(request))
+            prompts[said.id] = prompt = prompt or prompts.get(dialect_of(request).continued_reply(request), "")
+            plans.setdefault(prompt, []).append(said)
+        return plans
+
+    def _past_the_recording(self, request: Request) -> Answer:
+        dialect, turns = dialect_of(request), self._histories.turns(request)
+        plan = self._plans.get(self._task(turns), [])
+        opening: list[Said] = resumed([part.value for part in request.messages or ()])
+        offered = {tool.name for tool in dialect.tools(request)} if dialect.habits(request).calls else set()
+        if not any(NEUTRAL in turn.text for turn in turns) and (said := _next_in(plan, turns)):
+            # A server-held history keeps the tools that it began with.
+            is_held = dialect.continued_reply(request) and not offered
+            if is_held or all(call.name in offered for call in said.requests):
+                calls = [tool_use(call.name, as_object(call.input)) for call in said.requests]
+                return reply(*opening, *filter(str.strip, [said.text]), *calls)
+        if dialect.forced_format(request):
+            return super()._past_the_recording(request)
+        # An agent may rely on the form of its answer, such as JSON that only the prompt asks for.
+        answers = (said.text for said in reversed(plan) if not said.requests and said.text.strip())
+        return reply(*opening, next(answers, _LAST_WORDS))
+
+    def _task(self, turns: list[Turn]) -> str:
+        """The recorded prompt that this history is about. "Try again" is about the latest, even if that was dropped."""
+        if any(TRY_AGAIN in turn.text for turn in turns):
+            said = (prompt_of(self._histories.own_turns(step.request)) for step in reversed(self._histories.steps))
+            if not (task := self._latest_prompt(turns)):
+                return next((prompt for prompt in said if prompt and prompt in self._plans), "")
+            # A turn that was rolled back stands after the last one that was kept.
+            kept = {turn.text for turn in turns}
+            later = (
+                prompt
+                for step in reversed(self._histories.steps)
+                if (prompt := prompt_of(earlier := self._histories.turns(step.request))) in self._plans
+                and (prompt in kept or any(turn.text == task for turn in earlier))
+            )
+            return next(later, task)
+        return self._latest_prompt(turns)
+
+    def _latest_prompt(self, turns: list[Turn]) -> str:
+        for turn in reversed(turns):
+            if turn.text and not turn.by_model:
+                if turn.text in self._plans:
+                    return turn.text
+                if merged := [prompt for prompt in self._plans if prompt and turn.text.startswith(prompt)]:
+                    return max(merged, key=len)
+        return ""
+
+
+def _next_in(plan: list[ModelReply], turns: list[Turn]) -> ModelReply | None:
+    """The reply after the last one of whose calls the history shows an outcome, good or bad."""
+    reported = {report.id for turn in turns for report in turn.reports}
+    answered = [call for turn in turns for call in turn.requests if call.id in reported]
+    recorded_ids = {call.id for said in plan for call in said.requests}
+    repeated = Counter(likeness(call) for call in answered if call.id not in recorded_ids)
+    asking, done = [said for said in plan if said.requests], 0
+    for place, said in enumerate(asking, 1):
+        for call in said.requests:
+            if call.id in reported:
+                done = place
+            elif repeated[like := likeness(call)]:
+                repeated[like] -= 1
+                done = place
+    failed = {report.id for turn in turns for report in turn.reports if report.is_error}
+    hopeless = {likeness(call) for call in answered if call.id in failed}
+    return next((said for said in asking[done:] if hopeless.isdisjoint(map(likeness, said.requests))), None)

@@ -1,0 +1,67 @@
+"""Whether the user's own code heard that a turn did not end well.
+
+Neither the wire nor a gate shows what an agent returns or raises to a caller that catches it, and an agent that
+apologises must not be blamed for keeping quiet.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from types import FrameType
+from typing import Any
+
+from .._base.stacks import is_the_users, stack
+
+_is_the_users = lru_cache(4096)(is_the_users)
+
+
+class Witness:
+    def __init__(self, count_calls: Callable[[], float]) -> None:
+        self._count_calls = count_calls
+        self._earlier: Any = None
+        self._listens = False
+        # Each with the number of calls that had been made by then.
+        self._raised_at = -1.0
+        self._returned = -1.0, ""
+
+    def listen(self) -> None:
+        """On this thread, until `stop`."""
+        self._earlier, self._listens = sys.gettrace(), True
+        sys.settrace(self._on_call)
+        for frame in stack(sys._getframe()):
+            frame.f_trace = frame.f_trace or self._on_call(frame, "call", None)
+
+    def stop(self) -> None:
+        self._listens = False
+        if sys.gettrace() == self._on_call:
+            sys.settrace(self._earlier)
+
+    def _on_call(self, frame: FrameType, event: str, value: object) -> Any:
+        if not _is_the_users(frame.f_code.co_filename):
+            return None
+        frame.f_trace_lines = False
+        return self._on_event
+
+    def _on_event(self, frame: FrameType, event: str, value: Any) -> Any:
+        if not self._listens:
+            frame.f_trace_lines = True
+        elif event == "exception" and not issubclass(value[0], StopIteration | StopAsyncIteration | GeneratorExit):
+            self._raised_at = self._count_calls()
+        elif event == "return" and type(value) is str:
+            self._returned = self._count_calls(), value.strip()
+        return self._on_event
+
+    @property
+    def _last_words(self) -> str:
+        return self._returned[1] if self._returned[0] >= self._count_calls() else ""
+
+    def saw_returned(self, text: str) -> bool:
+        return bool(text.strip()) and self._last_words == text.strip()
+
+    def saw_no_notice(self, texts: Iterable[str]) -> bool:
+        """Since the last call, nothing was raised, and no text returned but these of the model's."""
+        words = self._last_words
+        is_the_models = not words or any(words.endswith(text.strip()) for text in texts if text.strip())
+        return self._raised_at < self._count_calls() and is_the_models
