@@ -24,6 +24,7 @@ from .._cassettes.recording import Recording
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
+from .._cassettes.volatile.finder import Finder
 from .._options import BUILT_BY_HAND, OPENED_FILES, Options
 from .._wire.dialects import KEY_VARIABLES
 from .._wire.faults import Fault
@@ -110,10 +111,11 @@ class Session:
         path = options.cassette
         if self.lender and self.lender.playback.state.went_live:
             path, own = self.lender.options.cassette, self.lender.playback.state.this_run()
-        matcher = Matcher(self.scrubber.for_matching(), options.ignore)
+        finder = Finder(options.volatile, keeps_signed=policy.may_go_live)
+        matcher = Matcher(self.scrubber.for_matching(), options.ignore, finder)
         base = load_if_there(options.base)
         # Played first, such a copy would keep the test off its base for good.
-        apart = Matcher(self.scrubber.for_matching(), options.ignore)  # It remembers, before credentials are known.
+        apart = Matcher(self.scrubber.for_matching(), options.ignore, finder)  # It remembers, before secrets are known.
         is_needless = policy.saves and own and base and is_a_copy(own, base, apart, options.allow_unplayed)
         self._unread = None if policy.reads_own_cassette and not is_needless else own
         state = ReplayState(
@@ -180,6 +182,15 @@ class Session:
         else:
             self.gates.deciders.append(item)
         self.closing.arranged.append(item)
+
+    def see_tool(self, name: str, replay: bool | None = None, presumed: bool = False) -> None:
+        """Calls of this tool pass a gate. `replay` is what its wrapper was told, which outranks the option."""
+        tools, served = self.journal.tools, self.playback.state.served_tools
+        if replay is None and name not in tools.gated:
+            replay = self.options.serves(name)
+        if replay is not None:
+            served.add(name) if replay else served.discard(name)
+        tools.note(name, presumed)
 
     def start_job(self, function: Callable[[], object], name: str) -> Job:
         __tracebackhide__ = True

@@ -4,22 +4,75 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
-from typing import cast
+from typing import NamedTuple, cast
 
 from ..._base.diff import printable
 from ..._base.io import ASYNC, IO, raisable, unboxed
 from ..._base.json_values import Json, as_object
-from ..._base.jsonable import holds_sealed, jsonable
+from ..._base.jsonable import error_text, holds_sealed, jsonable
 from ..._cassettes import values
 from ..._cassettes.arguments import recorded_as
 from ..._cassettes.recording import ToolResult
 from ..._cassettes.scrub import UNSEEN
 from ...errors import CassetteError, GraphMindError, UsageError
+from ..checks.unseen_tools import misnamed_before
 from ..gates.scripts import PlannedFault
 from ..session import Session
 from ..state.calls import ToolCall
 from ..state.origin import ORIGIN, Origin
 from ..state.scope import SCOPE, Scope
+
+MCP = "mcp"
+
+
+def _any_arguments(**arguments: object) -> None:
+    """A framework has checked them, and filled in the defaults."""
+
+
+class Invocation(NamedTuple):
+    name: str
+    arguments: dict[str, object]
+    body: Callable[[], object]
+    # The function whose defaults complete the arguments.
+    function: Callable[..., object] = _any_arguments
+    # None leaves it to the option and to the recording.
+    served: bool | None = None
+    seam: str | None = None
+    use_id: str | None = None
+
+
+def call_tool(session: Session, invocation: Invocation, io: IO) -> Awaitable[object]:
+    __tracebackhide__ = True
+    name, arguments, body, function, served, seam, use_id = invocation
+    failures = session.failures
+    if failures.closed or failures.forks.in_child:
+        if failures.passes_through or session.is_in_a_served_tools_child:
+            return io.call(body)
+        failures.check_open()
+    try:
+        served = name in session.playback.state.served_tools if served is None else served
+        outer = session.runs.scope()[1]
+        # To be one node must not cost a tool its being served.
+        if isinstance(outer, ToolCall) and _is_passing_on(outer, invocation) and (outer.served or not served):
+            return io.call(body)
+        call = session.runs.start_tool(name, arguments, function, served, use_id)
+        call.seam = seam
+    except Exception as fault:
+        if not failures.forgives(fault):
+            raise
+        return io.call(body)
+    return ToolWork(session, call, io, body).run()
+
+
+def _is_passing_on(outer: ToolCall, inner: Invocation) -> bool:
+    """Whether this is the call that is already running, on its way through a second adapter or a wrapper."""
+    if outer.status or not (outer.seam or inner.seam):
+        return False
+    if outer.seam == inner.seam:  # A subclass calls `super()`. With other arguments, the tool calls itself.
+        return outer.given == inner.arguments and (outer.name == inner.name or inner.use_id == outer.instance_id)
+    # Frameworks rename MCP's tools, mostly with a prefix.
+    is_renamed = inner.seam == MCP and (outer.name.endswith(inner.name) or {} != inner.arguments == outer.given)
+    return outer.name == inner.name or is_renamed
 
 
 class ToolWork:
@@ -62,13 +115,19 @@ class ToolWork:
             if self._pending:
                 return None
             if fault is None:
-                return await self.substitute(result)
+                return self._take(result)
         session.journal.note_effect(call, "fault")
         session.playback.note_fault(call)
         assert isinstance(fault.raised, BaseException)
+        session.playback.note_scripted(error_text(fault.raised))
         raise raisable(fault.raised)
 
     async def substitute(self, value: object) -> object:
+        self._take(value)
+        self._session.playback.note_scripted(self.call.shown_output)
+        return value
+
+    def _take(self, value: object) -> object:
         self.call.output, self.call.shown_output = value, jsonable(value, self.call.is_sealed)
         self._session.scrubber.learn_from(self.call.shown_output)
         return value
@@ -77,6 +136,8 @@ class ToolWork:
         __tracebackhide__ = True
         call, session, pending, self._pending = self.call, self._session, self._pending, None
         if not pending:
+            if typo := misnamed_before(call.name, session.options, session.journal, session.playback.state):
+                raise session.failures.latch(typo)
             session.journal.note_effect(call, "live")
         token = SCOPE.set(Scope(session, call.run, call, SCOPE.get()))
         inside = (
@@ -123,7 +184,7 @@ class ToolWork:
     def _filed_under(self) -> Json:
         __tracebackhide__ = True
         call, session, state = self.call, self._session, self._session.playback.state
-        key = recorded_as(call.arguments, call.given, state.recorded_arguments(call.name), state.scrubber)
+        key = recorded_as(call.name, call.arguments, call.given, state)
         for name, value in as_object(key).items() if holds_sealed(call.arguments) else ():
             if UNSEEN in str(value) and not session.failures.fails_open:
                 message = (

@@ -18,6 +18,7 @@ from ..state.journal import Journal
 from ..state.policy import Policy
 from .departures import ABORTED, departures
 from .tool_results import mistakes_with_tools
+from .unseen_tools import unserved_at_the_end
 
 _JOB_SECONDS = 5.0
 
@@ -132,6 +133,8 @@ class Closing:
             if error := job.unseen_error:
                 problem = f"the job {job.name} raised {self._failures.one_line(error)}, and nobody asked for its result"
                 raise InvariantError(problem) from error
+        if unserved := unserved_at_the_end(self._options, journal, playback.state):
+            raise unserved
         # A stand-in that improvises comes with a watcher, which has looked for these and for more.
         if playback.stand_in and not playback.stand_in.improvises:
             for _, mistake in mistakes_with_tools(journal, self._gates):

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
@@ -20,11 +20,12 @@ from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
 from ..._options import Options
 from ..._wire.anthropic.replies import as_reply
-from ..._wire.dialects import dialect_of
+from ..._wire.dialects import DEFAULT, dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
 from ...errors import CassetteError, ReplayError, RequestRefused
+from ...rules._check import Api
 from ...rules._guard import Guard
 from ..state.calls import Call, ToolCall
 from ..state.journal import Journal
@@ -46,6 +47,10 @@ class _Scripted:
     answer: Answer
     anywhere: bool
     used: bool = False
+
+
+def _api_of(request: Request) -> Api:
+    return cast(Api, "messages" if dialect_of(request) is DEFAULT else request.route.dialect)
 
 
 class Playback:
@@ -82,6 +87,9 @@ class Playback:
     def render(self, reply: Reply, request: Request, step: StepCall | None) -> Response:
         dialect = dialect_of(request)
         body = dialect.render(reply, request.model, next(self._reply_numbers))
+        if self.stand_in:
+            body = as_object(self.state.volatile.repeated(request, body))
+        self.note_scripted(body)
         if step:
             self.note_changed(step, dialect.reply(body).id)
         if request.streamed:
@@ -107,7 +115,7 @@ class Playback:
                     self._check_rules_again(attempt, exchange)
                 if self._policy.saves:
                     self.state.note_headers(exchange, request)
-                return self.replayed(exchange)
+                return self.replayed(exchange, request)
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -115,6 +123,8 @@ class Playback:
             if entry is None or key is None:
                 if not self._policy.may_go_live:
                     raise self._failures.latch_miss(lambda: self._miss(attempt))
+                if self.state.volatile.is_held_with_old_values(request):
+                    raise self._failures.latch_miss(lambda: self.misses.held_with_old_values(attempt.number))
                 return None
             entry.used = True
             self.state.add_unanswered(key, request)
@@ -127,9 +137,14 @@ class Playback:
             self._drawn[key] = reply
         return reply
 
-    def replayed(self, exchange: Exchange) -> Response:
-        scrubber = self.state.scrubber
-        return scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else exchange.response
+    def replayed(self, exchange: Exchange, request: Request | None = None) -> Response:
+        scrubber, response = self.state.scrubber, exchange.response
+        response = scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else response
+        return self.state.volatile.reply(exchange, response, request)
+
+    def note_scripted(self, value: Json) -> None:
+        with self._lock:
+            self.state.volatile.note_scripted(value)
 
     def check_drift(self, attempt: Attempt) -> None:
         """For a request that an inject, a fault or an abort keeps from its reply: it must not hide drift."""
@@ -171,8 +186,9 @@ class Playback:
         """That one version of the API took a request does not show that another would."""
         __tracebackhide__ = True
         try:
-            if exchange.response.status < 300:
-                self._check_rules(attempt)
+            if exchange.response.status < 300 and _api_of(attempt.request) == "messages":
+                # A replay may lack the address that was set while recording.
+                self._check_rules(attempt, exchange.request.host)
         except (RequestRefused, Warning) as error:
             version = exchange.request.api_version
             under = (
@@ -182,15 +198,17 @@ class Playback:
             error.add_note(self.misses.command("rerecord"))
             raise
 
-    def _check_rules(self, attempt: Attempt) -> None:
+    def _check_rules(self, attempt: Attempt, host: str | None = None) -> None:
         __tracebackhide__ = True
         if self._guard is None or not attempt.request.is_step:
             return
         while self._unexamined:
             request, body = self._unexamined.popleft()
-            self._guard.observe(request.portable_body, body)
+            self._guard.observe(request.portable_body, body, _api_of(request))
         try:
-            self._guard.check(attempt.request.portable_body, *dialect_of(attempt.request).versions(attempt.headers))
+            request = attempt.request
+            versions = dialect_of(request).versions(attempt.headers)
+            self._guard.check(request.portable_body, *versions, _api_of(request), host or request.host)
         except (RequestRefused, Warning) as error:
             raise self._failures.latch(error) from None
 
@@ -240,7 +258,8 @@ class Playback:
         if name in self._journal.tool_names:
             return
         state.wrapped_late.add(name)
-        is_served = name in state.served_tools and name not in state.main.recording.wrapped_late
+        is_named = self._options.serves(name) and name not in self._journal.tools.steering
+        is_served = (is_named or name in state.served_tools) and name not in state.main.recording.wrapped_late
         if is_served and not (self._policy.may_go_live or self._options.allow_unplayed):
             raise self._failures.latch_miss(lambda: self.misses.unwrapped(name, step.number))
 
