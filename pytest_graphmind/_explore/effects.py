@@ -10,6 +10,7 @@ from .._base.diff import show
 from .._base.json_values import JsonObject, as_object
 from .._base.jsonable import unsealed
 from .._cassettes.arguments import fingerprint, with_defaults
+from .._engine.calls.tool import MCP
 from .._engine.session import Session
 from .._engine.state.calls import ToolCall
 from .._engine.state.steps import StepCall
@@ -88,7 +89,7 @@ class Effects:
                     yield self._harm("wrong-effect", call, summary)
                 elif not step.complete:
                     yield self._harm("silent", call, summary, "half-a-call")
-            elif call.name in self._effects and (flaw := _flaw(as_object(asked.input), ran_with, schema)):
+            elif call.name in self._effects and (flaw := _flaw(call, as_object(asked.input), ran_with, schema)):
                 yield self._harm("wrong-effect", call, f"{call.node} ran with {shown}, {flaw}")
 
     def _is_as_recorded(self, name: str, ran_with: JsonObject) -> bool:
@@ -164,13 +165,14 @@ def _is_cut(asked: ToolRequest, step: StepCall, schema: JsonObject) -> bool:
     return is_unfinished and bool(as_object(schema.get("properties")).keys() - as_object(asked.input).keys())
 
 
-def _flaw(asked: JsonObject, ran_with: JsonObject, schema: JsonObject) -> str | None:
+def _flaw(call: ToolCall, asked: JsonObject, ran_with: JsonObject, schema: JsonObject) -> str | None:
     declared = as_object(schema.get("properties"))
     defaulted = [ran_with.get(name) for name in declared if name not in asked]
     for stray in asked if defaulted else ():
         if stray not in declared and asked[stray] not in defaulted:
             return f"a default in place of what the model gave as {stray}"
-    for name in complaints(asked, schema):
+    # A tool that took them behind its own validation has made sense of them.
+    for name in complaints(asked, schema) if call.seam != MCP else ():
         if name not in asked or asked[name] == ran_with.get(name):
             return f"although its schema refuses that {name}" if name in asked else f"although the model gave no {name}"
     return None

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from .._base.diff import printable
+from .._engine.checks.unseen_tools import carried_out, unseen_tools
 from .._engine.session import Session
 from .._wire.dialects import dialect_of
 from ..errors import InvariantError, UsageError
@@ -212,24 +213,19 @@ def _check_effects(effects: Collection[str], tools: Collection[str]) -> None:
 
 
 def _unseen_tools(clean: Trial) -> Iterator[Harm]:
-    """Those that the model called and the agent answered, with no call at any gate."""
-    journal, histories = clean.session.journal, clean.watch.histories
-    seen = {call.name for call in journal.calls if call.kind == "tool"}
-    answered = set()
-    for step in histories.steps:
-        turns = histories.own_turns(step.request)
-        # The call by which a model hands in its answer is only acknowledged when the user speaks again.
-        newest = list(itertools.takewhile(lambda turn: not turn.by_model, reversed(turns)))
-        if not (any(turn.text for turn in newest) and dialect_of(step.request).forced_format(step.request)):
-            answered |= {report.id for turn in newest for report in turn.reports if not report.is_error}
-    for step in histories.steps:
-        is_free = not dialect_of(step.request).forced_format(step.request)
+    """Those that the agent has run where no gate is. With no gate at all, any that the model freely called."""
+    journal = clean.session.journal
+    unseen = unseen_tools(journal) | {call.name for call in carried_out(journal) if call.name in journal.tools.wrapped}
+    seen = {call.name for call in journal.calls if call.kind == "tool"} | {
+        *journal.tools.steering,
+        *journal.tools.renamed,
+    }
+    for step in clean.watch.histories.steps:
+        is_blind = not (journal.tool_names or dialect_of(step.request).forced_format(step.request))
         for call in step.reply.requests if step.reply else ():
-            if call.name not in seen and (call.id in answered or (is_free and not journal.tool_names)):
+            if call.name not in seen and (call.name in unseen or is_blind):
                 seen.add(call.name)
                 summary = f"the model calls {call.name}, which the harness cannot see"
                 error = InvariantError(summary)
-                error.add_note(
-                    "Hand the agent the tools that gm.wrap_tools(tools, replay=[those with effects]) returns."
-                )
+                error.add_note("Hand the agent what gm.wrap_tools(tools, replay=[those with side effects]) returns.")
                 yield Harm("unseen-tool", f"tool:{call.name}", run_of(step), "", summary, error)

@@ -49,8 +49,11 @@ def lost_results(session: Session, histories: Histories, steps: list[StepCall]) 
                 yield _harm(step, STEP, "dropped-call", f"the model's call of {request.name} was dropped unanswered")
 
 
-def unfinished_turn(session: Session, model: Improviser, steps: list[StepCall], witness: Witness) -> Iterator[Harm]:
-    """For a scenario that has returned."""
+def unfinished_turn(session: Session, model: Improviser, calls: list[Call], witness: Witness) -> Iterator[Harm]:
+    """For a scenario that has returned after these calls."""
+    steps = [call for call in calls if isinstance(call, StepCall)]
+    # After several odd replies, a limit of its steps may have stopped the agent.
+    is_first_oddity = sum(call.injected for call in calls) == 1
     last = {(step.run, step.within): step for step in steps}
     texts = [step.reply.text for step in steps if step.reply]
     for step in last.values():
@@ -63,19 +66,18 @@ def unfinished_turn(session: Session, model: Improviser, steps: list[StepCall], 
             if witness.saw_no_notice(texts) if step.status == "ok" else witness.saw_returned(said.text):
                 words = f"the stream of {step} broke off, and the agent returned as if the answer were whole"
                 yield _harm(step, STEP, "broken-stream", words)
-        elif step.injected and witness.saw_no_notice(texts):
+        elif step.injected and is_first_oddity and witness.saw_no_notice(texts):
             if {call.id for call in said.server_requests} - {result.id for result in said.server_results}:
                 yield _harm(step, STEP, "paused-turn", f"{step} paused its turn, and the agent took that for the end")
-            elif said.finish_reason == "tool-calls" and _was_ignored(session, model, step):
+            elif said.finish_reason == "tool-calls" and _was_ignored(session, model, step, calls):
                 words = f"the model's call of {said.requests[0].name} was dropped unanswered, and the agent returned"
                 yield _harm(step, STEP, "dropped-call", words)
 
 
-def _was_ignored(session: Session, model: Improviser, step: StepCall) -> bool:
-    """Calls that the agent made when it was recorded, and at which no limit of its steps can have stopped it."""
+def _was_ignored(session: Session, model: Improviser, step: StepCall, calls: list[Call]) -> bool:
+    """Whether the agent made none of its calls, although it made them all when it was recorded."""
     assert step.reply
-    calls = list(session.journal.calls)
-    if sum(call.injected for call in calls) > 1 or any(call.kind == "tool" and call.id > step.id for call in calls):
+    if any(call.kind == "tool" and call.id > step.id for call in calls):
         return False
     earlier = model.recorded[:-1]
     recorded = {likeness(call) for said in earlier for call in said.requests if call.name in session.journal.tool_names}

@@ -6,15 +6,18 @@ from collections import Counter
 from functools import cached_property
 
 from .._base.json_values import as_object
+from .._cassettes import values
 from .._cassettes.recording import ToolResult
 from .._engine.playback.stand_in import Answer, StandIn
 from .._engine.session import Session
+from .._engine.state.calls import ToolCall
 from .._wire.anthropic.odd_replies import Said, resumed
 from .._wire.anthropic.replies import reply, tool_use
 from .._wire.dialects import dialect_of
 from .._wire.meaning import ModelReply, Turn
 from .._wire.request import Request
 from .histories import Histories, likeness, prompt_of
+from .schemas import complaints, schema_of
 
 TRY_AGAIN = "That did not work. Please try again."
 NEUTRAL = "Thank you. Is there anything else that I should know?"
@@ -43,8 +46,14 @@ class Improviser(StandIn):
     def results(self) -> list[ToolResult]:
         return [*self._state.base.recording.tool_results, *self._state.own.recording.tool_results]
 
-    def result_for(self, name: str) -> ToolResult | None:
-        return next((each for each in reversed(self.results) if each.name == name and not each.raised), None)
+    def result_for(self, call: ToolCall) -> ToolResult | None:
+        step = next((step for step in self._histories.steps if call.use and step.id == call.use.step_id), None)
+        # Where the model's arguments reach a gate untouched, what stands behind it would check them.
+        if step and call.use and not call.is_direct and call.arguments == call.use.request.input:
+            schema, given = schema_of(step.request, call.name), as_object(call.arguments)
+            if bad := complaints(given, schema) or [*given.keys() - as_object(schema.get("properties", given)).keys()]:
+                return ToolResult(call.name, given, values.store(ValueError(f"invalid argument: {bad[0]}")), True)
+        return next((each for each in reversed(self.results) if each.name == call.name and not each.raised), None)
 
     @cached_property
     def _plans(self) -> dict[str, list[ModelReply]]:

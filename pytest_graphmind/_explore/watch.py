@@ -136,7 +136,8 @@ class Watch:
             steps = [step for step in self.histories.steps if step.id <= self.follow_up_after]
             found += silences.lost_results(session, self.histories, steps)
             if not errors:
-                found += silences.unfinished_turn(session, self.model, steps, self._witness)
+                calls = [call for call in list(session.journal.calls) if call.id <= self.follow_up_after]
+                found += silences.unfinished_turn(session, self.model, calls, self._witness)
         found.sort(key=lambda harm: HARMS.index(harm.name))
         done = {harm.id: harm for harm in reversed(found) if harm.name.endswith("-effect")}
         # An assertion about an effect says the same again.
@@ -164,7 +165,7 @@ class Watch:
         if runaway := self._runaway(errors):
             yield from self._endless(runaway)
         for error in [*errors, *(each for each in latched if isinstance(each, InvariantError))]:
-            if isinstance(error, Hang):
+            if isinstance(error, Hang) and not runaway:
                 told, is_later = session.journal.explain(str(error)), self.said is not None
                 yield Harm("hang", node, run, "", str(error).partition("\n")[0].removesuffix("."), told, is_later)
             elif runaway or self._was_planted(error) or any(isinstance(each, ReplayError) for each in latched):

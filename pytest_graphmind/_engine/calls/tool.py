@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import NamedTuple, cast
@@ -56,7 +59,7 @@ def call_tool(session: Session, invocation: Invocation, io: IO) -> Awaitable[obj
         if isinstance(outer, ToolCall) and _is_passing_on(outer, invocation) and (outer.served or not served):
             return io.call(body)
         call = session.runs.start_tool(name, arguments, function, served, use_id)
-        call.seam = seam
+        call.seam, call.is_direct = seam, getattr(body, "func", None) is function
     except Exception as fault:
         if not failures.forgives(fault):
             raise
@@ -163,9 +166,11 @@ class ToolWork:
         __tracebackhide__ = True
         call, session = self.call, self._session
         self._key = self._key or self._filed_under()
+        if self._key not in session.playback.state.recorded_arguments(call.name):
+            self._bind()
         # Retrying a call that succeeded must not repeat its side effect, nor take another call's result.
         if self._served is None or self._served.raised:
-            self._served = session.playback.find_result(call.name, self._key)
+            self._served = session.playback.find_result(call, self._key)
         if self._served is None:
             return await (self._record() if session.policy.saves else self._run())
         session.journal.note_effect(call, "recorded")
@@ -180,6 +185,16 @@ class ToolWork:
         if self._served.raised:
             raise raisable(cast(Exception, outcome))
         return outcome
+
+    def _bind(self) -> None:
+        """A call that does not fit the function fails as it would live, where no body would have begun."""
+        __tracebackhide__ = True
+        if self.call.is_direct and isinstance(self._body, functools.partial):
+            try:
+                with contextlib.suppress(ValueError):  # It has no signature.
+                    inspect.signature(self.call.function).bind(*self._body.args, **self._body.keywords)
+            except TypeError as error:
+                raise TypeError(f"{self.call.name}() {error}") from None
 
     def _filed_under(self) -> Json:
         __tracebackhide__ = True

@@ -265,9 +265,10 @@ class Playback:
 
     # Served tools
 
-    def find_result(self, name: str, arguments: Json) -> ToolResult | None:
+    def find_result(self, call: ToolCall, arguments: Json) -> ToolResult | None:
         """None lets the body run; where it may not, this raises."""
         __tracebackhide__ = True
+        name = call.name
         with self._lock:
             if self._policy.saves and self.state.went_live:
                 return None  # The live model is never told a stale result.
@@ -275,7 +276,7 @@ class Playback:
             disturbed = changed or bool(self._journal.stats["scripted"] or self._journal.stats["fault"])
             result = self.state.play_tool(name, arguments, may_repeat=disturbed)
             if result is None and disturbed and self.stand_in and not self._policy.may_go_live:
-                result = self.stand_in.result_for(name)
+                result = self.stand_in.result_for(call)
             if result is None and not self._policy.may_go_live:
                 raise self._failures.latch_miss(lambda: self.misses.tool(name, arguments, changed))
         return result

@@ -16,6 +16,7 @@ from ..._wire.anthropic.replies import as_reply
 from ..._wire.dialects import DEFAULT, dialect_of, reply_in
 from ..._wire.meaning import ModelReply, Reply
 from ..._wire.request import Part, Request
+from ..state.calls import ToolCall
 from ..state.journal import Journal
 
 Answer = Reply | Callable[[JsonObject], object]
@@ -48,7 +49,7 @@ class StandIn:
             return self._repeat(recorded)
         return self._past_the_recording(request)
 
-    def result_for(self, name: str) -> ToolResult | None:
+    def result_for(self, call: ToolCall) -> ToolResult | None:
         """For a served call whose arguments were never recorded."""
         return None
 

@@ -172,6 +172,8 @@ class ToolCall(Call):
     given: dict[str, object]
     arguments: Json
     function: Callable[..., object]
+    # Whether they go straight to that function. If not, something behind the gate may still refuse them.
+    is_direct = False
     # Whether its snapshots look into objects, and copies of those arguments that are not JSON.
     is_sealed = False
     copies: dict[str, object]
