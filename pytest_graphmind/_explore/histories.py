@@ -55,4 +55,7 @@ class Histories:
 
 def prompt_of(turns: list[Turn]) -> str:
     """What the user said last."""
-    return next((turn.text for turn in reversed(turns) if turn.text and not (turn.by_model or turn.reports)), "")
+    return next(
+        (turn.text for turn in reversed(turns) if turn.text and not (turn.by_model or turn.reports or turn.instructs)),
+        "",
+    )

@@ -58,7 +58,7 @@ def others(fields: JsonObject, *known: str) -> JsonObject:
 
 def arguments_text(block: JsonObject) -> str:
     """Those of a scripted call, as the model would write them."""
-    if isinstance(text := block.get("partial_json"), str):
+    if isinstance(text := block.get("partial_json", block.get("input")), str):
         return text
     return json.dumps(block.get("input"), ensure_ascii=False, separators=(",", ":"))
 
