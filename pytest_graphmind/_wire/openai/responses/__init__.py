@@ -1,7 +1,7 @@
 """The dialect of the Responses API."""
 
-from ..errors import error_body
-from ..requests import VOCABULARY, as_sent, comparable_field, forced_format, settings, versions
+from ..errors import error_body, too_long_body
+from ..requests import VOCABULARY, as_sent, comparable_field, forced_format, habits, settings, versions
 from .events import (
     error_event,
     event_kind,
