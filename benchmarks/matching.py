@@ -77,11 +77,11 @@ def served_calls(run, size):
 
 # Each has its agent, its options, and the smaller of its two sizes.
 CASES = {
-    "Requests in any order": (questions, {}, 200),
-    "`volatile`, lookalike conversations in any order": (lookalikes, VOLATILE, 100),
+    "Requests in any order": (questions, {}, 100),
+    "`volatile`, lookalike conversations in any order": (lookalikes, VOLATILE, 50),
     "`volatile`, one conversation": (one_conversation, VOLATILE, 50),
     "`volatile`, served tools": (served_calls, VOLATILE, 100),
-    "`scrub`, requests in any order": (numbered, SCRUB, 200),
+    "`scrub`, requests in any order": (numbered, SCRUB, 100),
     "`scrub`, one conversation": (one_conversation, SCRUB, 50),
     "`scrub`, served tools": (served_calls, SCRUB, 100),
 }

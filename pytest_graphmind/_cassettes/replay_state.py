@@ -11,6 +11,7 @@ from .._base.json_values import Json
 from .._wire.request import Request
 from .format import encode
 from .match import Key, Matcher, ToolKey
+from .near_requests import NearRequests
 from .recording import Exchange, Recording, ToolResult
 from .store import learn_from_tools, scrubbed
 from .volatile.run import VolatileRun
@@ -84,14 +85,20 @@ class ReplayState:
         key = self.matcher.key(request)
         if not request.is_plain or self._is_waiting(key):
             return key
+        near = (recorded for recorded in self._near.to(request) if not any(self.matcher.differences(recorded, request)))
         played = None
-        for _, recorded, is_waiting in self.recorded_requests():
-            if recorded.is_plain and not any(self.matcher.differences(recorded, request)):
-                if not is_waiting:
-                    played = self.matcher.key(recorded)
-                elif self.volatile.takes_for(request, self.matcher.key(recorded)):
-                    return self.matcher.key(recorded)
+        for recorded in map(self.matcher.key, near):
+            if not self._is_waiting(recorded):
+                played = recorded
+            elif self.volatile.takes_for(request, recorded):
+                return recorded
         return played if played and self.volatile.takes_for(request, played) else key
+
+    @cached_property
+    def _near(self) -> NearRequests:
+        files = (self.own, self.base)
+        different = [replies[0].request for file in files for replies in file.exchanges.values()]
+        return NearRequests([*different, *(it for file in files for it in file.unanswered.values())], self.matcher)
 
     def _is_waiting(self, key: Key) -> bool:
         return any(

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import urllib.request
 
 import pytest
 import requests
 
-from pytest_graphmind import CassetteError, ReplayError
+from pytest_graphmind import CassetteError, GraphMind, ReplayError
+from pytest_graphmind._cassettes.match import Matcher
 from pytest_graphmind._cassettes.misses import sides_of
 
 from ..conftest import ask, connect
@@ -277,3 +279,17 @@ def test_a_secret_with_spaces_or_in_a_path_is_not_stored(harness, send, service,
     assert_kept_out(tmp_path, "AADUMMY", "correct horse")
     with no_sockets(), harness():
         assert send("/bot123456789:dummy/send").json() == {"password": "<redacted>"}
+
+
+def test_a_request_with_a_dummy_is_not_compared_with_all_the_others(service, cassette, monkeypatch):
+    def run(mode, token, order):
+        with GraphMind(cassette=cassette, mode=mode, http=True):
+            for page in range(20)[::order]:
+                with urllib.request.urlopen(f"{service.url}/items?page={page}&token={token}") as answer:
+                    assert json.load(answer)["number"] == page + 1
+
+    run("record", "tok_0123456789abcdefghij", 1)
+    compared, differences = [], Matcher.differences
+    monkeypatch.setattr(Matcher, "differences", lambda *both: compared.append(1) or differences(*both))
+    run("replay", "dummy", -1)
+    assert len(compared) == 20

@@ -315,3 +315,22 @@ def test_under_pytest_with_real_values_and_the_advised_option(project):
     result = project.runpytest()
     result.stdout.fnmatch_lines(['*pass volatile=[[]"uuid", "timestamp", "duration", "tmp_path"]*'])
     project.runpytest("-o", "graphmind_volatile=uuid timestamp\ntmp_path\n/\\d\\.\\d{6}s/").assert_outcomes(passed=1)
+
+
+def test_a_tools_request_may_have_a_new_value_beside_a_dummy_token(cassette, service):  # noqa: F811
+    def run(mode, token, *ids):
+        with GraphMind(cassette=cassette, mode=mode, http=True, volatile=["uuid"]):
+            for id in ids:
+                with urllib.request.urlopen(f"{service.url}/orders/{id}?token={token}") as answer:
+                    assert json.load(answer)["path"] == f"/orders/{id}"
+
+    run("record", "tok_0123456789abcdefghij", A, B, A)
+    run("replay", "dummy", C, D, C)
+    with pytest.raises(ReplayError):
+        run("replay", "dummy", C, D, D)
+
+
+def test_an_id_is_bound_in_a_field_whose_dates_are_not(cassette):
+    for mode, id in (("record", A), ("replay", B)):
+        with GraphMind(cassette=cassette, mode=mode, volatile=ALL) as gm:
+            assert gm.tool("get", lambda version: {"model": version}, replay=True)(id) == {"model": id}
