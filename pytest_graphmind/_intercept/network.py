@@ -30,6 +30,13 @@ from .patches import Patches
 
 NETWORK: Patches[None] = Patches()
 _LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo")
+# What switches off each library that sends traces by itself, by the start of its modules' names.
+_TRACERS = {
+    "agents.tracing": "OPENAI_AGENTS_DISABLE_TRACING=1",
+    "langsmith.": "LANGSMITH_TRACING=false",
+    "logfire.": "LOGFIRE_SEND_TO_LOGFIRE=false",
+    "opentelemetry.exporter.": "OTEL_SDK_DISABLED=true",
+}
 # The names under which each address was found, so that `allow_hosts` can go by name.
 _names: dict[str, set[str]] = defaultdict(set)
 # Connections that the harness itself uses, as to the API while recording.
@@ -164,15 +171,22 @@ def _check(host: str, port: object, is_lookup: bool = False) -> None:
     place = printable(session.scrubber.text(f"{name}:{port}" if port else name))
     where = f"  at {line}\n" if (line := _asking_line()) else ""
     what = f"the proxy at {place}" if local else place
+    tracer = _tracer_advice()
     failures = session.failures
     if failures.closed or failures.forks.in_child:
-        failures.check_open(f"a connection to {what}", where)
+        failures.check_open(f"a connection to {what}", where + tracer)
     verb = "was made while recording, but a replay would refuse it" if session.policy.saves else "was refused"
+    cures = (
+        f"{tracer}Otherwise"
+        if tracer
+        else (
+            "Either serve the tool that makes it, with replay_tools=[name] or wrap_tools(tools, replay=[name]),\n"
+            "or record such requests, with http=True,\nor"
+        )
+    )
     error = ReplayError(
-        f"a connection to {what} {verb}: a replay does not leave this machine\n{where}"
-        "Either serve the tool that makes it, with wrap_tools(tools, replay=[name]),\n"
-        "or record such requests, with http=True,\n"
-        f"or leave this host alone, with allow_hosts=[{name!r}].",
+        f"a connection to {what} {verb}: a replay does not leave this machine\n{where}{cures}"
+        f" leave this host alone, with allow_hosts=[{name!r}].",
         reason="connection",
     )
     if not session.policy.saves:
@@ -180,6 +194,18 @@ def _check(host: str, port: object, is_lookup: bool = False) -> None:
     # A lookup, a connect and each send all come here.
     if not any(str(known).startswith(f"a connection to {printable(name)}") for known in failures.errors):
         failures.latch(error)
+
+
+def is_closed_to(session: Session, host: str) -> bool:
+    return not (session.policy.only_watches or _is_local(host) or session.options.leaves_alone(host))
+
+
+def _tracer_advice() -> str:
+    # A tracer may as well be far up the stack, around the user's own function.
+    inner = itertools.takewhile(lambda frame: not users_line([frame]), stack(sys._getframe()))
+    modules = (frame.f_globals.get("__name__", "") for frame in inner)
+    switch = next((cure for name in modules for start, cure in _TRACERS.items() if name.startswith(start)), None)
+    return f"A library is sending traces. Switch that off in tests, with the variable {switch}.\n" if switch else ""
 
 
 def _is_allowed(session: Session, host: str) -> bool:

@@ -185,3 +185,37 @@ def test_the_ini_key_names_the_tools_of_all_tests(project, value, served):
     """)
     for flags in (["--graphmind-record"], []):
         project.runpytest("-p", "no:asyncio", "-o", f"graphmind_replay_tools={value}", *flags).assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(("allowed", "uploads"), [([], False), (["traces.invalid"], True)])
+def test_the_traces_of_openai_agents_stay_here(allowed, uploads):
+    tracing, sent = need("agents.tracing"), []
+    exporter = types.SimpleNamespace(endpoint="https://traces.invalid/ingest", export=sent.extend)
+    processor = tracing.processors.BatchTraceProcessor(exporter)
+    with GraphMind(mode="replay", allow_hosts=allowed):
+        processor.on_trace_start("a trace")
+        processor.on_span_end("a span")
+        processor.shutdown()
+    assert sent == ["a trace", "a span"] * uploads
+
+
+def test_a_refused_upload_of_traces_names_its_switch(server, monkeypatch):
+    """Our own server stands for a proxy, which leads off the machine."""
+    monkeypatch.setenv("http_proxy", server.url)
+    exporter = need("agents.tracing.processors").BackendSpanExporter("dummy", endpoint=server.url, max_retries=1)
+    trace = types.SimpleNamespace(tracing_api_key=None, export=lambda: {"id": "1"})
+    told = r"sending traces.*OPENAI_AGENTS_DISABLE_TRACING=1\.\nOtherwise leave this host alone"
+    with pytest.raises(ReplayError, match=told), GraphMind(mode="replay"):
+        exporter.export([trace])
+    assert server.requests == []
+
+
+def test_an_older_snapshot_says_why_it_gains_tool_nodes(server):
+    graphs = []
+    for capture in (False, True):
+        with GraphMind(capture=capture) as gm:
+            messages, tool = gm.wrap_client(connect(server)).beta.messages, need("anthropic.lib.tools").beta_tool
+            messages.tool_runner(**ask(), tools=[tool(make_refund([]))]).until_done()
+        graphs.append(gm.graph)
+    print(*graphs)
+    assert graphs[1].changes_from(graphs[0]) == [""]
