@@ -55,10 +55,11 @@ def test_imports(graphmind):
     agent = strands.Agent(model=model, tools=[strands.tool(refund)])
     assert agent.tool.refund(**order)["content"] == [{"text": "declined"}]
 
-def test_all_is_undone():
-    from langchain_core.tools import BaseTool
-    assert not hasattr(BaseTool.run, "__wrapped__")
-    assert "graphmind" not in repr(sys.meta_path) + repr(sys.modules["strands"].__spec__.loader)
+def test_a_later_test_is_left_alone():
+    from langchain_core.tools import tool
+    with pytest.raises(AssertionError, match="the body ran"):
+        tool(refund).invoke({"order_id": "1"})
+    assert "graphmind" not in repr(sys.modules["strands"].__spec__.loader)
 """
 
 
@@ -217,5 +218,5 @@ def test_an_older_snapshot_says_why_it_gains_tool_nodes(server):
             messages, tool = gm.wrap_client(connect(server)).beta.messages, need("anthropic.lib.tools").beta_tool
             messages.tool_runner(**ask(), tools=[tool(make_refund([]))]).until_done()
         graphs.append(gm.graph)
-    print(*graphs)
-    assert graphs[1].changes_from(graphs[0]) == [""]
+    [change] = graphs[1].changes_from(graphs[0])
+    assert "refund in step 1 is now a tool node" in change and "unwrapped tools of frameworks" in change

@@ -171,6 +171,9 @@ def _compare(old: GraphEntry, new: GraphEntry, caller: str, place: str, alone: b
     if old.kind != new.kind:
         if new.kind == "asks for":
             yield Change(_RANKS["call"], f"{title} is no longer called{within}, though the model still asks for it")
+        elif (old.kind, new.kind) == ("asks for", "tool"):
+            why = "it now runs, or is now seen, as the unwrapped tools of frameworks and MCP are"
+            yield Change(_RANKS["call"], f"{title}{within} is now a tool node, and was only asked for: {why}")
         else:
             yield Change(_RANKS["call"], f"{title}{within} is now a {new.kind} call, and was {old.kind!r}")
         return
