@@ -30,6 +30,9 @@ def pytest_configure(config):
         start(self, *args, env={**env, "GRAPHMIND_URL": env.get("GRAPHMIND_URL") or url}, **options)
 
     patch.setenv("GRAPHMIND_URL", url)
+    for name in ("LOCAL_MODEL_COST_MAP", "LOCAL_ANTHROPIC_BETA_HEADERS", "OFFLINE_MODE"):
+        patch.setenv(f"LITELLM_{name}", "True")  # It downloads nothing.
+    patch.setenv("LITELLM_MODE", "PRODUCTION")  # It reads no .env file.
     patch.setattr(switches, "DEFAULT_URL", url)
     patch.setattr(subprocess.Popen, "__init__", start_child)
 

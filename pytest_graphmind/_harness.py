@@ -26,6 +26,7 @@ from ._engine.state.records import CallRecord, Counts, SentRequest
 from ._intercept import network
 from ._intercept import tools as tool_adapter
 from ._intercept.direct import direct
+from ._intercept.litellm import capture as litellm
 from ._intercept.owners import RUNNERS
 from ._intercept.sdk import capture, clients
 from ._options import Arguments, Options, seconds
@@ -93,6 +94,7 @@ class GraphMind:
             network.start(session)
         if session.options.capture:
             capture.start(session)
+            litellm.start(session)
         if RUNNERS and session.options.test_id and not session.options.exploring:
             session.failures.on_late = partial(RUNNERS[-1].note_late, RUNNERS[-1].test_id)
 

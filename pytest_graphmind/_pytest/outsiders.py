@@ -53,6 +53,7 @@ class Outsiders:
     def watch(self) -> None:
         if not self._is_watching:
             from .._intercept import network, owners
+            from .._intercept.litellm import capture as litellm
             from .._intercept.sdk import capture
 
             self._is_watching = True
@@ -60,6 +61,7 @@ class Outsiders:
             self._undo.callback(owners.RUNNERS.remove, self)
             self._undo.enter_context(network.NETWORK.pinned(network.targets))
             self._undo.enter_context(capture.pinned())
+            self._undo.enter_context(litellm.pinned())
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
