@@ -1,6 +1,7 @@
 """Each of LiteLLM's ways to either vendor, with nothing wrapped but the tool."""
 
 import asyncio
+import contextlib
 import json
 import os
 
@@ -24,6 +25,9 @@ from ..conftest import KEY, OPENAI_KEY
 from ..model_server import ModelServer
 from ..server import last_text, use
 from .ways import CLAUDE, GPT, WAYS, Way, each_way
+
+# LiteLLM's own types make pydantic warn.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydantic")
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +76,7 @@ def test_it_is_recorded_replayed_missed_held_and_served(way, cassette, monkeypat
         assert run(gm) == "It is 500."
     assert (gm.graph, dict(gm.usage), ran) == (recorded.graph, dict(recorded.usage), ["A1"])
 
-    with pytest.raises(ReplayError, match='"A1\\?" -> "B2\\?"|B2'), GraphMind(cassette=cassette, mode="replay") as gm:
+    with pytest.raises(ReplayError, match="B2"), GraphMind(cassette=cassette, mode="replay") as gm:
         run(gm, words="Price of B2?")
 
     with GraphMind(base=cassette, mode="replay") as gm:
@@ -87,28 +91,28 @@ def test_it_is_recorded_replayed_missed_held_and_served(way, cassette, monkeypat
 
 @each_way
 def test_faults_arrive_as_litellms_own_errors(way, litellm, server):
-    with GraphMind() as gm:
-        gm.answer(lambda body: "Some words to cut")
+    with GraphMind(mode="replay") as gm:
         gm.fail("llm:step", http_error(429), call=1, times=None)
         with pytest.raises(litellm.RateLimitError):
             way(None)
+        if way.stream:
+            gm.answer("Some words to cut")
         gm.fail("llm:step", cut_stream(2) if way.stream else timeout(), times=None)
-        with pytest.raises(Exception) as raised:
+        with pytest.raises(Exception, match=r"(?i)complete|connect|timed out") as raised:
             way(None)
-    print(repr(raised.value))
-    assert not isinstance(raised.value, GraphMindError)
+    assert type(raised.value).__module__.startswith(("litellm", "httpx"))
     assert (set(sources(gm)), server.connections) == ({"fault"}, 0)
 
 
 @each_way
 def test_a_miss_fails_the_test_although_litellm_retries_and_the_agent_catches(way, server):
-    with pytest.raises(ReplayError) as raised, GraphMind(mode="replay"), pytest.raises(Exception):
+    with pytest.raises(ReplayError) as raised, GraphMind(mode="replay"), contextlib.suppress(Exception):
         way(None, num_retries=2)
     assert "This error was caught" in raised.value.__notes__[0]
     assert server.connections == 0
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if "create" not in way.function], ids=repr)
+@each_way
 def test_an_abort_is_not_taken_for_an_outage(way):
     with GraphMind(mode="replay") as gm, pytest.raises(AbortError), gm.run("desk"):
         gm.on("llm:step").abort()
@@ -159,3 +163,33 @@ def test_another_call_of_the_extension_is_refused(server):
     with pytest.raises(UnsupportedClientError, match="Rust extension"), GraphMind(mode="replay"):
         way(None, api_base=server.url, api_key=KEY)
     assert server.connections == 0
+
+
+def test_the_marker_is_enough_and_litellm_downloads_nothing_in_a_test(project, server, monkeypatch):
+    """The addresses of its two tables are those of `server`, so that a download would show there."""
+    for name in ("LOCAL_MODEL_COST_MAP", "LOCAL_ANTHROPIC_BETA_HEADERS", "OFFLINE_MODE"):
+        monkeypatch.delenv(f"LITELLM_{name}")
+    for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS"):
+        monkeypatch.setenv(f"LITELLM_{name}_URL", f"{server.url}/table.json")
+    server.respond = last_text
+    project.makepyfile(f"""
+        import os, pytest
+
+        def ask():
+            from litellm import completion
+            said = [{{"role": "user", "content": "Hello"}}]
+            beta = {{"anthropic-beta": "context-1m-2025-08-07"}}
+            return completion(model="{CLAUDE}", messages=said, extra_headers=beta).choices[0].message.content
+
+        @pytest.mark.graphmind
+        def test_marked():
+            assert ask() == "Hello"
+
+        def test_unmarked():
+            assert "LITELLM_LOCAL_MODEL_COST_MAP" not in os.environ
+            ask()
+    """)
+    result = project.runpytest_subprocess("--graphmind-record", timeout=100)
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(["*1 recorded*", "*test_unmarked*"])
+    assert [sent.path for sent in server.requests] == ["/v1/messages"] * 2

@@ -84,6 +84,8 @@ def read_block(stream):
     return block | ({"text": text} if block["type"] == "text" else {"input": json.loads(text)})
 
 
-ROUTES = [("completion", CLAUDE), ("completion", GPT), ("responses", GPT), ("create", CLAUDE)]
+ROUTES = [("completion", CLAUDE), ("completion", GPT), ("responses", GPT)]
 WAYS = [Way(a + name, model, stream) for name, model in ROUTES for a in ("", "a") for stream in (False, True)]
+# Its Rust extension sends these, and has no sync form.
+WAYS += [Way("acreate", CLAUDE, stream) for stream in (False, True)]
 each_way = pytest.mark.parametrize("way", WAYS, ids=repr)

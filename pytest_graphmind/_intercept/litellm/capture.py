@@ -12,7 +12,6 @@ from importlib.util import find_spec
 
 from ..._engine.session import Session
 from ...errors import GraphMindWarning
-from ..imports import after_import
 from ..owners import Patch
 from . import dispatch, handlers
 from .state import CAPTURE, NO_KEY, set_while_open
@@ -37,12 +36,7 @@ def _is_installed() -> bool:
     return "litellm" in sys.modules or find_spec("litellm") is not None
 
 
-def _refresh() -> None:
-    CAPTURE.refresh(_targets)
-
-
 def _targets() -> Iterator[Patch]:
-    after_import("litellm", _refresh)
     if "litellm.llms" not in sys.modules:
         return
     from litellm.llms.anthropic.common_utils import AnthropicModelInfo

@@ -24,6 +24,7 @@ from ..owners import Patch
 from .state import harness_of_this_call, set_while_open
 
 if TYPE_CHECKING:
+    from ..server.accounts import Account
     from ..server.server import Server
 
 _lock = threading.Lock()
@@ -39,8 +40,8 @@ def _run(original: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(original)
     def run(self: object, *args: object, native: Callable[..., object], **options: object) -> object:
         __tracebackhide__ = True
-        with _unwrapping():
-            return original(self, *args, native=functools.partial(_native, self, native), **options)
+        with _unwrapping() as accounts:
+            return original(self, *args, native=functools.partial(_native, self, accounts, native), **options)
 
     return run
 
@@ -49,21 +50,22 @@ def _arun(original: Callable[..., Awaitable[object]]) -> Callable[..., object]:
     @functools.wraps(original)
     async def arun(self: object, *args: object, native: Callable[..., object], **options: object) -> object:
         __tracebackhide__ = True
-        with _unwrapping():
-            return await original(self, *args, native=functools.partial(_native, self, native), **options)
+        with _unwrapping() as accounts:
+            return await original(self, *args, native=functools.partial(_native, self, accounts, native), **options)
 
     return arun
 
 
 @contextlib.contextmanager
-def _unwrapping() -> Iterator[None]:
+def _unwrapping() -> Iterator[list[Account]]:
     """LiteLLM calls any error that it does not know the API's. An agent would take a miss or an abort for an outage."""
     __tracebackhide__ = True
     handled = sys.exception()
+    accounts: list[Account] = []
     try:
-        yield
+        yield accounts
     except Exception as error:
-        cause: BaseException | None = error
+        cause: BaseException | None = (accounts and accounts[-1].refusal) or error
         for _ in range(20):  # A chain may be a circle.
             if cause is None or cause is handled:
                 break
@@ -73,7 +75,9 @@ def _unwrapping() -> Iterator[None]:
         raise
 
 
-def _native(dispatch: Any, original: Callable[..., object], hook: object, call: Any, *rest: object) -> object:
+def _native(
+    dispatch: Any, accounts: list[Account], original: Callable[..., object], hook: object, call: Any, *rest: object
+) -> object:
     __tracebackhide__ = True
     given, access = call.resolved, DEFAULT.VOCABULARY.access
     url = given.get("api_base") or next(filter(None, map(os.environ.get, access.url_variables[::-1])), access.url)
@@ -87,7 +91,7 @@ def _native(dispatch: Any, original: Callable[..., object], hook: object, call: 
     keys |= {next(iter(keys)): given["api_key"]} if given.get("api_key") else {}
     base = url.rstrip("/").removesuffix("/messages").removesuffix("/v1")
     server = _server_of(session)
-    account = server.open_account(access, {access.url_variables[0]: base, **keys})
+    accounts.append(account := server.open_account(access, {access.url_variables[0]: base, **keys}))
     redirected = {**call.kwargs, "api_base": server.url, "api_key": account.dummy}
     return original(hook, dataclasses.replace(call, kwargs=redirected), *rest)
 

@@ -59,8 +59,6 @@ def _captured(io: IO, original: Callable[..., object]) -> Callable[..., object]:
         outgoing = Outgoing(request.method, str(request.url), headers_of(request), content)
         if (delivery := await answer(session, outgoing, upstream, io)) is None:
             return await upstream.send_untouched()
-        if delivery.status >= 400 and not upstream.live:
-            delivery = delivery._replace(headers=[item for item in delivery.headers if "retry-after" not in item[0]])
         response = as_response(delivery, upstream.library, io, request, upstream.live)
         if not options.get("stream"):
             await io.call(response.aread if io.is_async else response.read)

@@ -8,7 +8,7 @@ from ..._engine.session import Session
 from ..owners import RUNNERS
 from ..patches import Patches
 
-CAPTURE: Patches[None] = Patches("capture")
+CAPTURE: Patches[None] = Patches("capture", libraries=("litellm",))
 # LiteLLM builds no request without a key. One that carries this is never sent.
 NO_KEY = "graphmind-no-key"
 

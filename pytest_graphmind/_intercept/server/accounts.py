@@ -10,11 +10,14 @@ from urllib.parse import urlsplit
 from ..._base.secret_names import Secrecy, secrecy
 from ..._cassettes.secrets import REDACTED, is_distinctive
 from ..._wire.meaning import Access
-from ...errors import UsageError
+from ...errors import GraphMindError, UsageError
 
 
 class Account:
     """One vendor's API, as an environment names it."""
+
+    # Why its latest request was refused. A caller in this process raises that in place of the HTTP error.
+    refusal: GraphMindError | None = None
 
     def __init__(self, access: Access, environment: Mapping[str, str]) -> None:
         self.access = access
@@ -64,4 +67,4 @@ class Account:
         for name, key in self._keys.items():
             header, template = self.access.key_headers[name]
             return {header: template.format(key)}
-        raise UsageError(f"{' or '.join(self.access.key_headers)} must be set where the server starts")
+        raise UsageError(f"there is no key to record with. Set {' or '.join(self.access.key_headers)}")

@@ -90,7 +90,11 @@ class Guest:
         headers = {name: value for name, value in request.headers.items() if not any(a.dummy in value for a in carried)}
         outgoing = request._replace(url=account.url_of(request.url), headers=headers)
         # Each request is a flow of its own, so that a graph does not depend on which of them shared a connection.
-        account.context.copy().run(self._call, outgoing, account)
+        try:
+            account.context.copy().run(self._call, outgoing, account)
+        except GraphMindError as refusal:
+            account.refusal = refusal
+            raise
 
     def _call(self, outgoing: Outgoing, account: Account) -> None:
         session, upstream = self._session, ChildUpstream(outgoing, account, self._pool, self._connection.socket)
