@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shlex
 import shutil
 import signal
 import subprocess
@@ -14,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from .._base.diff import count
+from .._base.shell import quote
 from .._cassettes import files
 from .._engine.session import Session
 from .._intercept.server.server import Server, serving
@@ -40,7 +40,7 @@ class Service:
                 f"{self._path} serves the results of {', '.join(sorted(served))} to a test, but a program "
                 "would really run the tools. If that is safe, pass --run-tools"
             )
-        session.journal.tool_names |= served
+        session.journal.tool_names.update(served)
 
     def _record_command(self, mode: str) -> str:
         arguments = self._arguments
@@ -48,8 +48,8 @@ class Service:
         words += ["--port", str(arguments.port)] * bool(arguments.port)
         words += [word for path in arguments.ignore for word in ("--ignore", path)]
         words += [word for pair in arguments.scrub for word in ("--scrub", *pair)]
-        command = shlex.join([*words, *(["--", *arguments.program] if arguments.program else ())])
-        return command if mode == "record" else f"rm {shlex.quote(self._path)} && {command}"
+        command = " ".join(map(quote, [*words, *(["--", *arguments.program] if arguments.program else ())]))
+        return command if mode == "record" else f"delete {self._path}, and run {command}"
 
     def run(self) -> int:
         """Serves until the program ends, or without one until a signal."""

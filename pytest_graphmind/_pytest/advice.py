@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
-import shlex
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pytest
 
+from .._base.shell import quote
 from .names import address, former_path, name_of, relative
 
 _ROOT_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
-
-
-def quote(word: str) -> str:
-    if sys.platform != "win32":
-        return shlex.quote(word)
-    # The space makes it quote the word, which cmd and PowerShell need for many more characters.
-    return word if re.fullmatch(r"[\w./:=-]+", word) else '"' + subprocess.list2cmdline([f" {word}"])[2:]
 
 
 def target(item: pytest.Item) -> str:

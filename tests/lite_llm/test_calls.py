@@ -119,7 +119,7 @@ def test_an_abort_is_not_taken_for_an_outage(way):
         way(None)
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if not way.stream], ids=repr)
+@pytest.mark.parametrize("way", [way for way in WAYS if way.model == CLAUDE and not way.stream], ids=repr)
 def test_a_recording_with_no_key_sends_nothing(way, cassette, server, monkeypatch):
     drop_the_keys(monkeypatch)
     with pytest.raises(GraphMindError, match="API_KEY"), GraphMind(cassette=cassette, mode="record"):

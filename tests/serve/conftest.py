@@ -4,11 +4,7 @@ import json
 
 import pytest
 
-from pytest_graphmind._wire.dialects import DIALECTS
-
 from ..conftest import KEY, OPENAI_KEY, ask
-
-needs_openai = pytest.mark.skipif(len(DIALECTS) == 1, reason="OpenAI's dialects are not there yet")
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from pytest_graphmind import GraphMind, ReplayError, cut_stream, http_error, rep
 from ..agents import sources
 from ..conftest import KEY, OPENAI_KEY
 from ..server import use
-from .conftest import needs_openai
 
 pytest.importorskip("openai")
 WAYS = [f"{dialect} {how}" for dialect in ("messages", "chat", "responses") for how in ("plain", "stream")]
@@ -37,7 +36,6 @@ def child_of(gm):
             process.kill()
 
 
-@needs_openai
 def test_a_child_is_recorded_replayed_held_and_faulted(upstream, cassette, monkeypatch):
     upstream.respond = lambda body: [use("look_up", order="A1")] if len(body["messages"]) == 1 else "It is 500 €."
     with GraphMind(cassette=cassette, mode="record") as recorded, child_of(recorded) as run:
@@ -69,6 +67,7 @@ def test_a_child_is_recorded_replayed_held_and_faulted(upstream, cassette, monke
                 pause.inject(reply("It is free."))
             assert job.result() == "It is free."
             gm.fail("llm:step", http_error(400) if "plain" in way else cut_stream(2), call=number * 4 + 4)
-            gm.answer("Never read.") if "stream" in way else None
+            if "stream" in way:
+                gm.answer("Never read to its end.", anywhere=True)
             assert "Error: " in run(way, "Other words" if "stream" in way else "Price of A1?")
     assert upstream.connections == 0

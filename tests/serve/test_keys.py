@@ -10,10 +10,9 @@ from pytest_graphmind import GraphMind, GraphMindError, GraphMindWarning
 
 from ..conftest import KEY, OPENAI_KEY
 from ..server import error
-from .conftest import needs_openai, send
+from .conftest import send
 
 
-@needs_openai
 def test_no_variable_of_a_child_holds_a_real_key(upstream, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "real-token-0123456789")
     monkeypatch.setenv("OPENAI_ADMIN_KEY", "real-admin-0123456789")
@@ -71,7 +70,6 @@ def test_a_gateway_keeps_its_path_and_its_token_although_the_test_takes_on_the_v
     assert "graphmind-dummy" not in str(sent.headers)
 
 
-@needs_openai
 def test_a_path_that_both_vendors_have_goes_to_the_one_whose_key_it_carries(upstream, cassette):
     with GraphMind(cassette=cassette, mode="record") as gm, gm.serve() as served:
         bearer = {"x-api-key": "", "authorization": f"Bearer {served.env['OPENAI_API_KEY']}"}

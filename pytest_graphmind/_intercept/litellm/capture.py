@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from ..._engine.session import Session
 from ...errors import GraphMindWarning
 from ..owners import Patch
+from ..sdk.keys import NO_KEY
 from . import dispatch, handlers
-from .state import CAPTURE, NO_KEY, set_while_open
+from .state import CAPTURE, set_while_open
 
 # Otherwise it downloads two tables, and what is in them that day shapes its requests.
 _BUNDLED_TABLES = ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS")

@@ -19,7 +19,8 @@ from ..httpx_objects import as_response, headers_of
 from ..httpx_upstream import HttpxUpstream
 from ..network import check_not_in_a_replay
 from ..owners import Patch
-from .state import NO_KEY, harness_of_this_call
+from ..sdk.keys import NO_KEY
+from .state import harness_of_this_call
 
 if TYPE_CHECKING:
     import httpx2 as httpx

@@ -9,8 +9,6 @@ from ..owners import RUNNERS
 from ..patches import Patches
 
 CAPTURE: Patches[None] = Patches("capture", libraries=("litellm",))
-# LiteLLM builds no request without a key. One that carries this is never sent.
-NO_KEY = "graphmind-no-key"
 
 
 def harness_of_this_call() -> Session | None:

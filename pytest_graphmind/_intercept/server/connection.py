@@ -72,7 +72,7 @@ class Connection:
         self.write([content])
 
     def begin(self, status: int, headers: Headers) -> None:
-        encoded = [(name, value.strip().encode()) for name, value in headers]
+        encoded = [(name.encode(), value.strip().encode()) for name, value in headers]
         self._send(h11.Response(status_code=status, reason=responses.get(status, ""), headers=encoded))
 
     def write(self, pieces: Iterable[bytes]) -> None:
