@@ -20,3 +20,8 @@ _ERRORS = {
 def error_body(status: int, message: str | None) -> JsonObject:
     kind, code, usual = _ERRORS.get(status) or _ERRORS[status // 100 * 100]
     return {"error": {"message": message or usual, "type": kind, "param": None, "code": code}}
+
+
+def too_long_body() -> JsonObject:
+    message = "This model's maximum context length is 128000 tokens. Your input exceeds the context window."
+    return {"error": {"message": message, "type": _ERRORS[400][0], "param": None, "code": "context_length_exceeded"}}
