@@ -105,7 +105,7 @@ def test_to_serve_a_tool_is_no_change_but_to_skip_its_body_is(verdict, tape, ser
     with GraphMind(cassette=tmp_path / "guarded.json", mode="record") as gm:
         gm.wrap_tools(TOOLS, replay=True)
         loop(gm.wrap_client(connect(server)), {"pay": lambda cents: "over the limit"})
-    assert verdict(served, tmp_path / "guarded.json") == ["no longer calls pay"]
+    assert verdict(served, tmp_path / "guarded.json") == ["no longer runs pay"]
 
 
 def test_the_tools_own_requests_count(verdict, server, tmp_path):

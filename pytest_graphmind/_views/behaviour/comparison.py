@@ -83,7 +83,15 @@ def _changes(old: Conduct, new: Conduct) -> tuple[list[_Pair], list[Change]]:
     # A served tool's change shows twice: in what the model asks for, and in what ran.
     told = list(dict.fromkeys(_of_conversations(pairs)))
     briefs = {change.brief for change in told}
-    return pairs, told + [change for change in dict.fromkeys(_of_other_calls(old, new)) if change.brief not in briefs]
+    asked = {f"calls {label(name)}" for name in new.asked_for}
+    for change in dict.fromkeys(_of_other_calls(old, new)):
+        if change.brief not in briefs:
+            # Where the model asks as it did, it is the agent that does otherwise.
+            brief = re.sub(
+                r"calls (\S+)", lambda it: f"runs {it[1]}" if it[0] in asked else it[0], change.brief, count=1
+            )
+            told.append(change._replace(brief=brief))
+    return pairs, told
 
 
 def _bill(transcript: Transcript | None) -> Bill:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..._wire.prices import Bill
 from .comparison import VERDICTS, Comparison
 
-_VERB = re.compile(r"^((?:now|no longer) (?:call|take|hold))s\b")
+_VERB = re.compile(r"^((?:now|no longer) (?:call|run|take|hold))s\b")
 
 
 class Group(NamedTuple):
