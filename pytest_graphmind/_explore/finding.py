@@ -66,10 +66,10 @@ class Finding:
             lines.append(f"Seen in {self.runs} runs, after {', '.join(sorted(self.mishaps))}.")
         lines += [line for note in self.notes for line in note.split("\n")]
         if self.mishaps or self.follow_up:
-            lines += ["To reproduce it in a test:", *(f"  {line}" for line in self._pasted())]
+            lines += ["To reproduce it in a test:", *(f"  {line}" for line in self.pasted())]
         return "\n".join([self.id, *(f"  {line}" for line in lines)])
 
-    def _pasted(self) -> list[str]:
+    def pasted(self) -> list[str]:
         used = {node.id for node in ast.walk(ast.parse(self.script)) if isinstance(node, ast.Name)}
         names = sorted(used - {"graphmind", "gm", "pause", *dir(builtins)})
         lines = [f"from pytest_graphmind import {', '.join(names)}"] * bool(names) + self.script.split("\n")

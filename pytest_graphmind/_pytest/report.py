@@ -20,8 +20,9 @@ from .settings import uses_graphmind
 from .snapshots import is_graph
 
 if TYPE_CHECKING:
-    from .._base.json_values import JsonObject
     from .._cassettes.scrub import Scrubber
+    from .._engine.session import Session
+    from .._explore.report import ExploreReport
     from .._views.report.outcomes import Failure
 
 _FAILURES = pytest.StashKey[list["Failure"]]()
@@ -71,9 +72,10 @@ class Report:
         if call.when == "teardown":
             scrubber = _scrubber(item, session.scrubber if session else None)
             described = outcomes.describe(item.nodeid, session, scrubber, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
-            described["entries"] = []
+            if session and session.closing.explorations:
+                _add_explorations(described, session, scrubber)
             if session and (renewal := renewals.RENEWALS.get(session)):
-                described |= _renewed(renewal, scrubber)
+                _add_renewal(described, renewal, scrubber)
             # As ASCII text, which xdist can always carry.
             report.graphmind_page = json.dumps(described)  # type: ignore[attr-defined]
         return report
@@ -143,12 +145,26 @@ class Report:
             terminalreporter.write_line(f"graphmind: {self._summary}")
 
 
-def _renewed(renewal: renewals.Renewal, scrubber: Scrubber) -> JsonObject:
+def _add_explorations(test: dict[str, Any], session: Session, scrubber: Scrubber) -> None:
+    from .._explore.entries import drawn
+
+    for number, report in enumerate(session.closing.explorations, 1):
+        sections, findings = drawn(cast("ExploreReport", report), test["name"] + f" #{number}" * (number > 1), scrubber)
+        test.setdefault("sections", []).extend(sections)
+        test.setdefault("entries", []).extend(findings)
+    if not test["run"].keys() & {"items", "others"}:  # The calls were made on the explorer's own harnesses.
+        del test["run"]
+
+
+def _add_renewal(test: dict[str, Any], renewal: renewals.Renewal, scrubber: Scrubber) -> None:
     from .._views.report.renewals import entries
+    from .._views.report.texts import link
 
     comparison, old, new = renewal
-    drawn = entries(comparison, old.recording, new.recording, scrubber) if old else []
-    return {"renewed": renewals.packed(renewal), "entries": [*drawn]}
+    test["renewed"] = renewals.packed(renewal)
+    for entry in entries(comparison, old.recording, new.recording, scrubber) if old else ():
+        test.setdefault("entries", []).append(entry)
+        test["links"] = [link("Compare with the old recording", str(entry["name"]))]
 
 
 def _is_replaceable(path: Path) -> bool:

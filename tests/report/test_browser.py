@@ -1,6 +1,7 @@
 """The page, opened as a file in headless Chromium. All such tests are here, so that they share one browser."""
 
 import json
+import re
 
 import pytest
 
@@ -93,7 +94,7 @@ def test_holds_and_decisions_stand_where_they_happened(show):
     ]
     held = texts(show("test_aborted_after"), '[data-call="tool-3"] > .line')
     assert held[0].startswith('Held result{"refund_id"')
-    assert held[1] == "The script decided to abort at the after gate"
+    assert held[1].startswith("The script decided to abort at the after gate")
 
 
 def test_a_broken_stream_shows_what_had_come(show):
@@ -159,7 +160,9 @@ def test_two_changed_words_in_a_long_prompt_are_two_marks(draw):
 
 
 def cells(page, section):
-    rows = page.locator("section.card", has=page.get_by_role("heading", name=section, exact=True)).locator("tr:has(td)")
+    rows = page.locator("section.card", has=page.get_by_role("heading", name=re.compile(f"^{section}"))).locator(
+        "tr:has(td)"
+    )
     return [[text.strip() for text in row.locator("td").all_inner_texts()] for row in rows.all()]
 
 
@@ -192,6 +195,26 @@ def test_old_and_new_conversations_stand_side_by_side(visit, changes):
     page.set_viewport_size({"width": 390, "height": 800})
     assert len(texts(page, ".user")) == 1
     assert len(texts(page, ".system")) == 2
+    assert not overflows(page)
+
+
+# An exploration
+
+
+def test_findings_come_worst_first_each_with_its_script_and_its_planted_mishap(visit, changes):
+    page = visit(changes, "test_nothing_breaks_it")
+    harms = [row[0] for row in cells(page, "Findings, worst first")]
+    assert harms == ["repeated-effect", "dead-conversation", "crash"]
+    assert [name.split(":")[0] for name in texts(page, ".test:has(.finding) .name")] == harms
+    assert [row[0] for row in cells(page, "Covered in")] == ["tool-error", "empty-reply"]
+    assert "No model or tool call" not in page.locator("main").inner_text()
+    page.locator("main").get_by_role("link").first.click()
+    assert texts(page, ".tool .title").count("issue_refund") == 2
+    assert texts(page, ".incident:has(.planted) b") == ["Raised TimeoutError"]
+    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name=re.compile("Copied|Selected")).wait_for()
+    assert "graphmind.fail('tool:issue_refund', TimeoutError(" in page.evaluate("getSelection().toString()")
+    page.set_viewport_size({"width": 390, "height": 800})
     assert not overflows(page)
 
 

@@ -42,7 +42,10 @@ def _of_wait(wait: Wait, result: str | None) -> Iterator[tuple[float, Item]]:
         yield began, item("incident", tone="hold", title=f"Held {place}")
     if wait.ended and cause:
         yield wait.ended["seq"], item("incident", title=f"Released, because {_CAUSES.get(str(cause), cause)}")
-    elif wait.ended:
+    elif wait.ended and (wait.by, wait.action) != ("script", "inject"):  # What was injected is marked itself.
         who, action = _DECIDERS.get(str(wait.by), "The test"), _DECISIONS.get(wait.action, wait.action)
         title = f"{who} decided to {action}{f' {place}' if wait.by == 'script' else ''}"
-        yield wait.ended["seq"], item("incident", tone="choice", title=title)
+        yield (
+            wait.ended["seq"],
+            item("incident", tone="choice", title=title, planted=(wait.by, action) == ("script", "abort")),
+        )

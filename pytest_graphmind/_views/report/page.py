@@ -16,7 +16,18 @@ from . import recordings
 
 # What went wrong comes first.
 _OUTCOMES = (
-    *("failed", "error", "exploration", "finding", "re-recording", "changed", "added", "removed", "reworded"),
+    *(
+        "failed",
+        "error",
+        "exploration",
+        "finding",
+        "accepted",
+        "re-recording",
+        "changed",
+        "added",
+        "removed",
+        "reworded",
+    ),
     *("xpassed", "passed", "xfailed", "skipped", "recording"),
 )
 _STYLES = ("base", "list", "entry", "transcript", "map", "compare")
@@ -25,8 +36,11 @@ _SHARED_FROM = 120
 
 
 def render(entries: list[JsonObject], note: str = "") -> str:
-    """Each entry has a `name` and an `outcome`. `assets/entry.js` says what else it may have."""
-    ordered = sorted(entries, key=lambda entry: _OUTCOMES.index(str(entry["outcome"])))
+    """Each entry has a `name` and an `outcome`. A `rank` orders those of one outcome.
+
+    `assets/entry.js` says what else it may have.
+    """
+    ordered = sorted(entries, key=lambda entry: (_OUTCOMES.index(str(entry["outcome"])), entry.get("rank", 0)))
     # Scrubbing can make two names equal, and a link needs them apart.
     seen: Counter[Json] = Counter()
     for at, entry in enumerate(ordered):

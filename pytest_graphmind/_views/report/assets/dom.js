@@ -32,7 +32,7 @@ function facts(texts = []) {
 
 // A long name breaks between its words.
 function breakable(name) {
-  return name.split(/(?<=[_/])|(?=\[)/).map((word) => [word, el("wbr")]);
+  return name.split(/(?<=[_/:])|(?=\[)/).map((word) => [word, el("wbr")]);
 }
 
 function count(number, noun) {

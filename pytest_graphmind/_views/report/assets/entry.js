@@ -25,6 +25,7 @@ function drawEntry(entry) {
     el("header", "", el("div", "head", el("h2", "", breakable(title)), tag(entry.outcome)), facts(known)),
     entry.lead && el("p", "lead", entry.lead),
     entry.note && el("p", "note", entry.note),
+    entry.links && el("p", "head", entry.links.map(drawCell)),
     messages,
     comparisons.map(drawComparison),
     sections.length > 0 && el("div", "sections", sections.map(drawSection)),

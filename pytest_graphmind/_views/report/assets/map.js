@@ -2,7 +2,7 @@
 
 function mapNode(item) {
   // Those of the node itself, not of the nodes inside it.
-  const tones = new Set((item.items ?? []).map((each) => each.kind === "incident" && each.tone));
+  const tones = new Set((item.items ?? []).map((each) => (each.kind === "incident" ? each.tone : each.planted && "choice")));
   const dots = [...tones].map((tone) => tone && tone !== "good" && el("span", `dot ${tone}`));
   const node = button(`node ${item.kind}-node ${item.status ?? ""}`, () => chooseCall(item.id), el("span", "label", item.title), dots);
   node.title = item.title;
