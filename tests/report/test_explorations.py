@@ -35,5 +35,5 @@ def test_each_mishap_is_marked_in_the_transcript_of_its_run(server, cassette, mo
         mishaps |= {step.mishap for step in trial.script.steps}
         if trial.script.steps and not any("planted" in item for item in items_in(run)):
             unmarked.append(str(trial.script.steps[0]))
-    assert unmarked == []
+    assert not unmarked, "\n".join(unmarked)
     assert len(mishaps) >= 14

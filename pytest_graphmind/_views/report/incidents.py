@@ -40,7 +40,9 @@ def _of_wait(wait: Wait, result: str | None) -> Iterator[tuple[float, Item]]:
         return
     if wait.by != "script":
         yield began, item("incident", tone="hold", title=f"Held {place}")
-    if wait.ended and cause:
+    if wait.by == "script" and (cause or not wait.ended):  # Any other script decides at once.
+        yield began, item("incident", tone="choice", title=f"Cancelled {place}", planted=True)
+    elif wait.ended and cause:
         yield wait.ended["seq"], item("incident", title=f"Released, because {_CAUSES.get(str(cause), cause)}")
     elif wait.ended and (wait.by, wait.action) != ("script", "inject"):  # What was injected is marked itself.
         who, action = _DECIDERS.get(str(wait.by), "The test"), _DECISIONS.get(wait.action, wait.action)
