@@ -34,25 +34,28 @@ class RecordedCall:
         return found and found[1]
 
 
-def _content(side):
+def content_of(side):
     if "parsed_body" in side:
         return json.dumps(side["parsed_body"]).encode()
     body = side.get("content", side.get("body"))
     body = body["string"] if isinstance(body, dict) else body
-    body = body.encode() if isinstance(body, str) else body
+    body = body.encode() if isinstance(body, str) else body or b""
     return gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body
+
+
+def interactions(path):
+    data = path.read_bytes()
+    return yaml.load(gzip.decompress(data) if path.suffix == ".gz" else data, _Loader).get("interactions", [])
 
 
 def messages_calls(path):
     """Every call to the Messages API in a file, token counts included."""
-    data = path.read_bytes()
-    document = yaml.load(gzip.decompress(data) if path.suffix == ".gz" else data, _Loader)
     calls = []
-    for item in document.get("interactions", []):
+    for item in interactions(path):
         request, response = item["request"], item["response"]
         url_path = unquote(urlsplit(request["uri"]).path)
         if re.search(r"/v1/messages|/invoke", url_path):
             headers = {name.lower(): values[0] for name, values in request["headers"].items()}
             status = response.get("status_code") or response["status"]["code"]
-            calls.append(RecordedCall(url_path, headers, json.loads(_content(request)), status, _content(response)))
+            calls.append(RecordedCall(url_path, headers, json.loads(content_of(request)), status, content_of(response)))
     return calls
