@@ -54,6 +54,8 @@ class Misses:
     def request(self, request: Request, call: int, is_branch: bool, after_script: bool) -> ReplayError:
         state = self._state
         key = state.key(request)
+        if early := state.comes_too_early(key):
+            return self._out_of_turn(call, *early, after_script)
         candidates = [item for item in state.recorded_requests() if item[1].is_plain == request.is_plain]
         if state.knows(key) or not candidates or (not is_branch and not any(waiting for *_, waiting in candidates)):
             return self._exhausted(request, call)
@@ -84,6 +86,17 @@ class Misses:
         reason: Reason = "branch-not-recorded" if is_branch else "changed"
         error = ReplayError("\n".join(lines), reason=reason, cassette=file.path, call=call, path=first.where)
         return with_sides(error, old, new)
+
+    def _out_of_turn(self, call: int, file: IndexedCassette, left_out: Exchange, is_branch: bool) -> ReplayError:
+        number = file.recording.exchanges.index(left_out) + 1
+        lines = [
+            f"call {call} goes on with a conversation that the server holds. Its recorded reply came after "
+            f"recorded call {number} of that conversation, which this run has not played",
+            *self._file(file),
+            *(self._branch_advice() if is_branch else self._advice(file, None, False)),
+        ]
+        reason: Reason = "branch-not-recorded" if is_branch else "changed"
+        return ReplayError("\n".join(lines), reason=reason, cassette=file.path, call=call)
 
     def name(self, request: Request, number: int) -> str:
         return f"request {number} ({self._summary(request)})" if request.is_plain else f"call {number}"

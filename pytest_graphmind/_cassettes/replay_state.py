@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from .._base.json_values import Json
+from .._wire.dialects import dialect_of
 from .._wire.request import Request
 from .format import encode
 from .match import Key, Matcher, ToolKey
@@ -45,6 +47,10 @@ class IndexedCassette:
         for result in self.recording.tool_results:
             index[self._matcher.tool_key(result.name, result.arguments)].append(result)
         return dict(index)
+
+
+def _conversation_of(request: Request) -> str | None:
+    return dialect_of(request).held_conversation(request) if request.is_step else None
 
 
 class ReplayState:
@@ -116,10 +122,29 @@ class ReplayState:
             return self._set_aside.pop(key) if consume else self._set_aside[key]
         for file in (self.own, self.base):
             replies = file.exchanges.get(key, ())
-            if (turn := self._played[key]) < len(replies):
+            if (turn := self._played[key]) < len(replies) and not self._turn_left_out(file, replies[turn]):
                 self._played[key] += consume
                 self._exchanges.setdefault(replies[turn], self.in_teardown)
                 return replies[turn]
+        return None
+
+    def _turn_left_out(self, file: IndexedCassette, exchange: Exchange) -> Exchange | None:
+        """A reply in a conversation that the server holds is true only after each turn that came before it."""
+        if not (held := _conversation_of(exchange.request)):
+            return None
+        for earlier in takewhile(lambda other: other is not exchange, file.recording.exchanges):
+            if earlier.response.status < 300 and _conversation_of(earlier.request) == held:
+                key = self.matcher.key(earlier.request)
+                if file.exchanges[key].index(earlier) >= self._played[key]:
+                    return earlier
+        return None
+
+    def comes_too_early(self, key: Key) -> tuple[IndexedCassette, Exchange] | None:
+        """If that is why this request has no reply: the file, and the first turn that the run has left out."""
+        for file in (self.own, self.base):
+            for exchange in file.exchanges.get(key, [])[self._played[key] :][:1]:
+                if earlier := self._turn_left_out(file, exchange):
+                    return file, earlier
         return None
 
     def knows(self, key: Key) -> bool:

@@ -7,19 +7,19 @@ import copy
 import hashlib
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Literal, cast
+from typing import Literal
 
 from .._base.json_values import Json, JsonObject, as_object, whole_numbers
 from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
 from .._wire.dialects import DEFAULT, VOCABULARIES, dialect_of
-from .._wire.frames import STAND_IN, Frame
-from .._wire.meaning import Channel, ModelReply
+from .._wire.frames import Frame
+from .._wire.meaning import ModelReply
+from .._wire.pieces import rewritten
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from ..errors import UsageError
@@ -269,16 +269,7 @@ class Scrubber:
         return replace(response, headers=headers, json=self.field("", response.json))
 
     def _frames(self, frames: list[Frame], dialect: Dialect) -> list[Frame]:
-        result = []
-        blocks: dict[tuple[str, Channel], dict[int, str]] = defaultdict(dict)
-        for at, frame in enumerate(frames):
-            if piece := dialect.piece(frame):
-                blocks[piece.block, piece.channel][at] = piece.text
-            result.append(cast(Frame, self.value(dialect.with_text(frame, STAND_IN) if piece else frame)))
-        for (_, channel), texts in blocks.items():
-            for at, text in zip(texts, self.pieces([*texts.values()], is_json=channel == "tool-args"), strict=True):
-                result[at] = dialect.with_text(result[at], text)
-        return result
+        return rewritten(frames, dialect, self.value, lambda texts, channel: self.pieces(texts, channel == "tool-args"))
 
 
 def _compile(pattern: str, replacement: Replacement) -> Callable[[str], str]:

@@ -105,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     command = add(
         "import",
         "convert a vcrpy cassette to our format",
-        "It keeps the calls to Anthropic, and drops keys, cookies and account ids.",
+        "It keeps the calls to models, and drops keys, cookies and account ids.",
         "tests/cassettes/test_refund.yaml -o cassettes/refund.json",
     )
     command.add_argument("file", metavar="FILE", type=Path, help="a vcrpy cassette")

@@ -88,7 +88,7 @@ def _cuts(frames: list[Frame], dialect: Dialect) -> list[int]:
     cuts = [0] if frames else []
     deltas: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for after, frame in enumerate(frames[:-1], 1):
-        if piece := dialect.piece(frame):
+        if piece := max(dialect.pieces(frame), key=lambda piece: piece.text, default=None):
             deltas[piece.block, piece.channel == "tool-args"].append(after)
         elif dialect.event_kind(frame) not in ("ping", "delta"):
             cuts.append(after)

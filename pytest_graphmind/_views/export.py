@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from http.client import responses
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import yaml
 
@@ -18,6 +18,7 @@ from .._cassettes import files, plain
 from .._cassettes.plain import Sent
 from .._cassettes.recording import Exchange, Recording
 from .._wire.dialects import dialect_of
+from .._wire.reader import base_path
 from .._wire.request import CONTENT, Request
 from ..errors import CassetteError, UsageError
 
@@ -87,6 +88,8 @@ def _interaction(exchange: Exchange, base_url: str | None) -> dict[str, object]:
 def _as_sent(request: Request, base_url: str | None) -> Sent:
     body = b"" if _is_upload(request) or not request.body else dump_json(request.body)
     origin, path, query = re.split(r"^(\w+://[^/]*)?([^?]*)", request.url, maxsplit=1)[1:]
+    if base_url and urlsplit(base_url).path.strip("/") and (start := base_path(request.endpoint)):
+        path = request.endpoint.partition("?")[0].removeprefix(start)
     origin = base_url.rstrip("/") if base_url else origin or f"https://{request.host}"
     path, headers = dialect_of(request).as_sent(quote(path, safe="/:@", errors="replace"), request)
     # With a JSON content type, vcrpy's body matcher compares values, not bytes.

@@ -58,6 +58,9 @@ class Dialect(Protocol):
     def continued_reply(self, request: Request) -> str | None:
         """The id of the reply that a server-held history goes on from."""
 
+    def held_conversation(self, request: Request) -> str | None:
+        """The id of a conversation to which the server adds each turn, so that no request shows what came before."""
+
     def forced_format(self, request: Request) -> Json:
         """What keeps the model from answering in plain text, if anything."""
 
@@ -89,10 +92,10 @@ class Dialect(Protocol):
     def opened_tool_requests(self, frame: Frame) -> list[ToolRequest]:
         """The tool calls that this event begins, as far as they are known."""
 
-    def piece(self, frame: Frame) -> Piece | None: ...
+    def pieces(self, frame: Frame) -> list[Piece]: ...
 
-    def with_text(self, frame: Frame, text: str) -> Frame:
-        """The frame with another text in place of its piece's."""
+    def with_texts(self, frame: Frame, texts: list[str]) -> Frame:
+        """The frame with other texts in place of its pieces'."""
 
     def packed(self, frames: list[Frame]) -> list[Json]:
         """A stream as a cassette holds it."""

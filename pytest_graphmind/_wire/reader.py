@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -18,6 +19,7 @@ from .dialects import DIALECTS, endpoint_of, route_of
 from .request import CONTENT, Part, Request
 
 _MAX_REMEMBERED_BYTES = 16_000_000
+_USUAL_PREFIX = r"(?:/(?:api|openai|inference|models|v\d(?:beta)?))*"
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -49,7 +51,18 @@ def _public_url(url: str) -> str:
     parts, endpoint = urlsplit(url), split_url(url)[1]
     versions = urlencode([item for item in parse_qsl(parts.query) if item[0] in _versions(endpoint)])
     query = versions and ("&" if "?" in endpoint else "?") + versions
+    # What else a host puts before an endpoint may name the account.
+    rest = endpoint.removeprefix(base_path(endpoint))
+    if rest != endpoint and (
+        prefix := re.fullmatch(f"({_USUAL_PREFIX}){re.escape(rest.partition('?')[0])}", parts.path)
+    ):
+        endpoint = prefix[1] + rest
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{endpoint}{query}"
+
+
+def base_path(endpoint: str) -> str:
+    """The start of an endpoint that the vendor's SDKs take from their base URL."""
+    return urlsplit(DIALECTS[route_of("", endpoint).dialect].VOCABULARY.access.url).path
 
 
 class RequestReader:

@@ -16,7 +16,11 @@ from .conftest import payloads
 openai = pytest.importorskip("openai")
 pytestmark = needs_shared
 FILES = sorted(SHARED.glob("corpus-openai/*/*.yaml"))
-LLAMA = sorted(path for path in SHARED.glob("facts/llama-server/wire/*.txt") if re.search("chat|responses", path.name))
+LLAMA = [
+    path
+    for path in sorted(SHARED.glob("facts/llama-server/wire/*.txt"))
+    if re.search("chat|responses", path.name) and "=== client left" not in path.read_text()
+]
 
 
 class Call:
@@ -116,7 +120,7 @@ def check(path, calls, server, tmp_path, capsys):
 
 def test_the_corpus_is_there():
     assert len(FILES) >= 48
-    assert len(LLAMA) >= 25
+    assert len(LLAMA) >= 20
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
@@ -126,7 +130,7 @@ def test_a_public_recording_replays_as_steps(path, server, tmp_path, capsys):
     check(path, calls, server, tmp_path, capsys)
 
 
-@pytest.mark.parametrize("path", [path for path in LLAMA if "abandoned" not in path.name], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", LLAMA, ids=lambda path: path.name)
 def test_what_llama_cpp_sent_replays_as_steps(path, server, tmp_path, capsys):
     exchange = r">>> POST (\S+)\n(.*?)\n<<< (\d+)\n.*?\n\n(.*?)\n=== end of body"
     items = [

@@ -50,7 +50,7 @@ def test_a_stop_reason_and_a_usage_are_translated(api, server):
         gm.answer({"content": [text("Half a")], "stop_reason": "max_tokens", "usage": usage})
         assert api.ask(api.client(server)).stop == api.cut_short
     assert dict(gm.usage) == usage | {"cache_creation_input_tokens": 0}
-    assert f'stops: {api.cut_short}' in str(gm.graph)
+    assert f"stops: {api.cut_short}" in str(gm.graph)
 
 
 def test_a_scripted_stream_has_its_usage_only_if_asked(server):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -15,8 +14,9 @@ from ..._base.json_values import Json, JsonObject
 from ..._options import VolatileKind
 from ..._wire.dialect import Dialect
 from ..._wire.dialects import dialect_of
-from ..._wire.frames import STAND_IN, Frame
+from ..._wire.frames import Frame
 from ..._wire.meaning import Vocabulary
+from ..._wire.pieces import rewritten
 from ..._wire.request import Part, Request
 from ..._wire.response import Response
 from ..masking import CHECKSUM_HEADER
@@ -179,21 +179,13 @@ class Finder:
         )
 
     def _frames(self, frames: list[Frame], dialect: Dialect, change: Change) -> list[Frame]:
-        words, result = dialect.VOCABULARY, []
-        blocks: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
-        for at, frame in enumerate(frames):
-            if piece := dialect.piece(frame):
-                blocks[piece.block, piece.channel][at] = piece.text
-            result.append(
-                cast(Frame, self.changed(dialect.with_text(frame, STAND_IN) if piece else frame, change, words))
-            )
-        for (_, channel), texts in blocks.items():
+        words = dialect.VOCABULARY
+
+        def change_pieces(texts: list[str], channel: str) -> list[str]:
             is_kept = channel == "reasoning" and self._is_signed(words.signed, words)
-            for at, text in zip(
-                texts, texts.values() if is_kept else self.pieces([*texts.values()], change), strict=True
-            ):
-                result[at] = dialect.with_text(result[at], text)
-        return result
+            return texts if is_kept else self.pieces(texts, change)
+
+        return rewritten(frames, dialect, lambda frame: self.changed(frame, change, words), change_pieces)
 
 
 def _inside(name: str, vocabulary: Vocabulary | None) -> Vocabulary | None:

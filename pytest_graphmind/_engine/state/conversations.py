@@ -32,8 +32,9 @@ class Conversations:
     def chain(self, request: Request, numbers: Iterator[int]) -> Invocation:
         """The invocation that this step continues, or a new one."""
         messages, dialect = request.messages or [], dialect_of(request)
-        if previous := dialect.continued_reply(request):
+        if previous := dialect.continued_reply(request) or dialect.held_conversation(request):
             invocation = self._by_reply.get(previous) or Invocation(f"inv_{next(numbers)}", request)
+            self.note_reply(previous, invocation)
             invocation.length += 1 + len(messages)
         else:
             said = (part for part in messages if part is self._opening[0] or not dialect.turn(part.value).instructs)

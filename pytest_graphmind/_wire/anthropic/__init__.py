@@ -1,7 +1,7 @@
 """The dialect of Anthropic's Messages API, also as Bedrock, Vertex and Foundry speak it."""
 
 from .errors import error_body, error_event
-from .events import event_kind, events_of, opened_tool_requests, piece, stream_reader, with_text
+from .events import event_kind, events_of, opened_tool_requests, pieces, stream_reader, with_texts
 from .messages import comparable_message, reply, turn, with_sorted_reports, with_tools_masked, without_cache_marks
 from .reading import instruction_blocks, message_blocks, reply_blocks
 from .replies import render, repeated
@@ -14,6 +14,7 @@ from .requests import (
     endpoint,
     forced_format,
     guessed_url,
+    held_conversation,
     recognises,
     route,
     settings,

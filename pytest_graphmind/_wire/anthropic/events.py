@@ -45,18 +45,18 @@ def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
     return [tool_request(block, 0)] if block.get("type") == "tool_use" else []
 
 
-def piece(frame: Frame) -> Piece | None:
+def pieces(frame: Frame) -> list[Piece]:
     match frame:
         # A signature holds no readable text.
         case {"delta": {"type": str(kind), **delta}} if (field := DELTA_FIELDS.get(kind, "signature")) != "signature":
             if isinstance(text := delta.get(field), str):
-                return Piece(str(as_object(frame).get("index")), _CHANNELS.get(field, "text"), text)
-    return None
+                return [Piece(str(as_object(frame).get("index")), _CHANNELS.get(field, "text"), text)]
+    return []
 
 
-def with_text(frame: Frame, text: str) -> Frame:
+def with_texts(frame: Frame, texts: list[str]) -> Frame:
     delta = as_object(as_object(frame)["delta"])
-    return {**as_object(frame), "delta": {**delta, DELTA_FIELDS[str(delta["type"])]: text}}
+    return {**as_object(frame), "delta": {**delta, DELTA_FIELDS[str(delta["type"])]: texts[0]}}
 
 
 class MessageBuilder:
@@ -109,8 +109,8 @@ class MessageBuilder:
 
     def _block(self, index: int) -> JsonObject:
         block = dict(self._blocks[index])
-        for field, pieces in self._pieces[index].items():
-            text = "".join(pieces)
+        for field, parts in self._pieces[index].items():
+            text = "".join(parts)
             if field != "partial_json":
                 block[field] = str(block.get(field) or "") + text
             elif text:

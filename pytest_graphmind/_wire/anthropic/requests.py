@@ -97,6 +97,10 @@ def continued_reply(request: Request) -> str | None:
     return previous if isinstance(previous, str) else None
 
 
+def held_conversation(request: Request) -> str | None:
+    return None
+
+
 def forced_format(request: Request) -> Json:
     choice = as_object(request.get("tool_choice"))
     forced = [choice, request.get("tools")] if choice.get("type") in ("any", "tool") else None

@@ -48,8 +48,8 @@ class Rows:
     Events that are numbered count on. Where the API pads its events, a text comes as `[text, padding]`.
     """
 
-    piece: Callable[[Frame], Piece | None]
-    with_text: Callable[[Frame, str], Frame]
+    pieces: Callable[[Frame], list[Piece]]
+    with_texts: Callable[[Frame, list[str]], Frame]
 
     def packed(self, frames: list[Frame]) -> list[Json]:
         rows: list[list[Json]] = []
@@ -61,22 +61,24 @@ class Rows:
         return [row if row[1:] else row[0] for row in rows]
 
     def _shortened(self, before: Frame | None, frame: Frame) -> Json:
-        if not (isinstance(before, dict) and isinstance(frame, dict) and self.piece(before)):
+        if not (isinstance(before, dict) and isinstance(frame, dict) and self.pieces(before)):
             return None
-        if (piece := self.piece(frame)) is None:
-            return None
-        padding = frame.get(_PADDING)
-        short = [piece.text, padding] if isinstance(padding, str) else piece.text
+        text, padding = max((piece.text for piece in self.pieces(frame)), default=""), frame.get(_PADDING)
+        short = [text, padding] if isinstance(padding, str) else text
         return short if self._after(before, short) == frame else None
 
     def _after(self, before: Frame, short: Json) -> Frame:
         match short:
             case str(text):
-                frame = as_object(self.with_text(before, text))
+                padded = {}
             case [str(text), str(padding)]:
-                frame = {**as_object(self.with_text(before, text)), _PADDING: padding}
+                padded = {_PADDING: padding}
             case _:
                 raise ValueError("a row of deltas in its response holds something that is no text")
+        # Some hosts send empty texts beside the one that counts, and some send that one twice.
+        pieces = self.pieces(before)
+        frame = as_object(self.with_texts(before, [text if piece.text or not pieces[1:] else "" for piece in pieces]))
+        frame.update(padded)
         if type(number := frame.get("sequence_number")) is int:
             frame["sequence_number"] = number + 1
         return frame
@@ -86,7 +88,7 @@ class Rows:
         for item in items:
             if not isinstance(item, list):
                 frames.append(checked_frame(item))
-            elif item and isinstance(item[0], dict) and self.piece(item[0]):
+            elif item and isinstance(item[0], dict) and self.pieces(item[0]):
                 frames.append(item[0])
                 for short in item[1:]:
                     frames.append(self._after(frames[-1], short))

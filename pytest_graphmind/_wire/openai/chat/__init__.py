@@ -9,12 +9,12 @@ from .events import (
     events_of,
     opened_tool_requests,
     packed,
-    piece,
+    pieces,
     stream_reader,
     unpacked,
-    with_text,
+    with_texts,
 )
 from .messages import comparable_message, reply, turn, with_sorted_reports, with_tools_masked
 from .reading import instruction_blocks, message_blocks, reply_blocks, wording
 from .replies import render, repeated, scripted
-from .requests import continued_reply, endpoint, guessed_url, recognises, route, tools
+from .requests import continued_reply, endpoint, guessed_url, held_conversation, recognises, route, tools

@@ -62,19 +62,15 @@ def _places(event: JsonObject) -> Iterator[tuple[_Path, Piece]]:
                             yield (*path, name, place, "text"), Piece(block, "reasoning", part)
 
 
-def _main_place(event: JsonObject) -> tuple[_Path, Piece] | None:
-    return max(_places(event), key=lambda place: bool(place[1].text), default=None)
+def pieces(frame: Frame) -> list[Piece]:
+    return [piece for _, piece in _places(event_of(frame))]
 
 
-def piece(frame: Frame) -> Piece | None:
-    place = _main_place(event_of(frame))
-    return place[1] if place else None
-
-
-def with_text(frame: Frame, text: str) -> Frame:
-    place = _main_place(event := event_of(frame))
-    assert place
-    return in_place_of(frame, _replaced(event, place[0], text))
+def with_texts(frame: Frame, texts: list[str]) -> Frame:
+    event = event_of(frame)
+    for (path, _), text in zip([*_places(event)], texts, strict=True):
+        event = _replaced(event, path, text)
+    return in_place_of(frame, event)
 
 
 def _replaced(value: Any, path: _Path, text: str) -> Any:
@@ -83,7 +79,7 @@ def _replaced(value: Any, path: _Path, text: str) -> Any:
     return copied
 
 
-_ROWS = Rows(piece, with_text)
+_ROWS = Rows(pieces, with_texts)
 packed, unpacked = _ROWS.packed, _ROWS.unpacked
 
 
@@ -139,16 +135,19 @@ class _Choice:
             yield from requests_of(self.message())
 
     def _add_to_call(self, delta: JsonObject) -> Iterator[News]:
-        """Some hosts number no call, or give each the number 0. Then a new id, or a second name, opens the next."""
+        """Some hosts number no call, or give each the number 0. Then only a second name tells that the next opens."""
         call, function = self._by_index.get(index := repr(delta.get("index"))), as_object(delta.get("function"))
-        if call and (delta["id"] != call.get("id") if delta.get("id") else function.get("name") and self._ended(call)):
+        if call and function.get("name") and (delta["id"] != call.get("id") if delta.get("id") else self._ended(call)):
             call = None
         if call is None:
             if self._calls and self._ended(self._calls[-1]):
                 yield call_request(_joined(self._calls[-1]), len(self._calls) - 1)
             self._calls.append(call := {})
             self._by_index[index] = call
-        _merge(call, {name: item for name, item in delta.items() if name != "index"})
+        _merge(
+            call,
+            {name: item for name, item in delta.items() if name != "index" and not (name == "id" and call.get("id"))},
+        )
         if text := text_of(function.get("arguments") or as_object(delta.get("custom")).get("input")):
             yield "tool-args", text
 

@@ -90,7 +90,7 @@ def _without_nulls(fields: JsonObject) -> JsonObject:
 
 def reply(body: JsonObject) -> ModelReply:
     choice = next(iter(objects_in(body.get("choices"))), {})
-    message, stop = as_object(choice.get("message")), choice.get("finish_reason")
+    message, stop = as_object(choice.get("message")), choice.get("finish_reason") or None
     requests, reason = requests_of(message), _FINISH_REASONS.get(str(stop), "other")
     if reason == "stop":
         reason = "tool-calls" if requests else "content-filter" if message.get("refusal") else reason

@@ -43,5 +43,9 @@ def tools(request: Request) -> list[ToolOffer]:
     return offers
 
 
+def held_conversation(request: Request) -> str | None:
+    return None
+
+
 def continued_reply(request: Request) -> str | None:
     return None

@@ -8,12 +8,21 @@ from .events import (
     events_of,
     opened_tool_requests,
     packed,
-    piece,
+    pieces,
     stream_reader,
     unpacked,
-    with_text,
+    with_texts,
 )
 from .items import comparable_message, reply, turn, with_sorted_reports, with_tools_masked, without_cache_marks
 from .reading import instruction_blocks, message_blocks, reply_blocks, wording
 from .replies import render, repeated, scripted
-from .requests import continued_reply, counts_in_matching, endpoint, guessed_url, recognises, route, tools
+from .requests import (
+    continued_reply,
+    counts_in_matching,
+    endpoint,
+    guessed_url,
+    held_conversation,
+    recognises,
+    route,
+    tools,
+)

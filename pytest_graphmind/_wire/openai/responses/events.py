@@ -47,21 +47,21 @@ def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
     return [request_of(item, 0) for item in items if item.get("type") in _OWN_CALLS]
 
 
-def piece(frame: Frame) -> Piece | None:
+def pieces(frame: Frame) -> list[Piece]:
     event = event_of(frame)
     if not isinstance(text := event.get("delta"), str):
-        return None
+        return []
     kind = str(event.get("type"))
     place = [event.get(name) for name in ("output_index", "item_id", "content_index", "summary_index")]
     block = f"{kind} {place[0] if place[0] is not None else place[1]} {place[2]} {place[3]}"
-    return Piece(block, _DELTAS[kind][0] if kind in _DELTAS else "text", text)
+    return [Piece(block, _DELTAS[kind][0] if kind in _DELTAS else "text", text)]
 
 
-def with_text(frame: Frame, text: str) -> Frame:
-    return in_place_of(frame, {**event_of(frame), "delta": text})
+def with_texts(frame: Frame, texts: list[str]) -> Frame:
+    return in_place_of(frame, {**event_of(frame), "delta": texts[0]})
 
 
-_ROWS = Rows(piece, with_text)
+_ROWS = Rows(pieces, with_texts)
 packed, unpacked = _ROWS.packed, _ROWS.unpacked
 
 
@@ -72,12 +72,12 @@ class _Item:
 
     def whole(self) -> JsonObject:
         item = dict(self.fields)
-        for (event_type, _), pieces in self.texts.items():
+        for (event_type, _), parts in self.texts.items():
             _, among, kind, field = _DELTAS[event_type]
             if among:
-                item[among] = [*objects_in(item.get(among)), {"type": kind, field: "".join(pieces)}]
+                item[among] = [*objects_in(item.get(among)), {"type": kind, field: "".join(parts)}]
             else:
-                item[field] = "".join(pieces)
+                item[field] = "".join(parts)
         return item
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from ...._base.json_values import Json, objects_in
+from ...._base.json_values import Json, as_object, objects_in
 from ...meaning import ToolOffer
 from ...request import Request, Route
 from .. import requests
@@ -52,6 +52,12 @@ def tools(request: Request) -> list[ToolOffer]:
 def continued_reply(request: Request) -> str | None:
     previous = request.get("previous_response_id")
     return previous if isinstance(previous, str) else None
+
+
+def held_conversation(request: Request) -> str | None:
+    given = request.get("conversation")
+    id = as_object(given).get("id", given)
+    return id if isinstance(id, str) else None
 
 
 def counts_in_matching(field: str, value: Json) -> bool:

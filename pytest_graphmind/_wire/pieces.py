@@ -1,0 +1,34 @@
+"""Changing the texts of a stream, although what is to change may be cut across its events."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from .._base.json_values import Json
+from .dialect import Dialect
+from .frames import Frame
+from .meaning import Channel
+
+
+def rewritten(
+    frames: list[Frame],
+    dialect: Dialect,
+    change_rest: Callable[[Json], Json],
+    change_pieces: Callable[[list[str], Channel], list[str]],
+) -> list[Frame]:
+    """`change_pieces` gets the pieces of each whole text and returns as many. `change_rest` gets each event without."""
+    found = [dialect.pieces(frame) for frame in frames]
+    texts: dict[tuple[str, Channel], list[str]] = defaultdict(list)
+    for piece in (piece for pieces in found for piece in pieces):
+        texts[piece.block, piece.channel].append(piece.text)
+    changed: dict[tuple[str, Channel], Iterator[str]] = {
+        block: iter(change_pieces(pieces, block[1])) for block, pieces in texts.items()
+    }
+    result = []
+    for frame, pieces in zip(frames, found, strict=True):
+        rest = cast(Frame, change_rest(dialect.with_texts(frame, [""] * len(pieces)) if pieces else frame))
+        new = [next(changed[piece.block, piece.channel]) for piece in pieces]
+        result.append(dialect.with_texts(rest, new) if pieces else rest)
+    return result
