@@ -10,26 +10,24 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-import anthropic
-
 from pytest_graphmind import GraphMindWarning
-from tests.server import MessagesServer
+from tests.model_server import ModelServer
 
 from . import in_process, processes
-from .players import KEY, PLAYERS, RECORDERS, stem_of
+from .players import PLAYERS, RECORDERS, sdk_client, stem_of
 from .workloads import WORKLOADS, model
 
-PARTS = ("loops", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "diff", "explore")
+PARTS = ("loops", "openai", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "diff", "explore")
 US = ("floor", "graphmind")
 
 
 def record(folder, workloads, names):
-    with MessagesServer() as server, warnings.catch_warnings(action="ignore", category=GraphMindWarning):
+    with ModelServer() as server, warnings.catch_warnings(action="ignore", category=GraphMindWarning):
         server.respond = lambda body: server.requests.clear() or model(body)
         Path(folder, "url").write_text(json.dumps(server.url))
         for workload in workloads:
             for name in set(US if "ready-made" in workload else names) & set(RECORDERS):
-                client = anthropic.Anthropic(api_key=KEY, base_url=server.url)
+                client = sdk_client(workload, server.url)
                 with RECORDERS[name](stem_of(folder, workload), client, record=True) as played:
                     WORKLOADS[workload](*played)
 
@@ -48,6 +46,10 @@ def against_the_floor(folder, parts, names):
     if "loops" in parts:
         show("10-turn loop", in_process.replay_time(folder, "10 turns", names, 61), "ms", 1e3)
         show("100-turn loop", in_process.replay_time(folder, "100 turns", names, 21, slow=["vcrpy, body"]), "s", 1)
+    if "openai" in parts:
+        for api in ("chat", "responses"):
+            result = in_process.replay_time(folder, f"10 OpenAI {api} turns", names, 61)
+            show(f"10-turn loop, OpenAI's {api}", result, "ms", 1e3)
     if "stream" in parts:
         show("5,000-delta stream", in_process.replay_time(folder, "stream", names, 41), "ms", 1e3)
     if "suite" in parts:
@@ -98,10 +100,10 @@ def main():
         "--no-peers", action="store_true", help="leave out vcrpy and cassetter, which take most of the time"
     )
     arguments = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "GRAPHMIND"))]:
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "GRAPHMIND"))]:
         del os.environ[name]
     names = list(US if arguments.no_peers else PLAYERS)
-    packages = ("anthropic", "pytest", "vcrpy", "cassetter", "graphmind-ai")
+    packages = ("anthropic", "openai", "pytest", "vcrpy", "cassetter", "graphmind-ai")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores;", end=" ")
     print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
     with tempfile.TemporaryDirectory() as folder:

@@ -15,7 +15,15 @@ from .workloads import TOOLS
 KEY = "dummy"
 
 
-def floor_client(replies, url):
+def sdk_client(workload, url, **options):
+    if "OpenAI" not in workload:
+        return anthropic.Anthropic(api_key=KEY, base_url=url, **options)
+    import openai
+
+    return openai.OpenAI(api_key=KEY, base_url=f"{url}/v1", **options)
+
+
+def floor_client(replies, url, workload=""):
     """The SDK over ready bytes, with no matching and no TLS context."""
     queue = itertools.cycle(replies)
 
@@ -23,9 +31,7 @@ def floor_client(replies, url):
         content_type, content = next(queue)
         return httpx2.Response(200, headers={"content-type": content_type}, content=content)
 
-    return anthropic.Anthropic(
-        api_key=KEY, base_url=url, http_client=httpx2.Client(transport=httpx2.MockTransport(answer))
-    )
+    return sdk_client(workload, url, http_client=httpx2.Client(transport=httpx2.MockTransport(answer)))
 
 
 @functools.cache
@@ -36,8 +42,8 @@ def ready_bytes(path):
 def client_for(name, folder, workload):
     """One for each contender, or the cookie that one replays would slow down the others."""
     if name == "floor":
-        return floor_client(ready_bytes(f"{stem_of(folder, workload)}.pickle"), url_of(folder))
-    return anthropic.Anthropic(api_key=KEY, base_url=url_of(folder))
+        return floor_client(ready_bytes(f"{stem_of(folder, workload)}.pickle"), url_of(folder), workload)
+    return sdk_client(workload, url_of(folder))
 
 
 @contextlib.contextmanager

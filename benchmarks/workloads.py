@@ -3,7 +3,7 @@
 import json
 import random
 
-MODEL = "claude-synthetic"
+MODEL, GPT = "claude-synthetic", "gpt-synthetic"
 DELTAS = 5000
 _WORDS = ("order", "refund", "parcel", "teapot", "policy", "customer", "arrived", "broken", "the", "was", "of", "and")
 
@@ -20,6 +20,10 @@ SCHEMAS = [
         "input_schema": {"type": "object", "properties": {"page": {"type": "integer"}}, "required": ["page"]},
     }
     for number in range(8)
+]
+FUNCTIONS = [
+    {"name": schema["name"], "description": schema["description"], "parameters": schema["input_schema"]}
+    for schema in SCHEMAS
 ]
 _PAGES = [prose(1024, number) for number in range(1000)]
 TOOLS = {schema["name"]: lambda page: _PAGES[page] for schema in SCHEMAS}
@@ -47,6 +51,31 @@ def loop(client, tools, turns):
         messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": [result]}]
 
 
+def chat_loop(client, tools, turns):
+    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": str(turns)}]
+    offered = [{"type": "function", "function": function} for function in FUNCTIONS]
+    while True:
+        reply = client.chat.completions.create(model=GPT, tools=offered, messages=messages).choices[0].message
+        if not reply.tool_calls:
+            assert len(messages) == 2 * turns
+            return
+        [call] = reply.tool_calls
+        result = tools[call.function.name](**json.loads(call.function.arguments))
+        messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": result}]
+
+
+def responses_loop(client, tools, turns):
+    items = [{"role": "user", "content": str(turns)}]
+    offered = [{"type": "function", **function} for function in FUNCTIONS]
+    while True:
+        output = client.responses.create(model=GPT, instructions=SYSTEM, tools=offered, input=items).output
+        if (call := output[-1]).type != "function_call":
+            assert len(items) == 3 * turns - 2
+            return
+        result = tools[call.name](**json.loads(call.arguments))
+        items += [*output, {"type": "function_call_output", "call_id": call.call_id, "output": result}]
+
+
 def stream(client, tools):
     with client.messages.stream(model=MODEL, max_tokens=1024, messages=[{"role": "user", "content": "Go"}]) as events:
         assert sum(1 for _ in events.text_stream) == DELTAS
@@ -72,6 +101,8 @@ def ready_made_loop(client, tools, turns):
 WORKLOADS = {
     "3 turns": lambda client, tools: loop(client, tools, 3),
     "10 turns": lambda client, tools: loop(client, tools, 10),
+    "10 OpenAI chat turns": lambda client, tools: chat_loop(client, tools, 10),
+    "10 OpenAI responses turns": lambda client, tools: responses_loop(client, tools, 10),
     "100 turns": lambda client, tools: loop(client, tools, 100),
     "stream": stream,
     "100 ready-made turns": lambda client, tools: ready_made_loop(client, tools, 100),

@@ -27,6 +27,8 @@ class Branches:
         self._state = state
         self._tool_ids: set[str] = set()
         self._reply_ids: set[str] = set()
+        # The conversations on the server in which a reply was scripted.
+        self._held: set[str] = set()
         self._history_lengths: set[int] = set()
         self._steps: dict[Key, list[Request]] = {}
         self._faulted: set[Key] = set()
@@ -55,6 +57,7 @@ class Branches:
         self._steps[self._state.matcher.key(request)] = [request, root]
         if reply_id:
             self._reply_ids.add(reply_id)
+            self._held.update(filter(None, [dialect_of(request).held_conversation(request)]))
 
     def note_fault(self, key: Key) -> None:
         self._faulted.add(key)
@@ -81,6 +84,8 @@ class Branches:
             return dialect.continued_reply(request) in self._reply_ids and any(
                 other[:2] == key[:2] and settings <= other.fields and _same_betas(key, other) for _, other in recorded
             )
+        if dialect_of(request).held_conversation(request) in self._held:
+            return True
         conversation = matcher.conversation(request)
         others = [matcher.conversation(item) for item in alike]
         agreeing = partial(self._state.volatile.agreeing, request=request)

@@ -41,9 +41,7 @@ class _Loader:
     def __getattr__(self, name: str) -> object:
         return getattr(self._real, name)
 
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__
-        if module.__spec__.loader is self:
-            module.__loader__ = module.__spec__.loader = self._real
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
         self._then()

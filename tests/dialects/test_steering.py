@@ -221,5 +221,5 @@ def test_a_result_under_another_calls_id_is_caught(api, recorded, server):
     agent.reports = pairs_by_position
     with pytest.raises(InvariantError, match="as that of tool:weather call 1"), GraphMind(cassette=recorded) as gm:
         gm.fail("tool:weather", KeyError("gone"), call=1)
-        gm.answer("Rain.")
+        gm.answer("Rain.", stand_in=True)
         agent.loop(api.client(server), gm.wrap_tools({"weather": weather}))

@@ -54,7 +54,7 @@ def _refusal(client: object, cause: str) -> UnsupportedClientError:
 
 def _check_client(client: object) -> None:
     __tracebackhide__ = True
-    if not sdk_of(type(client)):
+    if not sdk_of(client):
         raise _refusal(client, "it is not a client of the anthropic SDK or the openai SDK")
     if not library_of(type(getattr(client, "_client", None))):
         raise _refusal(client, "its HTTP client is not from httpx or httpx2")
@@ -90,7 +90,8 @@ def _twin(session: Session, client: Any, closed: list[bool]) -> object:
         is_cached = isinstance(getattr(type(client), name, None), functools.cached_property)
         if name in _OVERRIDES or name == PROXY_MARK or (is_cached and not isinstance(value, str | None)):
             continue
-        vars(twin)[name] = type(value)(twin) if isinstance(value, resources) else value
+        kind: type = type(value)
+        vars(twin)[name] = kind(twin) if isinstance(value, resources) else value
     return _adopt(session, twin, closed)
 
 

@@ -33,7 +33,8 @@ _TOKEN_SOURCES = ("_azure_ad_token_provider", "_api_key_provider", "_workload_id
 
 def as_is(client: SdkClient) -> Any:
     """A copy of the client whose calls `capture` leaves alone."""
-    kind, shared = _with_own_settings(type(client))
+    kind: type = type(client)
+    kind, shared = _with_own_settings(kind)
     sdk: object = object.__new__(kind)
     vars(sdk).update(vars(client), **{PROXY_MARK: True}, **{name: getattr(client, name) for name in shared})
     return sdk

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -25,16 +24,15 @@ class Sdk(NamedTuple):
         return sys.modules[f"{self.package}.{name}"]
 
 
-@functools.lru_cache(64)
-def sdk_of(client_type: type) -> Sdk | None:
-    for base in client_type.__mro__:
+def sdk_of(client: object) -> Sdk | None:
+    for base in type(client).__mro__:
         if base.__module__ in BASES and base.__name__ in ("SyncAPIClient", "AsyncAPIClient"):
             return Sdk(base.__module__.partition(".")[0], base.__name__ == "AsyncAPIClient")
     return None
 
 
 def sdk_of_client(client: SdkClient) -> Sdk:
-    sdk = sdk_of(type(client))
+    sdk = sdk_of(client)
     assert sdk
     return sdk
 

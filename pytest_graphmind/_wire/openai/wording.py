@@ -78,9 +78,9 @@ class OpenAIWording(MessageWording):
 
     def reply(self, number: int, reply: ModelReply, frames: list[Frame]) -> tuple[Message, Message] | None:
         events = [event_of(frame) or frame for frame in frames if not is_done(frame)]
-        errors = [{"type": "error", "error": each.get("error") or each} for each in objects_in(events) if _fails(each)]
-        unread = [each for each in events if isinstance(each, str)]
-        return super().reply(number, reply._replace(raw=self._shown_reply(reply.raw)), [*unread, *errors])
+        notes: list[Frame] = [each for each in events if isinstance(each, str)]
+        notes += ({"type": "error", "error": each.get("error") or each} for each in objects_in(events) if _fails(each))
+        return super().reply(number, reply._replace(raw=self._shown_reply(reply.raw)), notes)
 
     def plain(self, value: Json, key: str = "") -> Json:
         if isinstance(value, str) and (data := _DATA_URL.fullmatch(value)):

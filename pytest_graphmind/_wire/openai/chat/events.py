@@ -29,11 +29,12 @@ def event_kind(frame: Frame) -> EventKind:
         return "end" if is_done(frame) else "ping"
     if event.get("error"):
         return "error"
-    match event.get("choices"):
-        case [{"delta": dict(delta)} as choice] if not (choice.get("finish_reason") or delta.get("role")):
-            opens_a_call = (delta.get("tool_calls") or delta.get("function_call")) and opened_tool_requests(event)
-            return "other" if opens_a_call else "delta"
-    return "other"
+    choice, *others = objects_in(event.get("choices")) or [{}]
+    delta = as_object(choice.get("delta"))
+    if others or not delta or choice.get("finish_reason") or delta.get("role"):
+        return "other"
+    opens_a_call = (delta.get("tool_calls") or delta.get("function_call")) and opened_tool_requests(event)
+    return "other" if opens_a_call else "delta"
 
 
 def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
@@ -215,7 +216,8 @@ def _split_message(message: JsonObject) -> Iterator[Json]:
         yield {
             "tool_calls": [{"index": index, **call, **({"function": {**function, "arguments": ""}} if words else {})}]
         }
-        yield from ({"tool_calls": [{"index": index, "function": {"arguments": word}}]} for word in words)
+        for word in words:
+            yield {"tool_calls": [{"index": index, "function": {"arguments": word}}]}
 
 
 def error_event(status: int, message: str | None, framing: type[Framing]) -> Frame:

@@ -55,5 +55,5 @@ def render(reply: Reply, model: str | None, number: int) -> JsonObject:
             )
     message |= {"tool_calls": calls} if calls else {}
     stop = reply.stop_reason or ("tool_use" if calls else "end_turn")
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _FINISH_REASONS.get(stop, stop)}
+    choice: Json = {"index": 0, "message": message, "logprobs": None, "finish_reason": _FINISH_REASONS.get(stop, stop)}
     return {**body, "model": reply.details.get("model", body["model"]), "choices": [choice], "usage": usage}
