@@ -223,3 +223,12 @@ def test_a_result_under_another_calls_id_is_caught(api, recorded, server):
         gm.fail("tool:weather", KeyError("gone"), call=1)
         gm.answer("Rain.", stand_in=True)
         agent.loop(api.client(server), gm.wrap_tools({"weather": weather}))
+
+
+@each_plain
+def test_a_stand_in_repeats_the_reply_to_results_in_another_order(api, recorded, server):
+    agent = type(api)()
+    agent.reports = lambda results: api.reports(results[::-1])
+    with GraphMind(cassette=recorded, allow_unplayed=True) as gm:
+        gm.answer("unheard", stand_in=True)
+        assert agent.loop(api.client(server), {"weather": weather}) == ANSWER

@@ -86,11 +86,11 @@ class Finder:
         """The date in the name of a model, or in a version, says which one is meant."""
         if vocabulary and name == vocabulary.betas:
             return True
-        return isinstance(value, str) and (
-            name == "model"
-            or name.lower().endswith("version")
-            or (vocabulary is not None and (name in vocabulary.structure or self._is_signed(name, vocabulary)))
-        )
+        if not isinstance(value, str):
+            return False
+        if name == "model" or name.lower().endswith("version"):
+            return all(self.forms[span.value.mask].kind == "date" for span in self._spans(value))
+        return vocabulary is not None and (name in vocabulary.structure or self._is_signed(name, vocabulary))
 
     def _is_signed(self, name: str, vocabulary: Vocabulary) -> bool:
         return self._keeps_signed and bool(name) and name == vocabulary.signed

@@ -1,8 +1,17 @@
 """The dialect of Chat Completions."""
 
 from ..content import without_cache_marks
-from ..errors import error_body
-from ..requests import VOCABULARY, as_sent, comparable_field, counts_in_matching, forced_format, settings, versions
+from ..errors import error_body, too_long_body
+from ..requests import (
+    VOCABULARY,
+    as_sent,
+    comparable_field,
+    counts_in_matching,
+    forced_format,
+    habits,
+    settings,
+    versions,
+)
 from .events import (
     error_event,
     event_kind,
