@@ -13,9 +13,10 @@ from typing import NamedTuple, cast
 from ..._base.json_values import Json, JsonObject
 from ..._options import VolatileKind
 from ..._wire.dialect import Dialect
-from ..._wire.dialects import dialect_of, rewritten
+from ..._wire.dialects import dialect_of
 from ..._wire.frames import Frame
-from ..._wire.meaning import Channel, Vocabulary
+from ..._wire.meaning import Vocabulary
+from ..._wire.pieces import rewritten
 from ..._wire.request import Part, Request
 from ..._wire.response import Response
 from ..masking import CHECKSUM_HEADER
@@ -180,11 +181,11 @@ class Finder:
     def _frames(self, frames: list[Frame], dialect: Dialect, change: Change) -> list[Frame]:
         words = dialect.VOCABULARY
 
-        def joined(texts: list[str], channel: Channel) -> list[str]:
+        def change_pieces(texts: list[str], channel: str) -> list[str]:
             is_kept = channel == "reasoning" and self._is_signed(words.signed, words)
             return texts if is_kept else self.pieces(texts, change)
 
-        return rewritten(frames, dialect, lambda frame: self.changed(frame, change, words), joined)
+        return rewritten(frames, dialect, lambda frame: self.changed(frame, change, words), change_pieces)
 
 
 def _inside(name: str, vocabulary: Vocabulary | None) -> Vocabulary | None:

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 from ..._base.json_values import Json, JsonObject
 from ..._cassettes.branches import Branches
@@ -105,7 +107,13 @@ class StandIn:
         for part in request.messages or ():
             if part not in self._sorted:
                 self._sorted[part] = Part(dialect_of(request).with_sorted_reports(part.value))
-        messages = [self._sorted[part] for part in request.messages or ()]
+        turn, messages = dialect_of(request).turn, list[Part]()
+        # In some dialects each result is a message of its own.
+        ids = [
+            (part, [each.id for each in turn(part.value).reports if not each.place]) for part in request.messages or ()
+        ]
+        for _, alike in groupby(ids, key=lambda item: bool(item[1])):
+            messages += [self._sorted[part] for part, _ in sorted(alike, key=itemgetter(1))]
         return self._state.matcher.key(replace(request, messages=messages))
 
 
