@@ -16,9 +16,10 @@ from .._base.json_values import Json, JsonObject, as_object, whole_numbers
 from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
-from .._wire.dialects import DEFAULT, VOCABULARIES, dialect_of, rewritten
+from .._wire.dialects import DEFAULT, VOCABULARIES, dialect_of
 from .._wire.frames import Frame
 from .._wire.meaning import ModelReply
+from .._wire.pieces import rewritten
 from .._wire.request import Part, Request
 from .._wire.response import Response
 from ..errors import UsageError
