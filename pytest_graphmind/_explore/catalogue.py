@@ -90,7 +90,7 @@ def _of_a_step(session: Session, step: StepCall, effects: Container[str]) -> Ite
     number = step.number
     yield from (Failure(STEP, number, fault, times) for fault, times in MODEL_FAULTS)
     if step.reply and step.complete:
-        yield from OddReplies(step, step.reply, effects)
+        yield from OddReplies(step, session.playback.state.volatile.as_recorded(step.request, step.reply), effects)
     if step.request.streamed:
         inside, between = _cuts(_frames(session, step), dialect_of(step.request))
         faults = [fault(after) for after in inside + between for fault in (cut_stream, stream_error)]

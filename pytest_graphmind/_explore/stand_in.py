@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from functools import cached_property
 
 from .._base.json_values import as_object
 from .._cassettes import values
@@ -33,6 +32,7 @@ class Improviser(StandIn):
         playback = session.playback
         super().__init__(reply(_LAST_WORDS), playback.state, playback.branches, session.journal)
         self._histories = histories
+        self._plans: dict[str, list[ModelReply]] = {}
 
     @property
     def disturbed(self) -> bool:
@@ -44,7 +44,8 @@ class Improviser(StandIn):
 
     @property
     def results(self) -> list[ToolResult]:
-        return [*self._state.base.recording.tool_results, *self._state.own.recording.tool_results]
+        recorded = [*self._state.base.recording.tool_results, *self._state.own.recording.tool_results]
+        return [*map(self._state.volatile.result_in_this_runs_values, recorded)]
 
     def result_for(self, call: ToolCall) -> ToolResult | None:
         step = next((step for step in self._histories.steps if call.use and step.id == call.use.step_id), None)
@@ -55,8 +56,7 @@ class Improviser(StandIn):
                 return ToolResult(call.name, given, values.store(ValueError(f"invalid argument: {bad[0]}")), True)
         return next((each for each in reversed(self.results) if each.name == call.name and not each.raised), None)
 
-    @cached_property
-    def _plans(self) -> dict[str, list[ModelReply]]:
+    def _current_plans(self) -> dict[str, list[ModelReply]]:
         """The recorded replies, by what the user had said last."""
         plans: dict[str, list[ModelReply]] = {}
         prompts: dict[str | None, str] = {}
@@ -64,11 +64,13 @@ class Improviser(StandIn):
             request = exchange.request
             prompt = prompt_of(self._histories.own_turns(request))
             prompts[said.id] = prompt = prompt or prompts.get(dialect_of(request).continued_reply(request), "")
-            plans.setdefault(prompt, []).append(said)
+            plans.setdefault(str(self._state.volatile.planted(prompt)), []).append(said)
         return plans
 
     def _past_the_recording(self, request: Request) -> Answer:
         dialect, turns = dialect_of(request), self._histories.turns(request)
+        if self._state.volatile.is_on or not self._plans:  # Values are bound as the run goes on.
+            self._plans = self._current_plans()
         plan = self._plans.get(self._task(turns), [])
         opening: list[Said] = resumed([part.value for part in request.messages or ()])
         offered = {tool.name for tool in dialect.tools(request)} if dialect.habits(request).calls else set()

@@ -272,24 +272,32 @@ def test_a_tools_http_is_bound_too(server, cassette, service):  # noqa: F811
     assert len(service.requests) == 1
 
 
-def test_the_explorer_runs_with_fresh_values(server, cassette):
-    def scenario(gm):
-        id = str(uuid.uuid4())
+def test_the_explorer_plants_each_runs_own_values_and_finds_the_same(server, cassette):
+    def explored(new_id, **options):
+        def scenario(gm):
+            id = new_id()
 
-        def look(order):
-            seen.append(order == id)
-            return "ok"
+            def pay(order: str):
+                strangers.update({order} - {id})
+                return "ok"
 
-        Talk(gm, server, tools=gm.wrap_tools({"look": look})).say(id)
+            gm.follow_up((conversation := Talk(gm, server, tools=gm.wrap_tools({"pay": pay}))).say)
+            conversation.say(id)
 
-    seen = []
-    server.respond = lambda body: "Done." if body["messages"][1:] else [use("look", order=last_text(body))]
-    with GraphMind(cassette=cassette, mode="record") as gm:
-        scenario(gm)
-    with GraphMind(base=cassette, volatile=["uuid"]) as gm:
-        gm.explore(scenario)
-    assert len(seen) > 2
-    assert all(seen)
+        with GraphMind(cassette=cassette, effects=["pay"], **options) as gm:
+            if gm.mode == "record":
+                return scenario(gm)
+            report = gm.explore(scenario, accept=["*"])
+        return [(finding.id, finding.script) for finding in report.findings]
+
+    strangers = set()
+    server.respond = lambda body: "Done." if body["messages"][1:] else [use("pay", order=last_text(body))]
+    explored(lambda: A, mode="record")
+    fixed, strangers_when_fixed = explored(lambda: A), set(strangers)
+    assert fixed
+    assert explored(lambda: str(uuid.uuid4()), volatile=["uuid"]) == fixed
+    assert strangers == strangers_when_fixed
+    assert A not in strangers
 
 
 @pytest.mark.parametrize("wrong", [["uid"], [r"job-\d+"], ["/(/"], [re.compile(b"x")], [7], 7, True])

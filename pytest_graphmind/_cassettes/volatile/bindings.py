@@ -91,6 +91,9 @@ class Bindings:
     def current(self, value: Value) -> str:
         return self._now.get(value, value).text
 
+    def current_unless_sent(self, value: Value) -> str:
+        return value.text if value in self._was else self.current(value)
+
     def deliver(self, by_model: bool, value: Value) -> str:
         """This run's value for one in a reply or a result. One that the agent has not sent is the recording's own."""
         if value not in self._now:

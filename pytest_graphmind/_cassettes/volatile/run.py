@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, chain
 
-from ..._base.json_values import Json
+from ..._base.json_values import Json, as_object
 from ..._wire.dialects import dialect_of, reply_in
+from ..._wire.meaning import ModelReply
 from ..._wire.request import Request
 from ..._wire.response import Response
 from ..match import Key, Matcher, ToolKey
@@ -109,9 +110,26 @@ class VolatileRun:
         arguments, outcome = (self._finder.changed(value, change) for value in (result.arguments, result.outcome))
         return replace(result, arguments=arguments, outcome=outcome)
 
-    def repeated(self, request: Request, body: Json) -> Json:
-        """For a reply that was made from a recorded one."""
-        return self._finder.changed(body, self.bindings.current, dialect_of(request).VOCABULARY) if self.is_on else body
+    # Exploring, where replies are made from the recorded ones and pass from one run to the next
+
+    def renewed(self, request: Request, reply: ModelReply) -> ModelReply:
+        """A recorded reply with the values that this run has by now."""
+        return self._rewritten(request, reply, self.bindings.current)
+
+    def as_recorded(self, request: Request, reply: ModelReply) -> ModelReply:
+        return self._rewritten(request, reply, lambda value: self.bindings.recorded_for(value).text)
+
+    def _rewritten(self, request: Request, reply: ModelReply, change: Change) -> ModelReply:
+        dialect = dialect_of(request)
+        return (
+            dialect.reply(as_object(self._finder.changed(reply.raw, change, dialect.VOCABULARY)))
+            if self.is_on
+            else reply
+        )
+
+    def planted(self, value: Json) -> Json:
+        """It may hold recorded values, or this run's."""
+        return self._finder.changed(value, self.bindings.current_unless_sent) if self.is_on else value
 
     def note_scripted(self, value: Json) -> None:
         if any(it.exchanges or it.tool_results for it in self.recordings):

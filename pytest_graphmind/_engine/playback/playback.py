@@ -87,7 +87,7 @@ class Playback:
         dialect = dialect_of(request)
         body = dialect.render(reply, request.model, next(self._reply_numbers))
         if self.stand_in:
-            body = as_object(self.state.volatile.repeated(request, body))
+            body = as_object(self.state.volatile.planted(body))
         self.note_scripted(body)
         if step:
             self.note_changed(step, dialect.reply(body).id)

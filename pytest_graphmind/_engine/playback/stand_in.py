@@ -57,7 +57,7 @@ class StandIn:
     def _past_the_recording(self, request: Request) -> Answer:
         # The API would not give such a request plain text, so an agent is right not to expect any.
         if (forced := _format(request)) and isinstance(self._answer, Reply) and _is_plain_text(self._answer):
-            formatted = (each for each in reversed(self._replies) if _format(each.request) == forced)
+            formatted = (each for each in reversed(self._as_recorded) if _format(each.request) == forced)
             return next((self._repeat(each, keep_ids=False) for each in formatted), self._answer)
         return self._answer
 
@@ -71,8 +71,14 @@ class StandIn:
             stats["scripted"] > len(self._repeated)
         )
 
-    @cached_property
+    @property
     def _replies(self) -> dict[Exchange, ModelReply]:
+        if not (volatile := self._state.volatile).is_on:
+            return self._as_recorded
+        return {each: volatile.renewed(each.request, reply) for each, reply in self._as_recorded.items()}
+
+    @cached_property
+    def _as_recorded(self) -> dict[Exchange, ModelReply]:
         """The recorded steps that the model answered to their end."""
         exchanges = [*self._state.base.recording.exchanges, *self._state.own.recording.exchanges]
         replies = {
@@ -88,7 +94,7 @@ class StandIn:
         state = self._state
         key = state.matcher.key(request)
         recorded = state.own.exchanges.get(key) or state.base.exchanges.get(key, [])
-        if not (replies := [each for each in recorded if each in self._replies]):
+        if not (replies := [each for each in recorded if each in self._as_recorded]):
             return None
         # In turn, so that an agent that asks until the reply changes comes to its end again.
         self._asked_again[key] += 1
@@ -97,7 +103,7 @@ class StandIn:
     def _equal_but_for_order(self, request: Request) -> Exchange | None:
         """An agent may list its tool results as they finish. The model would have said the same."""
         length = len(request.messages or ())
-        alike = [each for each in self._replies if len(each.request.messages or ()) == length]
+        alike = [each for each in self._as_recorded if len(each.request.messages or ()) == length]
         if not alike or self._state.knows(self._state.matcher.key(request)):
             return None
         key = self._key(request)
