@@ -19,7 +19,7 @@ from ..errors import UsageError
 from .masking import Masker, is_excused
 from .plain import BODIES, FORM
 from .scrub import Scrubber
-from .volatile.finder import Finder, Value
+from .volatile_values.finder import Finder, Value
 
 _Paths = tuple[tuple[str, ...], ...]
 # It is told from an empty mapping of the user's by its identity.

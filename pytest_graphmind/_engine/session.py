@@ -24,7 +24,7 @@ from .._cassettes.recording import Recording
 from .._cassettes.replay_state import IndexedCassette, ReplayState
 from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
-from .._cassettes.volatile.finder import Finder
+from .._cassettes.volatile_values.finder import Finder
 from .._options import BUILT_BY_HAND, OPENED_FILES, Options
 from .._wire.dialects import KEY_VARIABLES
 from .._wire.faults import Fault

@@ -13,7 +13,7 @@ from pytest_graphmind._cassettes.match import Matcher
 from pytest_graphmind._cassettes.recording import Exchange, Recording
 from pytest_graphmind._cassettes.replay_state import IndexedCassette, ReplayState
 from pytest_graphmind._cassettes.scrub import Scrubber
-from pytest_graphmind._cassettes.volatile.finder import Finder
+from pytest_graphmind._cassettes.volatile_values.finder import Finder
 from pytest_graphmind._wire.reader import RequestReader
 from pytest_graphmind._wire.response import Response
 

@@ -1,1 +1,1 @@
-"""Values that differ in every run: finding them, binding them to the recorded ones, and putting them into replies."""
+"""Binds the volatile values of a run to the recorded ones."""

@@ -9,7 +9,7 @@ from ..._base.json_values import Json
 from ..._options import VOLATILE_NAMES, VolatileKind
 from ..._wire.request import Request
 from ..recording import Exchange, ToolResult
-from .finder import Value
+from ..volatile_values.finder import Value
 from .run import VolatileRun
 
 

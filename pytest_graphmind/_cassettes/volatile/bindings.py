@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..._base.diff import show
-from .finder import Value
-from .forms import Form
+from ..volatile_values.finder import Value
+from ..volatile_values.forms import Form
 
 _Links = Mapping[Value, Value]
 _SWAPPED = "two values have changed places"

@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Generic, TypeVar
 
 from ..match import Key, ToolKey
+from ..volatile_values.finder import Value
 from .bindings import Bindings
-from .finder import Value
 
 K = TypeVar("K", Key, ToolKey)
 
@@ -20,7 +20,7 @@ class _Group(Generic[K]):
         theirs: dict[K, None] = dict.fromkeys(base)
         # Both files hold the start of the run, each with its own values, and that start is played only once.
         further: list[K] = [key for key in theirs if key not in ours][len(ours.keys() - theirs.keys()) :]
-        self.keys: dict[K, None] = dict.fromkeys([*ours, *further])
+        self.keys: dict[K, None] = dict.fromkeys(chain(ours, further))
         # These lose their heads as those are played, so that no call searches them all.
         self.queue: deque[K] = deque(self.keys)
         self.holding: dict[Value, deque[K]] = defaultdict(deque)

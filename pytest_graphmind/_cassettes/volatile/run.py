@@ -15,8 +15,8 @@ from ..._wire.request import Request
 from ..._wire.response import Response
 from ..match import Key, Matcher, ToolKey
 from ..recording import Exchange, Recording, ToolResult
+from ..volatile_values.finder import Change, Value
 from .bindings import Bindings
-from .finder import Change, Value
 from .lookalikes import Lookalikes
 
 # It keeps a call that holds the very values of a recorded one from matching that, where the bindings forbid it.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from ..._base.json_values import Json
-from ..._cassettes.volatile.finder import Finder, Value
+from ..._cassettes.volatile_values.finder import Finder, Value
 from ..._options import VolatileKind
 from ..transcript.transcript import Transcript
 
