@@ -75,7 +75,7 @@ class _Explorer(Generic[H]):
         outer, session = self._outer, fresh_session(self._outer)
         harness = self._fork(session)
         trial = Trial(session, harness, plan, self._search.usual)
-        trial.watch.sleeps.scenario = getattr(self._scenario, "__code__", None)
+        trial.watch.sleeps.scenario = [getattr(self._scenario, "__code__", None)]
         # The test may make the other calls of its own cassette itself.
         session.closing.nothing_is_due |= session.playback.state.own.found
         session.enter()

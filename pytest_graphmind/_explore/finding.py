@@ -29,6 +29,7 @@ class Finding:
     """Print it for all that is known. Its `script` and `follow_up` are those of the first run that showed it."""
 
     id: str
+    key: str
     harm: str
     mishaps: set[str]
     summary: str
@@ -53,26 +54,42 @@ class Finding:
         summary = printable(f"{when[0].upper()}{when[1:]}, {harm.summary}.")
         mishaps = {step.mishap for step in plan.steps}
         return cls(
-            printable(harm.id), harm.name, mishaps, summary, repr(plan), plan.follow_up, harm.error, when, session
+            printable(harm.id),
+            harm.key,
+            harm.name,
+            mishaps,
+            summary,
+            repr(plan),
+            plan.follow_up,
+            harm.error,
+            when,
+            session,
         )
 
     def __repr__(self) -> str:
         return f"<finding {self.id}>"
 
     def __str__(self) -> str:
-        lines = [self.summary]
-        lines += describe(self.error, self.session.scrubber)[1:] if self.harm in ("hang", "silent") else []
-        if self.runs > 1:
-            lines.append(f"Seen in {self.runs} runs, after {', '.join(sorted(self.mishaps))}.")
-        lines += [line for note in self.notes for line in note.split("\n")]
+        lines = self.told()
         if self.mishaps or self.follow_up:
             lines += ["To reproduce it in a test:", *(f"  {line}" for line in self.pasted())]
         return "\n".join([self.id, *(f"  {line}" for line in lines)])
 
-    def pasted(self) -> list[str]:
+    def told(self) -> list[str]:
+        lines = [self.summary]
+        lines += describe(self.error, self.session.scrubber)[1:] if self.harm in ("hang", "silent") else []
+        if self.runs > 1:
+            lines.append(f"Seen in {self.runs} runs, after {', '.join(sorted(self.mishaps))}.")
+        return lines + [line for note in self.notes for line in note.split("\n")]
+
+    def arranging(self) -> list[str]:
+        """The script, with its imports."""
         used = {node.id for node in ast.walk(ast.parse(self.script)) if isinstance(node, ast.Name)}
         names = sorted(used - {"graphmind", "gm", "pause", *dir(builtins)})
-        lines = [f"from pytest_graphmind import {', '.join(names)}"] * bool(names) + self.script.split("\n")
+        return [f"from pytest_graphmind import {', '.join(names)}"] * bool(names) + self.script.split("\n")
+
+    def pasted(self) -> list[str]:
+        lines = self.arranging()
         if self.harm == "hang" and "limit_calls" not in self.script:
             return [*lines, "graphmind.start(scenario, graphmind).result(timeout=5)"]
         if self.escaped is None:

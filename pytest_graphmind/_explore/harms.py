@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._engine.state.calls import Call
 
@@ -31,6 +31,11 @@ class Harm:
     @property
     def id(self) -> str:
         return ":".join(filter(None, (self.name, self.node, self.cause))) + (f"@{self.run}" if self.run else "")
+
+    @property
+    def key(self) -> str:
+        """The same for one cause. One line of code that fails is one cause, at whichever node the mishap was."""
+        return replace(self, node="").id if self.name in ("crash", "assertion") else self.id
 
 
 def run_of(call: Call | None) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import sys
 import traceback
@@ -16,13 +15,16 @@ from .._base.event_log import RawEvent
 from .._base.stacks import stack
 from .._engine.session import Session
 from .._engine.state.failures import Runaway
-from ..errors import GraphMindError, InvariantError, UsageError
+from ..errors import UsageError
 from . import blame, watchdog
 from .finding import describe
 from .mishaps import FaultPlan
 from .report import ExploreReport
-from .search import MAX_RUNS, Search
+from .search import Search
 from .trial import Trial, fresh_session
+from .watch import Hang
+
+_MAX_RUNS = 2000
 
 
 class Rerun(Protocol):
@@ -56,10 +58,12 @@ def obstacle(replayed: Session) -> str | None:
     return None if replayed.journal.call_numbers["llm"] else "it makes no model call"
 
 
-def explore_again(replayed: Session, test: Rerun, accept: Collection[str], tell: Callable[[int], None]) -> ExploreReport:
+def explore_again(
+    replayed: Session, test: Rerun, accept: Collection[str], tell: Callable[[int], None]
+) -> ExploreReport:
     """`replayed` is the harness with which the test has passed. `tell` hears the number of each run."""
     __tracebackhide__ = True
-    search = Search(1, None, accept, MAX_RUNS)
+    search = Search(1, None, accept, _MAX_RUNS)
     # What the agent and the rules warn of after a mishap is no news, and as an error it would change the run.
     with warnings.catch_warnings(action="ignore"):
         clean = _attempt(replayed, test, search, None)
@@ -70,7 +74,9 @@ def explore_again(replayed: Session, test: Rerun, accept: Collection[str], tell:
         except UsageError as error:
             raise NotExplored(str(error)) from None
         if unseen := [each.id.split(":")[2] for each in search.report().findings if not each.is_accepted]:
-            raise NotExplored(f"the harness cannot see its tools ({', '.join(unseen)}), so give it them with wrap_tools()")
+            raise NotExplored(
+                f"the harness cannot see its tools ({', '.join(unseen)}), so give it them with wrap_tools()"
+            )
         for number, plan in enumerate(search.plans(), 2):
             tell(number)
             search.note(_attempt(replayed, test, search, plan))
@@ -92,7 +98,8 @@ def _attempt(replayed: Session, test: Rerun, search: Search, plan: FaultPlan | N
         except BaseException as error:
             if not all(_is_a_check(leaf, test.own_code, on_the_way) for leaf in blame.leaves(error)):
                 raise
-            trial.watch.witness.overlook(error)
+            if blame.is_assertion(error):
+                trial.watch.witness.overlook(error)
 
     session.journal.log.sinks.append(note_callers)
     session.enter()
@@ -101,7 +108,7 @@ def _attempt(replayed: Session, test: Rerun, search: Search, plan: FaultPlan | N
         with test.prepared(session) as harness:
             trial = Trial(session, harness, plan, search.usual)
             trial.watch.sleeps.scenario = test.own_code
-            watchdog.run_here(functools.partial(trial.play, scenario), test.timeout, trial)
+            watchdog.run_here(scenario, test.timeout, trial)
             problem = trial.judge()
             session.release_holds()
         on_interrupt.pop_all()
@@ -124,11 +131,7 @@ def _is_a_check(error: BaseException, own_code: Collection[CodeType], on_the_way
 
     `calls[0]` or `json.loads(answer)` in a test is as much its own check as an `assert` is.
     """
-    if blame.is_assertion(error) or type(error).__name__ in ("Skipped", "XFailed"):
-        return not isinstance(error, InvariantError) or error.__cause__ is None
-    if not isinstance(error, Exception) or isinstance(error, Runaway) or _ends_pytest(error):
-        return False
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     own = [place for place, code in enumerate(codes) if code in own_code]
-    is_ours = isinstance(error, GraphMindError) and not isinstance(error, UsageError)
-    return bool(own) and not is_ours and not any(code in on_the_way for code in codes[own[-1] + 1 :])
+    is_interrupt = _ends_pytest(error) or isinstance(error, Runaway | Hang)
+    return bool(own) and not is_interrupt and not any(code in on_the_way for code in codes[own[-1] + 1 :])

@@ -70,7 +70,7 @@ class Search:
         # Why runs were not made, or not made to their end.
         self._gaps: Counter[str] = Counter()
         self._hanging: set[tuple[str, object]] = set()
-        self._findings: dict[tuple[str, str, str, str | None], Finding] = {}
+        self._findings: dict[str, Finding] = {}
 
     def count_run(self, session: Session, earlier_calls: int = 0) -> None:
         self._counts["runs"] += 1
@@ -157,14 +157,12 @@ class Search:
         return ExploreReport(runs, covered, dict(self._executions), left_out, self._counts["escapes"], findings)
 
     def _add(self, harm: Harm, trial: Trial) -> None:
-        # One line of code that fails is one cause, at whichever node the mishap was.
-        key = harm.name, "" if harm.name in ("crash", "assertion") else harm.node, harm.cause, harm.run
         plan = trial.script_for(harm)
-        if known := self._findings.get(key):
+        if known := self._findings.get(harm.key):
             known.runs += 1
             known.mishaps |= {step.mishap for step in plan.steps}
             return
-        self._findings[key] = finding = Finding.of(harm, plan, trial.session)
+        self._findings[harm.key] = finding = Finding.of(harm, plan, trial.session)
         finding.is_accepted = any(finding.id == each or fnmatch.fnmatchcase(finding.id, each) for each in self._accept)
         if (
             trial.escaped

@@ -6,7 +6,7 @@ import asyncio
 import functools
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -32,7 +32,7 @@ class Sleeps:
         self._callers: set[object] = set()
         self.skipped = 0.0
         # A scenario's own sleeps wait for something real.
-        self.scenario: CodeType | None = None
+        self.scenario: Container[CodeType | None] = ()
         session.journal.log.sinks.append(self._note_caller)
         _SLEEPS.start(session, self, _sleeps)
         _WATCHED[session] = self
@@ -44,7 +44,7 @@ class Sleeps:
 
     def is_the_agents(self, caller: FrameType) -> bool:
         package = str(caller.f_globals.get("__name__")).partition(".")[0]
-        return caller.f_code is not self.scenario and package not in _PLUMBING
+        return caller.f_code not in self.scenario and package not in _PLUMBING
 
     def skips(self, seconds: float) -> bool:
         """Not while a call is at work, for which this may be a time limit, nor for a heartbeat in the background."""

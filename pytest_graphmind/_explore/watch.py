@@ -48,7 +48,7 @@ class Watch:
         self.histories = Histories(session.journal)
         session.playback.stand_in = self.model = Improviser(session, self.histories)
         self.sleeps = Sleeps(session)
-        self._witness = Witness(lambda: min(session.journal.call_count, self.follow_up_after))
+        self.witness = Witness(lambda: min(session.journal.call_count, self.follow_up_after))
         # The id of the last call before the follow-up, what was said then, and what that raised.
         self.follow_up_after: float = math.inf
         self.said: str | None = None
@@ -62,11 +62,11 @@ class Watch:
         replies = [getattr(step, "value", None) for chain in chains if not chain.lasting for step in chain.waiting]
         is_odd = any(isinstance(each, Reply) for each in replies)
         if is_odd or any(fault.kind in ("end_stream", "cut_stream") for fault in breaks):
-            self._witness.listen()
+            self.witness.listen()
 
     def end(self) -> None:
         """On the same thread."""
-        self._witness.stop()
+        self.witness.stop()
 
     # One more turn
 
@@ -137,7 +137,7 @@ class Watch:
             found += silences.lost_results(session, self.histories, steps)
             if not errors:
                 calls = [call for call in list(session.journal.calls) if call.id <= self.follow_up_after]
-                found += silences.unfinished_turn(session, self.model, calls, self._witness)
+                found += silences.unfinished_turn(session, self.model, calls, self.witness)
         found.sort(key=lambda harm: HARMS.index(harm.name))
         done = {harm.id: harm for harm in reversed(found) if harm.name.endswith("-effect")}
         # An assertion about an effect says the same again.

@@ -1,9 +1,11 @@
-"""Runs a scenario in a thread of its own, so that one that hangs can be left behind."""
+"""Plays a trial under a time limit, so that an agent that hangs can be left behind."""
 
 from __future__ import annotations
 
 import concurrent.futures.thread
+import contextlib
 import ctypes
+import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterable
@@ -23,7 +25,7 @@ _POLL_SECONDS = 0.02
 
 
 def run(scenario: Callable[[], object], timeout: float, trial: Trial) -> None:
-    """Plays the trial. If it hangs, what has escaped from it is an error that says where."""
+    """In a thread of its own. If it hangs, what has escaped from it is an error that says where."""
     older = set(threading.enumerate())
     job = Job(lambda: trial.play(scenario), "scenario")
     job.thread.start()
@@ -35,15 +37,51 @@ def run(scenario: Callable[[], object], timeout: float, trial: Trial) -> None:
         if job.done():
             trial.escaped = job.error or trial.escaped
             return
-        lines = [f"{trial.hung()}: it had not ended after {timeout:g} s. If it is only slow, raise timeout=."]
-        stacks = all_stacks()
-        for thread in set(threading.enumerate()) - older:
-            places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
-            lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
-        trial.escaped = Hang("\n".join(dict.fromkeys(lines)))
+        trial.escaped = _hang(
+            trial, timeout, set(threading.enumerate()) - older, " If it is only slow, raise timeout=."
+        )
     finally:
         if not job.done():
-            _abandon(job, trial.session)
+            job.stop()
+            _leave_behind(job.thread, trial.session)
+
+
+def run_here(scenario: Callable[[], object], timeout: float, trial: Trial) -> None:
+    """The same on the main thread, to which a test's wider fixtures may be bound. A signal ends a hang."""
+    main, hangs, is_playing = threading.current_thread(), [], True
+    others = set(threading.enumerate()) - {main}
+
+    def interrupt(number: int, frame: object) -> None:
+        if is_playing:
+            hangs.append(_hang(trial, timeout, set(threading.enumerate()) - others))
+            raise Runaway("the run has hung")
+
+    earlier = signal.signal(signal.SIGALRM, interrupt)
+    # New threads inherit this, and then cannot keep Python from exiting.
+    was_daemon, vars(main)["_daemonic"] = main.daemon, True
+    try:
+        # Again and again, since the way out may wait for the same thread.
+        signal.setitimer(signal.ITIMER_REAL, timeout, _GRACE_SECONDS)
+        with contextlib.suppress(Runaway):
+            if pending := trial.play(scenario):
+                (job := Job(lambda: pending, "follow-up")).thread.start()
+                job.result()
+    finally:
+        is_playing, vars(main)["_daemonic"] = False, was_daemon
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+    if hangs:
+        trial.escaped = hangs[0]
+        for thread in set(threading.enumerate()) - others - {main}:
+            _leave_behind(thread, trial.session)
+
+
+def _hang(trial: Trial, timeout: float, threads: Iterable[threading.Thread], advice: str = "") -> Hang:
+    lines, stacks = [f"{trial.hung()}: it had not ended after {timeout:g} s.{advice}"], all_stacks()
+    for thread in threads:
+        places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
+        lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
+    return Hang("\n".join(dict.fromkeys(lines)))
 
 
 def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
@@ -51,13 +89,12 @@ def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
     return [printable(f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}") for each in own[-1:]]
 
 
-def _abandon(job: Job, session: Session) -> None:
-    job.stop()
-    job.thread.join(_GRACE_SECONDS)
-    if job.thread.is_alive():
+def _leave_behind(hung: threading.Thread, session: Session) -> None:
+    hung.join(_GRACE_SECONDS)
+    if hung.is_alive():
         # A loop that spins would slow every later test. A thread that is blocked never notices this.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(job.thread.ident or 0), ctypes.py_object(Runaway))
-    session.failures.abandon(job.thread)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(hung.ident or 0), ctypes.py_object(Runaway))
+    session.failures.abandon(hung)
     # The scenario's threads are daemons, like its own, but at exit Python waits for a pool's workers even so.
     workers = concurrent.futures.thread._threads_queues
     for thread in [thread for thread in list(workers) if thread.daemon]:

@@ -23,8 +23,9 @@ class Witness:
         self._earlier: Any = None
         self._listens = False
         # Each with the number of calls that had been made by then.
-        self._raised_at = -1.0
+        self._raised_at: dict[int, float] = {}
         self._returned = -1.0, ""
+        self._errors: list[BaseException] = []  # So that no id is used twice.
 
     def listen(self) -> None:
         """On this thread, until `stop`."""
@@ -48,10 +49,15 @@ class Witness:
         if not self._listens:
             frame.f_trace_lines = True
         elif event == "exception" and not issubclass(value[0], StopIteration | StopAsyncIteration | GeneratorExit):
-            self._raised_at = self._count_calls()
+            self._raised_at[id(value[1])] = self._count_calls()
+            self._errors.append(value[1])
         elif event == "return" and type(value) is str:
             self._returned = self._count_calls(), value.strip()
         return self._on_event
+
+    def overlook(self, error: BaseException) -> None:
+        """A test's failed assertion is not the agent's notice."""
+        self._raised_at.pop(id(error), None)
 
     @property
     def _last_words(self) -> str:
@@ -64,4 +70,4 @@ class Witness:
         """Since the last call, nothing was raised, and no text returned but these of the model's."""
         words = self._last_words
         is_the_models = not words or any(words.endswith(text.strip()) for text in texts if text.strip())
-        return self._raised_at < self._count_calls() and is_the_models
+        return max(self._raised_at.values(), default=-1) < self._count_calls() and is_the_models

@@ -42,7 +42,7 @@ def note_exploration(report: pytest.TestReport, outcome: ExploreReport | str) ->
         _Found(
             id=each.id,
             rank=HARMS.index(each.harm),
-            cause=each.cause,
+            cause=each.key,
             lines=each.told(),
             script=each.arranging(),
             is_accepted=each.is_accepted,
@@ -85,7 +85,9 @@ class Findings:
         self._progress.say(lambda: f"{self._totals()} so far; now at run {run} of {printable(test)}")
 
     def _totals(self) -> str:
-        found = count(len(self._faults), "fault") if self._faults else "nothing new" if self._accepted else "nothing wrong"
+        found = (
+            count(len(self._faults), "fault") if self._faults else "nothing new" if self._accepted else "nothing wrong"
+        )
         return f"explored {count(self._explored, 'test')} in {count(self._runs, 'run')}, and found {found}"
 
     @pytest.hookimpl(trylast=True)
