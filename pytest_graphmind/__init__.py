@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import (
     AbortError,
+    BudgetError,
     CassetteError,
     GraphMindError,
     GraphMindWarning,
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AbortError",
+    "BudgetError",
     "CassetteError",
     "Graph",
     "GraphMind",

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 __all__ = [
     "AbortError",
+    "BudgetError",
     "CassetteError",
     "GraphMindError",
     "GraphMindWarning",
@@ -52,6 +53,10 @@ class CassetteError(GraphMindError):
     def __init__(self, message: str, *, path: Path | None = None) -> None:
         super().__init__(message)
         self.path = path
+
+
+class BudgetError(GraphMindError):
+    """A live call was not sent, because of `--graphmind-max-calls` or `--graphmind-max-cost`."""
 
 
 class ReplayError(GraphMindError):

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ._options import INI_HELP, KINDS
+from ._pytest import budget
+from ._pytest.board import Boards
 from ._pytest.examples import graphmind_example as graphmind_example
 from ._pytest.factory import graphmind_factory as graphmind_factory
 from ._pytest.lifecycle import Lifecycle
+from ._pytest.orphans import Orphans
 from ._pytest.outsiders import Outsiders
 from ._pytest.owners import Owners
+from ._pytest.reserves import Reserves
 from ._pytest.snapshots import Snapshots
 from ._pytest.snapshots import graph_snapshot as graph_snapshot
 from ._pytest.summary import Summary
@@ -32,6 +36,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     }
     for name, text in flags.items():
         group.addoption(f"--graphmind-{name}", action="store_true", help=text)
+    group.addoption("--graphmind-max-calls", type=budget.calls, metavar="N", help="Send at most N live model calls.")
+    group.addoption(
+        "--graphmind-max-cost", type=budget.dollars, metavar="USD", help="Send no live model call once USD is spent."
+    )
     group.addoption("--graphmind-report", metavar="FILE", help="Write the runs of the tests to one HTML page.")
     parser.addini("graphmind_cassette_dir", "Folder of the cassettes, from the rootdir.", default="cassettes")
     for name, text in INI_HELP.items():
@@ -45,11 +53,12 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.getoption("graphmind_record") and config.getoption("graphmind_rerecord"):
         raise pytest.UsageError("give --graphmind-record or --graphmind-rerecord, not both")
-    owners = Owners(config)
-    turns, census = Turns(config, owners), Census(config, owners)
-    summary = Summary(config, census)
-    lifecycle = Lifecycle(config, owners, turns, summary)
-    for part in (owners, turns, census, summary, lifecycle, Outsiders(config), Snapshots(config)):
+    owners, boards = Owners(config), Boards(config)
+    turns, census, meter = Turns(config, owners, boards.current), Census(config, owners), budget.Budget(config, boards)
+    reserves = Reserves(config, Orphans(config, owners, census))
+    summary = Summary(config, census, meter, reserves)
+    lifecycle = Lifecycle(config, owners, turns, summary, meter, reserves)
+    for part in (owners, boards, turns, census, meter, summary, lifecycle, Outsiders(config), Snapshots(config)):
         config.pluginmanager.register(part, f"graphmind-{type(part).__name__.lower()}")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report

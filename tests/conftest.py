@@ -62,6 +62,8 @@ def project(pytester, server, monkeypatch):
     # Otherwise syrupy takes an inner run for one of the outer run's workers.
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     # An inner run forgets the modules that it imports, so load them here, once.
+    import genai_prices.data  # noqa: F401
+
     import pytest_graphmind._harness  # noqa: F401
 
     pytester.makeini("[pytest]\naddopts = -p no:cacheprovider\n")

@@ -25,7 +25,7 @@ class Difference(NamedTuple):
         """The changed words alone, such as `"helpful" -> "friendly"`."""
         old, new = self.old, self.new
         if isinstance(old, str) and isinstance(new, str):
-            start, tail = _changed_words(old, new)
+            start, tail = changed_words(old, new)
             old, new = old[start : len(old) - tail], new[start : len(new) - tail]
             if (start or tail) and not (old and new):
                 return f"added {show(new, 40)}" if new else f"removed {show(old, 40)}"
@@ -81,7 +81,7 @@ def _text(value: object) -> str:
     return repr(value) if value is ABSENT else json.dumps(value, ensure_ascii=False, default=repr)
 
 
-def _changed_words(old: str, new: str) -> tuple[int, int]:
+def changed_words(old: str, new: str) -> tuple[int, int]:
     """How many characters the two share at each end, in whole words."""
     start = shared_length(old, new)
     while start and old[start - 1].isalnum():

@@ -24,6 +24,7 @@ from ..errors import CassetteError
 MAX_BYTES = 256 * 1024 * 1024
 MAX_NESTING = 200
 TOO_LARGE = "it is larger than 256 MB when unpacked, which is the limit"
+RECORD_AGAIN = "record the file again"
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limit"
 
 _CHUNK = 1 << 20
@@ -80,7 +81,7 @@ def read_text(path: Path) -> str:
     _refuse_pointer(text)
     if conflict := _CONFLICT.search("\n" + text[:8]) or _CONFLICT.search(text):
         line = text.count("\n", 0, conflict.end() - 2) + 1
-        raise Unreadable(f"line {line} is a merge conflict marker; resolve the conflict, or record the file again")
+        raise Unreadable(f"line {line} is a merge conflict marker; resolve the conflict, or {RECORD_AGAIN}")
     if not text or text.isspace():
         raise Unreadable("it is empty")
     return text
@@ -153,7 +154,7 @@ def replace_files(contents: Mapping[Path, str | None]) -> None:
         drafts = {path: _scratch(path, "tmp") for path in contents}
         drafts[main].parent.mkdir(parents=True, exist_ok=True)
         # It is beside the cassette because two users, or two containers, may share no other folder.
-        with _locked(_scratch(main, "lock")):
+        with locked(_scratch(main, "lock")):
             try:
                 for path, text in contents.items():
                     if text is not None:
@@ -189,7 +190,7 @@ def _writing(main: Path, paths: Iterable[Path]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     """The lock's file is gone afterwards."""
     if sys.platform == "win32":
         from filelock import FileLock

@@ -18,7 +18,7 @@ from .._wire.request import Part, Request
 from .._wire.response import Ending, Response
 from . import plain
 from .compression import unpack
-from .files import MAX_BYTES, Unreadable, check_nesting, with_escapes
+from .files import MAX_BYTES, RECORD_AGAIN, Unreadable, check_nesting, with_escapes
 from .recording import Exchange, Recording, ToolResult, kept_headers
 
 NAME = "pytest-graphmind"
@@ -137,7 +137,7 @@ def decode(document: JsonObject) -> Recording:
     for index, call in enumerate(file.calls):
         try:
             if call.call in requests:
-                raise ValueError(f"there is already a call {call.call}, as after a merge; record the file again")
+                raise ValueError(f"there is already a call {call.call}, as after a merge; {RECORD_AGAIN}")
             request = requests[call.call] = _decode_request(call, requests)
             if call.response is None:
                 recording.unanswered.append(request)

@@ -67,6 +67,10 @@ class Matcher:
         self._unindexed: list[Request] = []
         self._with_any_betas: set[Key] = set()
 
+    def fresh(self) -> Matcher:
+        """For another recording, whose requests those of the run may stand for."""
+        return Matcher(self.scrubber, map(".".join, self._ignore), self.finder)
+
     def with_volatile(self, kinds: Iterable[VolatileKind]) -> Matcher:
         return Matcher(self.scrubber, map(".".join, self._ignore), Finder(kinds))
 

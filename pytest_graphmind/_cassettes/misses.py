@@ -51,6 +51,16 @@ class Misses:
             lines.append(self.command())
         return ReplayError("\n".join(lines), reason="no-cassette", cassette=path, call=call)
 
+    def renamed(self, what: str, orphan: Path, call: int | None = None) -> ReplayError:
+        path = self._state.own.path or orphan
+        lines = [
+            f"{what} has no recording: {shown(path)} does not exist",
+            f"  {shown(orphan)} holds that call, and no test owns that file any more",
+            "If this test was renamed or moved, let it take the file over. What that holds needs no key:",
+            self.command(),
+        ]
+        return ReplayError("\n".join(lines), reason="no-cassette", cassette=path, call=call)
+
     def request(self, request: Request, call: int, is_branch: bool, after_script: bool) -> ReplayError:
         state = self._state
         key = state.key(request)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from .._base.json_values import Json
 from .._wire.request import Request
+from .._wire.response import Response
 from .format import encode
+from .masking import scrubbed_response
 from .match import Key, Matcher, ToolKey
 from .recording import Exchange, Recording, ToolResult
 from .store import learn_from_tools, scrubbed
@@ -122,6 +124,16 @@ class ReplayState:
                 return replies[turn]
         return None
 
+    def delivered(self, exchange: Exchange, request: Request | None = None) -> Response:
+        """Its response as this run gets it. `request` is the one that it is played for, as opposed to repeated."""
+        scrubber, response = self.scrubber, exchange.response
+        response = scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else response
+        return self.volatile.reply(exchange, response, request)
+
+    @property
+    def played_from_base(self) -> int:
+        return sum(item in self._exchanges and not item.request.is_plain for item in self.base.recording.exchanges)
+
     def knows(self, key: Key) -> bool:
         return any(key in file.exchanges or key in file.unanswered for file in (self.own, self.base))
 
@@ -171,6 +183,10 @@ class ReplayState:
     def set_aside(self, exchange: Exchange) -> None:
         """Keeps a live reply for the next attempt, because a fault uses up no reply."""
         self._set_aside[self.matcher.key(exchange.request)] = exchange
+
+    def awaits(self, key: Key) -> bool:
+        """Whether a reply has been set aside for this request."""
+        return key in self._set_aside
 
     def add_unanswered(self, key: Key, request: Request) -> None:
         self._unanswered.setdefault(key, request)

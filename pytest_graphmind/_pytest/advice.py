@@ -12,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from .names import address, former_path, name_of, relative
+from .._options import Options
+from ..errors import CassetteError
+from .names import address, former_path, identity, name_of, relative
+from .owners import Owners
 
 _ROOT_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 
@@ -78,6 +81,19 @@ def about_mode(options: Mapping[str, object], place: str) -> list[str]:
     if (mode := options.get("mode")) is None:
         return []
     return [f'But first remove mode="{mode}" from {place}: a mode that is named there beats the flag.']
+
+
+def add_to_conflict(error: CassetteError, options: Options, owners: Owners, own_advice: list[str]) -> None:
+    """Only its owner can record a file again, and only from scratch."""
+    from .._cassettes.files import RECORD_AGAIN
+
+    if not (error.path and str(error).endswith(RECORD_AGAIN)):
+        return
+    lines = own_advice
+    if options.base and identity(error.path) == (base := identity(options.base)):
+        owner = next((item for item in owners.collected if owners.plan(item).cassette == base), None)
+        lines = [for_test(owner, "rerecord") if owner else "run the test that owns it with --graphmind-rerecord"]
+    error.args = (f"{error} (this calls the API):\n  " + "\n".join(lines),)
 
 
 def about_former_name(item: pytest.Item, cassette: Path) -> list[str]:

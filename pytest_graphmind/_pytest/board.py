@@ -5,9 +5,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import shutil
+import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Protocol
+
+import pytest
 
 from .._base.clock import monotonic
 
@@ -19,12 +25,19 @@ _STANDSTILL_SECONDS = 5.0
 class Board:
     def __init__(self) -> None:
         self._notes: dict[str, str] = {}
+        self._lock = threading.Lock()
 
     def get(self, key: str) -> str | None:
         return self._notes.get(key)
 
     def put(self, key: str, text: str) -> None:
         self._notes[key] = text
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """For reading a note and changing it, with no other thread or process in between."""
+        with self._lock:
+            yield
 
     def lock(self, key: str) -> bool:
         """Waits for other processes to unlock it. False if they never will."""
@@ -48,7 +61,6 @@ class SharedBoard(Board):
         self._busy = folder / f"{worker}.busy"
 
     def _file(self, key: str, kind: str = "note") -> Path:
-        self._folder.mkdir(0o700, exist_ok=True)
         return self._folder / f"{hashlib.sha256(key.encode(errors='backslashreplace')).hexdigest()[:32]}.{kind}"
 
     def get(self, key: str) -> str | None:
@@ -56,11 +68,22 @@ class SharedBoard(Board):
         return file.read_text("utf-8", "surrogatepass") if file.exists() else None
 
     def put(self, key: str, text: str) -> None:
+        self._folder.mkdir(0o700, exist_ok=True)
         draft = self._file(key, self._worker)
         draft.write_text(text, "utf-8", "surrogatepass")
         draft.replace(self._file(key))
 
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        from .._cassettes.files import locked
+
+        self._folder.mkdir(0o700, exist_ok=True)
+        with locked(self._folder / "alone"):
+            yield
+
     def lock(self, key: str) -> bool:
+        self._folder.mkdir(0o700, exist_ok=True)
+
         def take() -> bool:
             with contextlib.suppress(FileExistsError), self._file(key, "lock").open("x") as file:
                 return bool(file.write(self._worker))
@@ -74,6 +97,7 @@ class SharedBoard(Board):
         self._file(key, "lock").unlink(missing_ok=True)
 
     def wait(self, condition: Callable[[], object]) -> bool:
+        self._folder.mkdir(0o700, exist_ok=True)
         was_busy, last_sign = self._busy.exists(), monotonic()
         try:
             while not condition():
@@ -104,3 +128,34 @@ class SharedBoard(Board):
             with contextlib.suppress(OSError):
                 if file.read_text() == self._worker:
                     file.unlink()
+
+
+class _Worker(Protocol):
+    workerinput: dict[str, str]
+
+
+class Boards:
+    """Gives each process of a run its board, and xdist's controller the one of its workers."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._folder: Path | None = None
+        shared = getattr(config, "workerinput", {})
+        self.current = _board_of(shared) if "graphmind_board" in shared else Board()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: _Worker) -> None:
+        if self._folder is None:
+            # It is made by the first worker that needs it.
+            self._folder = folder = Path(tempfile.gettempdir(), f"graphmind-{uuid.uuid4().hex}")
+            self._config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+            self.current = SharedBoard(folder, "controller")
+        node.workerinput["graphmind_board"] = str(self._folder)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: _Worker) -> None:
+        _board_of(node.workerinput).clear_up()
+
+
+def _board_of(workerinput: dict[str, str]) -> SharedBoard:
+    return SharedBoard(Path(workerinput["graphmind_board"]), workerinput["workerid"])

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 import pytest
 
 from .._options import Options, share_scrub
-from ..errors import GraphMindError
-from . import advice, settings
+from ..errors import CassetteError, GraphMindError
+from . import advice, settings, stale
+from .budget import Budget
 from .names import owner_name
 from .owners import Owners
 from .renewals import save_and_compare
+from .reserves import Reserves
 from .summary import Summary
 from .turns import Turns
 from .verdict import FAILED, Verdict
@@ -31,8 +33,12 @@ class _Timeout(Protocol):
 
 
 class Lifecycle:
-    def __init__(self, config: pytest.Config, owners: Owners, turns: Turns, summary: Summary) -> None:
+    def __init__(
+        self, config: pytest.Config, owners: Owners, turns: Turns, summary: Summary, budget: Budget, reserves: Reserves
+    ) -> None:
         self._config, self._owners, self._turns, self._summary = config, owners, turns, summary
+        self._budget, self._reserves = budget, reserves
+        self._opened_last: pytest.Item | None = None
         # The test that is running or ran last, and how it is going.
         self.item: pytest.Item | None = None
         self.verdict = Verdict()
@@ -55,7 +61,8 @@ class Lifecycle:
             owner=owner_name(item),
             cassette_is_default=is_default,
         )
-        session = self.start(options, lambda mode: advice.for_test(item, mode), notes)
+        session = self.start(options, lambda mode: advice.for_test(item, mode), notes, item is self._opened_last)
+        self._opened_last = item
         try:
             harness = harness_for(session)
         except BaseException:
@@ -65,7 +72,9 @@ class Lifecycle:
         session.undo.callback(share_scrub(options.scrub))
         return harness
 
-    def start(self, options: Options, command: Callable[[str], str], notes: list[str]) -> Session:
+    def start(
+        self, options: Options, command: Callable[[str], str], notes: list[str], is_a_rerun: bool = False
+    ) -> Session:
         """The engine for a test or a factory, once it is sure that nobody else will write its file."""
         __tracebackhide__ = True
         from .._engine.session import Session
@@ -73,7 +82,7 @@ class Lifecycle:
         self._owners.claim(options)
         mode, reasons = self._turns.take(options)
         try:
-            return Session(
+            session = Session(
                 replace(
                     options,
                     mode=mode,
@@ -81,9 +90,14 @@ class Lifecycle:
                     record_command=lambda mode: "\n".join([command(mode), *notes, *reasons]),
                 )
             )
-        except BaseException:
+        except BaseException as error:
             self._turns.give_back(options)
+            if isinstance(error, CassetteError):
+                advice.add_to_conflict(error, options, self._owners, [command("rerecord"), *notes])
             raise
+        session.playback.meter = self._budget
+        self._reserves.give(session, is_a_rerun)
+        return session
 
     def finish(self, session: Session, verdict: Verdict) -> None:
         """Disposes of the harness, checks it, saves it if the verdict allows, and counts its calls."""
@@ -94,13 +108,17 @@ class Lifecycle:
             session.dispose()
             if not (found := verdict.close(session)):
                 written = save_and_compare(session)
+                session.playback.spares.note_saved()
             obstacle = found
         except BaseException as error:
             verdict.fail(error)
             raise
         finally:
             session.failures.note_judged()
-            self._summary.add(session, written, obstacle)
+            if obstacle:
+                with session.lock:
+                    session.playback.spares.write(whole=True)
+            self._summary.add(session, written, obstacle, verdict.ours)
             if not obstacle:
                 self._turns.note_recorded(session.options, whole=not verdict.shared)
             self._turns.tell_users(session.options.cassette, verdict.failed)
@@ -204,6 +222,8 @@ class Lifecycle:
         ours = isinstance(error, GraphMindError)
         if call.excinfo and ours and report.failed and not self._config.getoption("fulltrace"):
             report.longrepr = _short_failure(call.excinfo)
+            if cause := stale.cause_of(error):
+                vars(report)["graphmind_miss"] = [cause, str(error).partition("\n")[0]]
         return report
 
     @pytest.hookimpl(wrapper=True)

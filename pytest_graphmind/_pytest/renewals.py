@@ -41,7 +41,7 @@ def save_and_compare(session: Session) -> Path | None:
     from .._views.transcript.transcript import transcript_of
 
     try:
-        before = store.load_if_there(path)
+        before = store.load_if_there(path) or store.load_if_there(session.playback.spares.taken_over)
     except CassetteError:  # To record it afresh is how a damaged file is mended.
         before = None
     written = session.save()

@@ -11,8 +11,10 @@ import pytest
 
 from .._base.diff import count, printable
 from .._options import BUILT_BY_HAND
-from . import renewals
+from . import renewals, settings, stale
+from .budget import Budget
 from .names import relative
+from .reserves import Reserves
 from .unused import Census
 
 if TYPE_CHECKING:
@@ -22,12 +24,20 @@ _LISTED = 20
 _HEADINGS = {
     "new": "these files are new:",
     "lost": "these called the API, but nothing was saved:",
+    "drafted": "these were not saved, but their answers are kept as drafts:",
+    "taken": "taken over by tests that were renamed or moved:",
     "unseen": "these tests use no harness, so their model calls went live:",
     "removed": "removed, because their tests no longer need a recording of their own:",
     "unused": "no test uses these cassettes (--graphmind-prune deletes them):",
     "pruned": "pruned, because no test uses them:",
 }
+_CURES = {
+    "drafted": "The next --graphmind-record pays for none of them again. To get other answers, use --graphmind-rerecord.",
+    "unseen": "To cover every test, add `usefixtures = graphmind` to pytest's ini options.",
+}
 _ONLY_IF_ANY = {
+    "drafted": "kept as drafts",
+    "from drafts": "taken from drafts",
     "lost": "live but not kept",
     "scripted": "scripted",
     "live": "live",
@@ -45,29 +55,39 @@ class _Entry(TypedDict):
 class _Terminal(Protocol):
     def write_line(self, line: str) -> None: ...
 
+    def getreports(self, name: str) -> list[pytest.TestReport]: ...
+
 
 class Summary:
-    def __init__(self, config: pytest.Config, census: Census) -> None:
-        self._config, self._census = config, census
+    def __init__(self, config: pytest.Config, census: Census, budget: Budget, reserves: Reserves) -> None:
+        self._config, self._census, self._budget, self._reserves = config, census, budget, reserves
         self._unsent: list[_Entry] = []
         self._counts: Counter[str] = Counter()
         self._lines: dict[str, list[str]] = defaultdict(list)
         self._last_words: list[str] = []
         self._by_hand_earlier = BUILT_BY_HAND["live"]
 
-    def add(self, session: Session, written: Path | None, obstacle: str | None) -> None:
-        """`obstacle` says why the harness was not saved."""
-        stats, lines = session.journal.stats, {}
-        fate = "live" if not session.policy.saves else "lost" if obstacle else "recorded"
-        counts = {"replayed": stats["recorded"] + stats["recorded_in_trials"], "scripted": stats["scripted"]}
+    def add(self, session: Session, written: Path | None, obstacle: str | None, error: BaseException | None) -> None:
+        """`obstacle` says why the harness was not saved, and `error` is the one of ours that failed it."""
+        stats, spares, lines = session.journal.stats, session.playback.spares, {}
+        unsaved = "drafted" if spares.has_draft else "lost"
+        fate = "live" if not session.policy.saves else unsaved if obstacle else "recorded"
+        counts = {"replayed": stats["recorded"] + stats["recorded_in_trials"] - spares.from_drafts}
+        counts |= {"scripted": stats["scripted"], "from drafts": spares.from_drafts}
         if written:
             lines["written" if written.exists() else "removed"] = self._shown(written)
         if renewal := renewals.RENEWALS.get(session):
             lines["renewed"] = renewals.packed(renewal)
             lines |= {} if renewal.old else {"new": lines["written"]}
-        if fate == "lost" and stats["live"]:
+        if written and not obstacle and (orphan := spares.taken_over):
+            lines |= {"taken": f"{self._shown(orphan)} -> {self._shown(written)}", "former": str(orphan)}
+        if obstacle and not (session.policy.may_go_live or settings.flag(self._config)):
+            errors = [*session.failures.errors, *filter(None, [error])]
+            if miss := stale.packed(session, errors, lambda: self._reserves.has_draft(session.options.cassette)):
+                lines["missed"] = miss
+        if fate == "drafted" or (fate == "lost" and stats["live"]):
             owner = session.scrubber.text(str(session.options.owner))
-            lines["lost"] = f"{owner}: {count(stats['live'], 'call')}, because {obstacle}"
+            lines[fate] = f"{owner}: {count(stats['live'] + spares.from_drafts, 'call')}, because {obstacle}"
         self._unsent.append({"counts": {**counts, fate: stats["live"], "harnesses": 1}, "lines": lines})
 
     def _shown(self, path: Path) -> str:
@@ -105,6 +125,8 @@ class Summary:
                 self._config.workeroutput["graphmind_summary"] = self._unsent
             else:
                 self._take_in(self._unsent)
+                # Not earlier, since a test that was split in two may start from one file twice.
+                self._census.delete(list(map(Path, self._lines["former"])))
                 self._find_unused(session)
 
     def _find_unused(self, session: pytest.Session) -> None:
@@ -120,26 +142,35 @@ class Summary:
             self._census.delete(unused)
         self._lines["pruned" if prune and not obstacle else "unused"] = list(map(self._shown, unused))
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_terminal_summary_begins(self, terminalreporter: _Terminal) -> Generator[None, None, None]:
+        if self._config.getoption("verbose") <= 0:
+            stale.shorten_repeats([*terminalreporter.getreports("failed"), *terminalreporter.getreports("error")])
+        yield
+
     def pytest_terminal_summary(self, terminalreporter: _Terminal) -> None:
         counts, lines, write = self._counts, self._lines, terminalreporter.write_line
-        if not (counts["harnesses"] or counts["live"] or self._config.getoption("graphmind_prune")):
+        spending = self._budget.summary_lines()
+        if not (counts["harnesses"] or counts["live"] or spending or self._config.getoption("graphmind_prune")):
             return
         parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {words}" for name, words in _ONLY_IF_ANY.items() if counts[name]]
         write(f"graphmind: {', '.join(parts)}, {count(len(set(lines['written'])), 'file')} written")
         for line in renewals.summary_lines(lines["renewed"]) if lines["renewed"] else ():
             write(line)
+        for line in stale.summary_lines(lines["missed"], self._config) if lines["missed"] else ():
+            write(line)
         for name, heading in _HEADINGS.items():
             if lines[name]:
                 write(f"graphmind: {heading}")
             listed = sorted(lines[name] if name == "lost" else set(lines[name]))
             # What was deleted, or is about to be, is always listed in full.
-            shown = listed[: _LISTED if name in ("new", "lost", "unseen") else None]
+            shown = listed[: _LISTED if name in ("new", "lost", "drafted", "unseen") else None]
             for line in shown:
                 write(f"  {printable(line)}")
             if len(listed) > len(shown):
                 write(f"  and {len(listed) - len(shown)} more")
-            if listed and name == "unseen":
-                write("To cover every test, add `usefixtures = graphmind` to pytest's ini options.")
-        for words in self._last_words:
+            if listed and name in _CURES:
+                write(_CURES[name])
+        for words in [*spending, *self._last_words]:
             write(f"graphmind: {words}")

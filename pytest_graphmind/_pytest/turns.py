@@ -2,57 +2,31 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-import uuid
 from collections.abc import Generator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 import pytest
 
 from .._options import Mode, Options
 from ..errors import UsageError
 from . import settings
-from .board import Board, SharedBoard
+from .board import Board
 from .names import identity, owner_name
 from .owners import Owners, two_owners
 
 
-class _Worker(Protocol):
-    workerinput: dict[str, str]
-
-
 class Turns:
-    def __init__(self, config: pytest.Config, owners: Owners) -> None:
-        self._config, self._owners = config, owners
-        shared = getattr(config, "workerinput", {})
-        self._board = _board_of(shared) if "graphmind_board" in shared else Board()
+    def __init__(self, config: pytest.Config, owners: Owners, board: Board) -> None:
+        self._owners, self._board = owners, board
         self._held: set[str] = set()
         # The selected test that owns each base, and those whose files only show when they run.
         self._owner_of: dict[str, str] = {}
         self._possible_owners: list[str] = []
         self._given_up: set[str] = set()
-        # Not cached properties: pytest 8 reads every attribute of a plugin when it is registered.
-        self._folder = cache(self._name_folder)
         if settings.flag(config) and hasattr(config.option, "loadscopereorder"):
             # xdist would hand out the largest files first, whatever they wait for.
             config.option.loadscopereorder = False
-
-    def _name_folder(self) -> Path:
-        """It is made by the first worker that needs it."""
-        folder = Path(tempfile.gettempdir(), f"graphmind-{uuid.uuid4().hex}")
-        self._config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-        return folder
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: _Worker) -> None:
-        node.workerinput["graphmind_board"] = str(self._folder())
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: _Worker) -> None:
-        _board_of(node.workerinput).clear_up()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -152,7 +126,3 @@ class Turns:
         if options.cassette and options.mode in settings.SAVING and (file := identity(options.cassette)) in self._held:
             self._held.remove(file)
             self._board.unlock(file)
-
-
-def _board_of(workerinput: dict[str, str]) -> SharedBoard:
-    return SharedBoard(Path(workerinput["graphmind_board"]), workerinput["workerid"])

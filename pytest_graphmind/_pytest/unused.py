@@ -144,6 +144,10 @@ class Census:
                 unclaimed = [path for path in unclaimed if not self._may_use(file, file.path in collected, path)]
         return unclaimed
 
+    def is_named(self, cassette: Path) -> bool:
+        """Whether any source names this file with its folder, as a test does that starts from another's."""
+        return any(f"{cassette.parent.name}/{cassette.stem}" in file.text for file in self._sources())
+
     def _read_sources(self) -> list[_Source]:
         """Also the test files that `testpaths`, `collect_ignore` or a hook keep out of this run."""
         patterns = {*self._config.getini("python_files"), "test_*.py", "*_test.py", "conftest.py"}

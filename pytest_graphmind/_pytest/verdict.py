@@ -58,11 +58,11 @@ class Verdict:
     shared: bool = False
     # Why nothing may be saved.
     obstacle: str | None = None
-    _ours: BaseException | None = None
+    ours: BaseException | None = None
 
     def next(self) -> Verdict:
         """For the next test, or the next attempt at this one."""
-        self.obstacle, self._ours = self._why_not(), None
+        self.obstacle, self.ours = self._why_not(), None
         timer, self.timer = self.timer, Timer()
         timer.reset()
         return Verdict(timer)
@@ -79,7 +79,7 @@ class Verdict:
         return "it timed out" if self.timer.expired else self.obstacle
 
     def fail(self, error: BaseException) -> None:
-        self.obstacle, self._ours = FAILED, error
+        self.obstacle, self.ours = FAILED, error
 
     def cut_off(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
@@ -102,14 +102,14 @@ class Verdict:
         """The test's own assertions can be expected, and so can an abort that it scripted."""
         if isinstance(error, BaseExceptionGroup) and any(map(self.cannot_be_expected, error.exceptions)):
             return True
-        return error is self._ours or isinstance(
+        return error is self.ours or isinstance(
             error, ReplayError | CassetteError | UnsupportedClientError | UsageError
         )
 
     def blame(self, session: Session, error: BaseException | None) -> None:
         """Raises the error of ours that lies behind `error`, or that was caught."""
         __tracebackhide__ = True
-        if self._ours is not None:
+        if self.ours is not None:
             return
         if cause := session.closing.cause_of(error):
             if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):

@@ -37,6 +37,10 @@ def price(model: str | None, usage: Usage, host: str = "") -> float | None:
         return None
 
 
+def has_price(model: str | None, host: str) -> bool:
+    return price(model, Usage(1, 1), host) is not None
+
+
 def _tokens_in(usage: Usage) -> int:
     return (usage.input_tokens or 0) + (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
 
@@ -59,8 +63,9 @@ class Bill(NamedTuple):
 
     @classmethod
     def of_exchange(cls, request: Request, response: Response) -> Bill:
-        """Only a model step that was answered is charged for."""
-        if not request.is_step or response.status >= 300:
+        """What was answered is charged for, if it is a step or counts its tokens as one does, like an embedding."""
+        counts_tokens = request.model and isinstance(response.json, dict) and "usage" in response.json
+        if request.is_plain or not (request.is_step or counts_tokens) or response.status >= 300:
             return cls(calls=1)
         reply = reply_in(response, dialect_of(request))
         bill = cls.of(request.model, reply.usage if reply else Usage(), request.host)

@@ -32,6 +32,7 @@ class LiveAttempt:
         except Exception as error:
             self._note_outage(f"could not be sent ({self._session.failures.one_line(error)})")
             raise
+        self._session.playback.check_budget(self._request)
 
     async def send(self) -> Headers:
         __tracebackhide__ = True
@@ -60,8 +61,11 @@ class LiveAttempt:
 
     def stream(self) -> LiveSource:
         self._keep()
-        keeps = self._session.policy.saves
-        return LiveSource(self._live, dialect_of(self._request), self.response, keeps, self._on_break)
+        keeps = self._session.policy.saves or self._session.playback.meter is not None
+        return LiveSource(self._live, dialect_of(self._request), self.response, keeps, self._on_break, self._on_end)
+
+    def _on_end(self) -> None:
+        self._session.playback.note_complete(self._exchange, self._is_kept)
 
     def _on_break(self, error: Exception | None) -> None:
         """An error event is an outage. A broken connection may be recorded, but not in place of a good file."""
@@ -89,6 +93,7 @@ class LiveAttempt:
         content = b"".join(chunks)
         self.response = Response.of_content(self.response.status, self.response.headers, content, self._step is None)
         self._keep(set_aside)
+        self._on_end()
         return content
 
     def _keep(self, set_aside: bool = False) -> None:

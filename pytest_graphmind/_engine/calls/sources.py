@@ -76,9 +76,11 @@ class LiveSource(FrameSource):
         recorded: Response,
         keeps: bool,
         on_break: Callable[[Exception | None], None],
+        on_end: Callable[[], None],
     ) -> None:
         self._live, self._recorded, self._keeps, self._on_break = live, recorded, keeps, on_break
         self._kind = dialect.event_kind
+        self._on_end = [on_end]
         self._framing = recorded.framing()
         self._ready: deque[tuple[Frame, bytes]] = deque()
         self._done = self._interrupted = False
@@ -95,11 +97,13 @@ class LiveSource(FrameSource):
                 if recorded.ended and not self._interrupted:
                     recorded.ended = "cut"
                     self._on_break(error)
+                self._end()
                 raise
             self._done = chunk is None
             self._ready.extend(self._framing.finish() if chunk is None else self._framing.feed(chunk))
         if not self._ready:
             recorded.ended = recorded.ended if self._interrupted else None
+            self._end()
             return []
         frame, data = self._ready.popleft()
         if self._keeps:
@@ -108,10 +112,18 @@ class LiveSource(FrameSource):
             recorded.ended = None
         if kind == "error":
             self._on_break(None)
+        if kind in ("end", "error"):
+            self._end()
         return [(frame, data, kind)]
+
+    def _end(self) -> None:
+        """Tells of it once, and before the reader can act on it."""
+        while self._on_end:
+            self._on_end.pop()()
 
     async def close(self) -> None:
         self._done = self._interrupted = True
+        self._end()
         await self._live.close()
 
     def interrupt(self) -> None:

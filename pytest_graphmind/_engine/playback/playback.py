@@ -6,14 +6,13 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
 from ..._cassettes import files
 from ..._cassettes.branches import Branches
-from ..._cassettes.masking import scrubbed_response
 from ..._cassettes.match import Key
 from ..._cassettes.misses import Misses
 from ..._cassettes.recording import Exchange, ToolResult
@@ -24,13 +23,15 @@ from ..._wire.dialects import DEFAULT, dialect_of
 from ..._wire.meaning import Reply, ToolRequest
 from ..._wire.request import Request
 from ..._wire.response import Response
-from ...errors import CassetteError, ReplayError, RequestRefused
+from ...errors import BudgetError, CassetteError, ReplayError, RequestRefused
 from ...rules._check import Api
 from ...rules._guard import Guard
 from ..state.calls import Call, ToolCall
 from ..state.journal import Journal
+from ..state.meter import BUDGETS
 from ..state.policy import Policy
 from ..state.steps import StepCall
+from .spares import Spares
 from .stand_in import Answer, StandIn, as_answer
 
 
@@ -61,6 +62,8 @@ class Playback:
         self.branches = Branches(state)
         self.misses = Misses(state, options.record_command, journal.tool_names)
         self.stand_in: StandIn | None = None
+        # The pytest plugin gives its own harnesses others.
+        self.spares, self.meter = Spares(state, journal.failures), next(reversed(BUDGETS), None)
         # What kept a live request from its answer while recording.
         self.outages: list[tuple[Request, str]] = []
         self._guard = None if options.rules == "off" else Guard(options.rules, options.skip_rules)
@@ -110,12 +113,18 @@ class Playback:
         request = attempt.request
         with self._lock:
             key = self._key(request)
+            if key and self.spares.come_first and key not in self.state.base.exchanges and not self.state.awaits(key):
+                if response := self._spare(request, consume):
+                    return response
             if key and (exchange := self.state.play(key, consume)):
                 if request.is_step and (not request.api_version or request.api_version != exchange.request.api_version):
                     self._check_rules_again(attempt, exchange)
                 if self._policy.saves:
                     self.state.note_headers(exchange, request)
-                return self.replayed(exchange, request)
+                response = self.state.delivered(exchange, request)
+                if consume and self._policy.saves:
+                    self.spares.note_played(exchange, replace(exchange, request=request, response=response))
+                return response
             self._check_rules(attempt)
             if key in self._drawn:
                 return self._drawn.pop(key) if consume else self._drawn[key]
@@ -123,7 +132,9 @@ class Playback:
             if entry is None or key is None:
                 if not self._policy.may_go_live:
                     raise self._failures.latch_miss(lambda: self._miss(attempt))
-                if self.state.volatile.is_held_with_old_values(request):
+                if response := self._spare(request, consume):
+                    return response
+                if self.state.volatile.is_held_with_old_values(request) or self.spares.hold_old_values(request):
                     raise self._failures.latch_miss(lambda: self.misses.held_with_old_values(attempt.number))
                 return None
             entry.used = True
@@ -137,10 +148,11 @@ class Playback:
             self._drawn[key] = reply
         return reply
 
-    def replayed(self, exchange: Exchange, request: Request | None = None) -> Response:
-        scrubber, response = self.state.scrubber, exchange.response
-        response = scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else response
-        return self.state.volatile.reply(exchange, response, request)
+    def _spare(self, request: Request, consume: bool) -> Response | None:
+        exchange = self.spares.reply(request) if self._policy.saves else None
+        if exchange and not consume:
+            self.state.set_aside(exchange)
+        return exchange.response if exchange else None
 
     def note_scripted(self, value: Json) -> None:
         with self._lock:
@@ -179,8 +191,25 @@ class Playback:
         with self._lock:
             if for_the_file and self._policy.saves:
                 self.state.add_live(exchange)
+                self.spares.note_live()
             if set_aside:
                 self.state.set_aside(exchange)
+
+    def note_complete(self, exchange: Exchange, for_the_file: bool) -> None:
+        """All of a live response that will ever come has come."""
+        if for_the_file and self._policy.saves:
+            with self._lock:
+                self.spares.note_paid(exchange)
+        if self.meter and not exchange.request.is_plain:
+            self.meter.charge(exchange.request, exchange.response)
+
+    def check_budget(self, request: Request) -> None:
+        __tracebackhide__ = True
+        try:
+            if self.meter and not request.is_plain:
+                self.meter.admit(request)
+        except BudgetError as error:
+            raise self._failures.latch(error) from None
 
     def _check_rules_again(self, attempt: Attempt, exchange: Exchange) -> None:
         """That one version of the API took a request does not show that another would."""
@@ -239,6 +268,9 @@ class Playback:
         return self.state.knows(key) or self.branches.explains(request)
 
     def _miss(self, attempt: Attempt) -> ReplayError:
+        request, number = attempt.request, attempt.number
+        if orphan := self.spares.orphan_holding(request):
+            return self.misses.renamed(self.misses.name(request, number), orphan, number)
         if not self.state.has_recording:
             what = self.misses.name(attempt.request, attempt.number)
             return self.misses.no_cassette(what, attempt.number, attempt.request.is_plain)
@@ -268,18 +300,30 @@ class Playback:
         """None lets the body run; where it may not, this raises."""
         __tracebackhide__ = True
         with self._lock:
-            if self._policy.saves and self.state.went_live:
-                return None  # The live model is never told a stale result.
+            saves, spares = self._policy.saves, self.spares
+            if saves and (spares.come_first or self.state.went_live):
+                # The live model is never told a stale result.
+                if (result := spares.result(name, arguments)) or self.state.went_live:
+                    return result
             changed = self.branches.changed_the_run
             disturbed = changed or bool(self._journal.stats["scripted"] or self._journal.stats["fault"])
             result = self.state.play_tool(name, arguments, may_repeat=disturbed)
             if result is None and not self._policy.may_go_live:
-                raise self._failures.latch_miss(lambda: self.misses.tool(name, arguments, changed))
-        return result
+                raise self._failures.latch_miss(lambda: self._tool_miss(name, arguments, changed))
+            if saves and result:
+                spares.note_played(result, replace(result, arguments=arguments))
+            return result or (spares.result(name, arguments) if saves else None)
+
+    def _tool_miss(self, name: str, arguments: Json, is_branch: bool) -> ReplayError:
+        if orphan := self.spares.orphan_holding((name, arguments)):
+            return self.misses.renamed(f"the tool {printable(name)}", orphan)
+        return self.misses.tool(name, arguments, is_branch)
 
     def keep_result(self, result: ToolResult) -> None:
         with self._lock:
             self.state.add_live_tool(result)
+            self.spares.note_live()
+            self.spares.note_paid(result)
 
     # Where the test has changed the run
 

@@ -108,7 +108,7 @@ class Attempt:
         if self._session.options.exploring and not state.play(key := state.key(request), consume=False):
             # A planted fault makes agents try again, and exploring may not record the second request.
             for exchange in reversed(state.own.exchanges.get(key) or state.base.exchanges.get(key, [])):
-                return self._playback.replayed(exchange)
+                return state.delivered(exchange)
         headers = {name.lower(): value for name, value in sent.headers}
         # A vcrpy cassette does not say whether the SDK or a tool's own client called the model.
         if any(dialect.recognises(*split_url(sent.url), headers) for dialect in DIALECTS.values()):
@@ -190,6 +190,7 @@ class Attempt:
                     response.ended = "abandoned" if is_closed() else ended
                     finish()
                     self._spare_a_good_file(exchange)
+                    self._playback.note_complete(exchange, for_the_file=True)
 
         if self.is_kept:
             self._playback.keep(exchange, for_the_file=True, set_aside=False)
