@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from .._base.diff import shared_length
 from .names import cassette_dir, default_folder, identity, owner_name
 from .owners import Owners, stored_owner
 from .unused import Census
@@ -28,7 +28,7 @@ class Orphans:
         def likeness(path: Path) -> tuple[int, ...]:
             names = path.name, cassette.name
             same = names[0] == names[1], len({name.partition("[")[2] for name in names}) == 1
-            ends = [len(os.path.commonprefix([name[::step] for name in names])) for step in (1, -1)]
+            ends = [shared_length(path.name[::step], cassette.name[::step]) for step in (1, -1)]
             return *same, path.parent.name == cassette.parent.name, sum(ends)
 
         return sorted(self._all(), key=likeness, reverse=True)[:_TRIED]

@@ -103,7 +103,7 @@ def _reasons(misses: list[_Miss]) -> Iterator[str]:
     if len(causes) == 1:
         yield f"{heading} one reason: {clip(causes[0], 200)}"
         return
-    yield f"{heading} {len(causes)} reasons{f', of which these {_REASONS} are the commonest' * (len(causes) > _REASONS)}:"
+    yield f"{heading} {len(causes)} reasons{', most often' * (len(causes) > _REASONS)}:"
     for cause in causes[:_REASONS]:
         yield f"{len(files[cause]):>4} for {clip(cause, 200)}"
 

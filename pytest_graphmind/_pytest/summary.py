@@ -32,7 +32,7 @@ _HEADINGS = {
     "pruned": "pruned, because no test uses them:",
 }
 _CURES = {
-    "drafted": "The next --graphmind-record pays for none of them again. To get other answers, use --graphmind-rerecord.",
+    "drafted": "The next --graphmind-record goes on from them. To ask the model again, use --graphmind-rerecord.",
     "unseen": "To cover every test, add `usefixtures = graphmind` to pytest's ini options.",
 }
 _ONLY_IF_ANY = {

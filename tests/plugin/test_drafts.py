@@ -36,8 +36,9 @@ def pay_out():
     return open("ledger").read()
 
 def stream(words):
-    with anthropic.Anthropic().messages.stream(model="m", max_tokens=9, messages=[dict(role="user", content=words)]) as s:
-        return s.get_final_text()
+    messages = [dict(role="user", content=words)]
+    with anthropic.Anthropic().messages.stream(model="m", max_tokens=9, messages=messages) as events:
+        return events.get_final_text()
 """
 
 

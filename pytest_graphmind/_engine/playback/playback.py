@@ -113,9 +113,8 @@ class Playback:
         request = attempt.request
         with self._lock:
             key = self._key(request)
-            if key and self.spares.come_first and key not in self.state.base.exchanges and not self.state.awaits(key):
-                if response := self._spare(request, consume):
-                    return response
+            if key and self.spares.come_before(key) and (response := self._spare(request, consume)):
+                return response
             if key and (exchange := self.state.play(key, consume)):
                 if request.is_step and (not request.api_version or request.api_version != exchange.request.api_version):
                     self._check_rules_again(attempt, exchange)
@@ -301,10 +300,10 @@ class Playback:
         __tracebackhide__ = True
         with self._lock:
             saves, spares = self._policy.saves, self.spares
-            if saves and (spares.come_first or self.state.went_live):
-                # The live model is never told a stale result.
-                if (result := spares.result(name, arguments)) or self.state.went_live:
-                    return result
+            if saves and self.state.went_live:
+                return spares.result(name, arguments)  # The live model is never told a stale result.
+            if spares.come_first and (result := spares.result(name, arguments)):
+                return result
             changed = self.branches.changed_the_run
             disturbed = changed or bool(self._journal.stats["scripted"] or self._journal.stats["fault"])
             result = self.state.play_tool(name, arguments, may_repeat=disturbed)

@@ -15,6 +15,7 @@ from pathlib import Path
 from ..._base.json_values import Json
 from ..._cassettes import store
 from ..._cassettes.drafts import Drafts, Item
+from ..._cassettes.match import Key
 from ..._cassettes.recording import Exchange, Recording, ToolResult
 from ..._cassettes.replay_state import IndexedCassette, ReplayState
 from ..._wire.request import Request
@@ -88,6 +89,9 @@ class Spares:
         return found
 
     # Answering
+
+    def come_before(self, key: Key) -> bool:
+        return self.come_first and key not in self._state.base.exchanges and not self._state.awaits(key)
 
     def reply(self, request: Request) -> Exchange | None:
         exchange = self._draw(lambda spare: spare.reply(request))
