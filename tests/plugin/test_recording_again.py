@@ -46,11 +46,11 @@ def test_refund(graphmind, order): handle(graphmind, f"refund {order}")
 @pytest.mark.parametrize("n", range(8))
 def test_question(graphmind, n): handle(graphmind, f"question {n}")
 
-def test_judged(graphmind): ask(handle(graphmind, "question"), "Judge this.")
+def test_judged(graphmind): priced(handle(graphmind, "judged"), system="Judge this.")
 
-def test_beside_another_agent(graphmind): handle(graphmind, "question"), ask("translate", "You translate.")
+def test_beside_another_agent(graphmind): handle(graphmind, "question"), priced("oui", system="You translate.")
 
-def test_untouched(graphmind): ask("translate", "You translate.")
+def test_untouched(graphmind): priced("non", system="You translate.")
 
 @pytest.mark.graphmind(cassette="shared")
 def test_owner(graphmind): handle(graphmind, "refund 1")
@@ -68,7 +68,7 @@ def shop(body):
 @pytest.mark.parametrize("workers", [(), XDIST], ids=["serial", "xdist"])
 def test_one_prompt_edit_in_a_suite_of_27(run, project, server, workers):
     server.respond, ledger = shop, project.path / "ledger"
-    run(RECORD, source=SHOP, passed=27)
+    run(RECORD, source=PRICED + SHOP, passed=27)
     red = run(*workers, changed=True, failed=26, passed=1).stdout
     start = next(place for place, line in enumerate(red.lines) if line.startswith("graphmind: "))
     estimate = red.lines[start + 1 : next(at for at, line in enumerate(red.lines) if "short test summary" in line)]
@@ -84,8 +84,7 @@ def test_one_prompt_edit_in_a_suite_of_27(run, project, server, workers):
     result = run(*workers, *estimate[2].split()[1:], "--graphmind-max-cost=1", changed=True, passed=27)
     assert (result.paid, len(ledger.read_text())) == (calls, refunds) == (34, 11)
     sent = [json.dumps(request.body) for request in server.requests[-result.paid :]]
-    # Two tests open with the same question, and each has a cassette of its own.
-    assert len(set(sent)) == len(sent) - 1
+    assert len(set(sent)) == len(sent)
     summary = result.stdout.str().partition("graphmind: ")[2]
     assert re.findall(r"test_\w+(?:\[\d+\])?", summary) == ["test_refund[12]", "test_refund[17]"]
     run(changed=True, passed=27)
