@@ -10,26 +10,37 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-import anthropic
-
 from pytest_graphmind import GraphMindWarning
-from tests.server import MessagesServer
+from tests.model_server import ModelServer
 
-from . import in_process, processes
-from .players import KEY, PLAYERS, RECORDERS, stem_of
+from . import in_process, matching, processes
+from .players import PLAYERS, RECORDERS, sdk_client, stem_of
 from .workloads import WORKLOADS, model
 
-PARTS = ("loops", "stream", "suite", "start-up", "size", "memory", "gate", "growth", "diff", "explore")
+PARTS = (
+    "loops",
+    "openai",
+    "stream",
+    "suite",
+    "start-up",
+    "size",
+    "memory",
+    "gate",
+    "growth",
+    "matching",
+    "diff",
+    "explore",
+)
 US = ("floor", "graphmind")
 
 
 def record(folder, workloads, names):
-    with MessagesServer() as server, warnings.catch_warnings(action="ignore", category=GraphMindWarning):
+    with ModelServer() as server, warnings.catch_warnings(action="ignore", category=GraphMindWarning):
         server.respond = lambda body: server.requests.clear() or model(body)
         Path(folder, "url").write_text(json.dumps(server.url))
         for workload in workloads:
             for name in set(US if "ready-made" in workload else names) & set(RECORDERS):
-                client = anthropic.Anthropic(api_key=KEY, base_url=server.url)
+                client = sdk_client(workload, server.url)
                 with RECORDERS[name](stem_of(folder, workload), client, record=True) as played:
                     WORKLOADS[workload](*played)
 
@@ -48,6 +59,10 @@ def against_the_floor(folder, parts, names):
     if "loops" in parts:
         show("10-turn loop", in_process.replay_time(folder, "10 turns", names, 61), "ms", 1e3)
         show("100-turn loop", in_process.replay_time(folder, "100 turns", names, 21, slow=["vcrpy, body"]), "s", 1)
+    if "openai" in parts:
+        for api in ("chat", "responses"):
+            result = in_process.replay_time(folder, f"10 OpenAI {api} turns", names, 61)
+            show(f"10-turn loop, OpenAI's {api}", result, "ms", 1e3)
     if "stream" in parts:
         show("5,000-delta stream", in_process.replay_time(folder, "stream", names, 41), "ms", 1e3)
     if "suite" in parts:
@@ -82,6 +97,12 @@ def other_figures(folder, parts, names):
             extra = [[mine - bare for mine, bare in zip(ours(), floor(), strict=True)] for _ in range(3)]
             seconds, size = map(statistics.median, zip(*extra, strict=True))
             print(f"{tests} tests: we add {seconds / tests * 1e3:.1f} ms a test, and {size / 1e6:.1f} MB in all")
+    if "matching" in parts:
+        row("Ten times the size", "Size", "Bytes sent", "Our time", "Our memory")
+        row(*["---"] * 5)
+        with warnings.catch_warnings(action="ignore", category=GraphMindWarning):
+            for cells in matching.growth(folder, 5):
+                row(*cells)
     if "diff" in parts:
         seconds, ratios = processes.diff_time(folder, (200, 2000), 3)
         print(f"diff of 2,000 cassettes: {ratios[2000]:.1f}x of {seconds:.1f} s for 200")
@@ -98,10 +119,10 @@ def main():
         "--no-peers", action="store_true", help="leave out vcrpy and cassetter, which take most of the time"
     )
     arguments = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "GRAPHMIND"))]:
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "GRAPHMIND"))]:
         del os.environ[name]
     names = list(US if arguments.no_peers else PLAYERS)
-    packages = ("anthropic", "pytest", "vcrpy", "cassetter", "graphmind-ai")
+    packages = ("anthropic", "openai", "pytest", "vcrpy", "cassetter", "graphmind-ai")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores;", end=" ")
     print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
     with tempfile.TemporaryDirectory() as folder:

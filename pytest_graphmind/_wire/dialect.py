@@ -8,7 +8,19 @@ from typing import Protocol
 from .._base.json_values import Json, JsonObject
 from .blocks import Block
 from .frames import Frame, Framing
-from .meaning import EventKind, ModelReply, News, Piece, Reply, ToolOffer, ToolRequest, Turn, Versions, Vocabulary
+from .meaning import (
+    EventKind,
+    Habits,
+    ModelReply,
+    News,
+    Piece,
+    Reply,
+    ToolOffer,
+    ToolRequest,
+    Turn,
+    Versions,
+    Vocabulary,
+)
 from .request import Request, Route
 from .wording import Wording
 
@@ -58,8 +70,13 @@ class Dialect(Protocol):
     def continued_reply(self, request: Request) -> str | None:
         """The id of the reply that a server-held history goes on from."""
 
+    def held_conversation(self, request: Request) -> str | None:
+        """The id of a conversation to which the server adds each turn, so that no request shows what came before."""
+
     def forced_format(self, request: Request) -> Json:
         """What keeps the model from answering in plain text, if anything."""
+
+    def habits(self, request: Request) -> Habits: ...
 
     def turn(self, message: Json) -> Turn: ...
 
@@ -89,10 +106,10 @@ class Dialect(Protocol):
     def opened_tool_requests(self, frame: Frame) -> list[ToolRequest]:
         """The tool calls that this event begins, as far as they are known."""
 
-    def piece(self, frame: Frame) -> Piece | None: ...
+    def pieces(self, frame: Frame) -> list[Piece]: ...
 
-    def with_text(self, frame: Frame, text: str) -> Frame:
-        """The frame with another text in place of its piece's."""
+    def with_texts(self, frame: Frame, texts: list[str]) -> Frame:
+        """The frame with other texts in place of its pieces'."""
 
     def packed(self, frames: list[Frame]) -> list[Json]:
         """A stream as a cassette holds it."""
@@ -112,6 +129,9 @@ class Dialect(Protocol):
         """A recorded reply, to give again. Without its ids it is only its text and its tool calls."""
 
     def error_body(self, status: int, message: str | None) -> JsonObject: ...
+
+    def too_long_body(self) -> JsonObject:
+        """That of the 400 for a request which does not fit the context window."""
 
     def error_event(self, status: int, message: str | None, framing: type[Framing]) -> Frame: ...
 

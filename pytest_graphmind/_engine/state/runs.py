@@ -62,6 +62,12 @@ class Runs:
             self._implicit = self._implicit or self._start(None, None)
             return self._implicit
 
+    def start_afresh(self) -> None:
+        """The next turn of a conversation is no part of the implicit run that was aborted."""
+        if self._implicit and self._implicit.aborted.is_set():
+            self.finish(self._implicit)
+            self._implicit = None
+
     def _start(self, name: str | None, outer: Run | None) -> Run:
         self.open.append(run := Run(name, outer))
         label: JsonObject = {"implicit": True} if name is None else {"name": name}
@@ -114,7 +120,7 @@ class Runs:
             run.awaited = [use for use in run.awaited[-_AWAITED:] if use.invocation is not invocation]
             step = StepCall(run, within, request, invocation)
             if invocation.steps == 1:
-                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self._journal.tool_names)})
+                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self._journal.tools)})
             self._journal.start(step, {"input": shown_request(request)})
         return step
 

@@ -12,6 +12,7 @@ from ..frames import EXCEPTION_TYPE, Frame
 from ..meaning import Channel, EventKind, News, Piece, ToolRequest
 from ..request import Request
 from .messages import blocks_of, tool_request
+from .replies import CutArguments
 
 # The field of each delta type that holds a piece of text.
 DELTA_FIELDS = {
@@ -45,18 +46,18 @@ def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
     return [tool_request(block, 0)] if block.get("type") == "tool_use" else []
 
 
-def piece(frame: Frame) -> Piece | None:
+def pieces(frame: Frame) -> list[Piece]:
     match frame:
         # A signature holds no readable text.
         case {"delta": {"type": str(kind), **delta}} if (field := DELTA_FIELDS.get(kind, "signature")) != "signature":
             if isinstance(text := delta.get(field), str):
-                return Piece(str(as_object(frame).get("index")), _CHANNELS.get(field, "text"), text)
-    return None
+                return [Piece(str(as_object(frame).get("index")), _CHANNELS.get(field, "text"), text)]
+    return []
 
 
-def with_text(frame: Frame, text: str) -> Frame:
+def with_texts(frame: Frame, texts: list[str]) -> Frame:
     delta = as_object(as_object(frame)["delta"])
-    return {**as_object(frame), "delta": {**delta, DELTA_FIELDS[str(delta["type"])]: text}}
+    return {**as_object(frame), "delta": {**delta, DELTA_FIELDS[str(delta["type"])]: texts[0]}}
 
 
 class MessageBuilder:
@@ -109,8 +110,8 @@ class MessageBuilder:
 
     def _block(self, index: int) -> JsonObject:
         block = dict(self._blocks[index])
-        for field, pieces in self._pieces[index].items():
-            text = "".join(pieces)
+        for field, parts in self._pieces[index].items():
+            text = "".join(parts)
             if field != "partial_json":
                 block[field] = str(block.get(field) or "") + text
             elif text:
@@ -174,5 +175,6 @@ def _split_block(block: JsonObject) -> tuple[JsonObject, list[tuple[str, str]]]:
             deltas = [*words("thinking_delta", text), ("signature_delta", signature)]
             return {**block, "thinking": "", "signature": ""}, deltas
         case {"type": "tool_use" | "server_tool_use" | "mcp_tool_use", "input": arguments}:
-            return {**block, "input": {}}, words("input_json_delta", json.dumps(arguments))
+            text = arguments.text if isinstance(arguments, CutArguments) else json.dumps(arguments)
+            return {**block, "input": {}}, words("input_json_delta", text)
     return block, []

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from ..._base.json_values import Json, JsonObject, as_object
-from ..meaning import Access, Versions, Vocabulary
+from ..meaning import Access, Habits, Versions, Vocabulary
 from ..request import Request
 
 VOCABULARY = Vocabulary(
@@ -83,6 +83,15 @@ def comparable_field(field: str, value: Json) -> Json:
         case ("stop", [str(only)]) | ("conversation", {"id": str(only)}) if isinstance(value, list | dict):
             return only if len(value) == 1 else value
     return value
+
+
+def habits(request: Request) -> Habits:
+    return Habits(
+        # A completion shows no thinking, except on some other vendors' hosts.
+        thinks=as_object(request.get("reasoning")).get("effort", "none") != "none",
+        calls=request.get("tool_choice") != "none",
+        calls_in_parallel=request.get("parallel_tool_calls") is not False and request.get("functions") is None,
+    )
 
 
 def forced_format(request: Request) -> Json:

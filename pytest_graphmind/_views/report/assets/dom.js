@@ -32,7 +32,7 @@ function facts(texts = []) {
 
 // A long name breaks between its words.
 function breakable(name) {
-  return name.split(/(?<=[_/])|(?=\[)/).map((word) => [word, el("wbr")]);
+  return name.split(/(?<=[_/:])|(?=\[)/).map((word) => [word, el("wbr")]);
 }
 
 function count(number, noun) {
@@ -47,18 +47,6 @@ function duration(ms) {
 function setCurrent(element, isCurrent) {
   element.setAttribute("aria-current", isCurrent);
   element.tabIndex = isCurrent ? 0 : -1;
-}
-
-function walkWithArrows(container, selector) {
-  container.addEventListener("keydown", (event) => {
-    const all = [...container.querySelectorAll(selector)].filter((each) => !each.hidden);
-    const at = all.indexOf(document.activeElement);
-    const next = all[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: all.length - 1 }[event.key]];
-    if (!next || at < 0) return;
-    event.preventDefault();
-    next.focus();
-    next.dispatchEvent(new CustomEvent("walk"));
-  });
 }
 
 // Shows about `lines` lines. The rest stays in the page, where the browser's search finds it.

@@ -18,7 +18,8 @@ THINKING = ("reasoning_content", "reasoning")
 
 
 def call_request(call: JsonObject, index: int) -> ToolRequest:
-    if custom := as_object(call.get("custom")):
+    # Some hosts write every field of their schema, empty.
+    if any((custom := as_object(call.get("custom"))).values()):
         return ToolRequest(str(call.get("id")), str(custom.get("name") or ""), custom.get("input"), index)
     function = as_object(call.get("function"))
     return tool_request(call.get("id"), function.get("name"), function.get("arguments"), index)
@@ -89,7 +90,7 @@ def _without_nulls(fields: JsonObject) -> JsonObject:
 
 def reply(body: JsonObject) -> ModelReply:
     choice = next(iter(objects_in(body.get("choices"))), {})
-    message, stop = as_object(choice.get("message")), choice.get("finish_reason")
+    message, stop = as_object(choice.get("message")), choice.get("finish_reason") or None
     requests, reason = requests_of(message), _FINISH_REASONS.get(str(stop), "other")
     if reason == "stop":
         reason = "tool-calls" if requests else "content-filter" if message.get("refusal") else reason
