@@ -272,24 +272,32 @@ def test_a_tools_http_is_bound_too(server, cassette, service):  # noqa: F811
     assert len(service.requests) == 1
 
 
-def test_the_explorer_runs_with_fresh_values(server, cassette):
-    def scenario(gm):
-        id = str(uuid.uuid4())
+def test_the_explorer_plants_each_runs_own_values_and_finds_the_same(server, cassette):
+    def explored(new_id, **options):
+        def scenario(gm):
+            id = new_id()
 
-        def look(order):
-            seen.append(order == id)
-            return "ok"
+            def pay(order: str):
+                strangers.update({order} - {id})
+                return "ok"
 
-        Talk(gm, server, tools=gm.wrap_tools({"look": look})).say(id)
+            gm.follow_up((conversation := Talk(gm, server, tools=gm.wrap_tools({"pay": pay}))).say)
+            conversation.say(id)
 
-    seen = []
-    server.respond = lambda body: "Done." if body["messages"][1:] else [use("look", order=last_text(body))]
-    with GraphMind(cassette=cassette, mode="record") as gm:
-        scenario(gm)
-    with GraphMind(base=cassette, volatile=["uuid"]) as gm:
-        gm.explore(scenario)
-    assert len(seen) > 2
-    assert all(seen)
+        with GraphMind(cassette=cassette, effects=["pay"], **options) as gm:
+            if gm.mode == "record":
+                return scenario(gm)
+            report = gm.explore(scenario, accept=["*"])
+        return [(finding.id, finding.script) for finding in report.findings]
+
+    strangers = set()
+    server.respond = lambda body: "Done." if body["messages"][1:] else [use("pay", order=last_text(body))]
+    explored(lambda: A, mode="record")
+    fixed, strangers_when_fixed = explored(lambda: A), set(strangers)
+    assert fixed
+    assert explored(lambda: str(uuid.uuid4()), volatile=["uuid"]) == fixed
+    assert strangers == strangers_when_fixed
+    assert A not in strangers
 
 
 @pytest.mark.parametrize("wrong", [["uid"], [r"job-\d+"], ["/(/"], [re.compile(b"x")], [7], 7, True])
@@ -315,3 +323,22 @@ def test_under_pytest_with_real_values_and_the_advised_option(project):
     result = project.runpytest()
     result.stdout.fnmatch_lines(['*pass volatile=[[]"uuid", "timestamp", "duration", "tmp_path"]*'])
     project.runpytest("-o", "graphmind_volatile=uuid timestamp\ntmp_path\n/\\d\\.\\d{6}s/").assert_outcomes(passed=1)
+
+
+def test_a_tools_request_may_have_a_new_value_beside_a_dummy_token(cassette, service):  # noqa: F811
+    def run(mode, token, *ids):
+        with GraphMind(cassette=cassette, mode=mode, http=True, volatile=["uuid"]):
+            for id in ids:
+                with urllib.request.urlopen(f"{service.url}/orders/{id}?token={token}") as answer:
+                    assert json.load(answer)["path"] == f"/orders/{id}"
+
+    run("record", "tok_0123456789abcdefghij", A, B, A)
+    run("replay", "dummy", C, D, C)
+    with pytest.raises(ReplayError):
+        run("replay", "dummy", C, D, D)
+
+
+def test_an_id_is_bound_in_a_field_whose_dates_are_not(cassette):
+    for mode, id in (("record", A), ("replay", B)):
+        with GraphMind(cassette=cassette, mode=mode, volatile=ALL) as gm:
+            assert gm.tool("get", lambda version: {"model": version}, replay=True)(id) == {"model": id}
