@@ -129,7 +129,7 @@ class Budget:
         if session.exitstatus == pytest.ExitCode.OK and self._boards.current.get("refused"):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def summary_lines(self) -> list[str]:
+    def summary_lines(self, already_said: str) -> list[str]:
         spent, refused = self._spent(), self._boards.current.get("refused")
-        lines = [f"this run made {spent}"] if spent else []
+        lines = [f"this run made {spent}"] if spent and f" {spent}" not in already_said else []
         return [*lines, f"further calls were refused, because {refused}"] if refused else lines

@@ -222,8 +222,7 @@ class Lifecycle:
         ours = isinstance(error, GraphMindError)
         if call.excinfo and ours and report.failed and not self._config.getoption("fulltrace"):
             report.longrepr = _short_failure(call.excinfo)
-            if cause := stale.cause_of(error):
-                vars(report)["graphmind_miss"] = [cause, str(error).partition("\n")[0]]
+            stale.note_cause(report, error)
         return report
 
     @pytest.hookimpl(wrapper=True)

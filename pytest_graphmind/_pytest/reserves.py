@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +21,7 @@ _FOLDER = "graphmind-drafts"
 class Reserves:
     def __init__(self, config: pytest.Config, orphans: Orphans) -> None:
         self._config, self._orphans = config, orphans
+        self._root = cache(self._make_root)
 
     def give(self, session: Session, is_a_rerun: bool) -> None:
         """A plugin runs a failed test again to get another answer, so that attempt reads no draft."""
@@ -49,7 +49,14 @@ class Reserves:
         """None without pytest's cache. Its name does not depend on where the project lies, as in CI."""
         name = relative(identity(cassette), Path(identity(self._config.rootpath)))
         digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
-        with contextlib.suppress(OSError):
-            if cache := getattr(self._config, "cache", None):
-                return Path(cache.mkdir(_FOLDER), digest)
-        return None
+        return root / digest if (root := self._root()) else None
+
+    def _make_root(self) -> Path | None:
+        if (store := getattr(self._config, "cache", None)) is None:
+            return None
+        # In pytest 8.0, only this gives a new cache its .gitignore.
+        store.set("graphmind/drafts", _FOLDER)
+        try:
+            return Path(store.mkdir(_FOLDER))
+        except OSError:
+            return None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pytest
 
 from .._base.diff import clip, count, printable
-from ..errors import ReplayError
+from ..errors import BudgetError, ReplayError
 from . import advice
 from .names import identity
 
@@ -138,12 +138,18 @@ class _Brief:
         return self._line
 
 
+def note_cause(report: pytest.TestReport, error: BaseException | None) -> None:
+    headline = f"{type(error).__name__}: {error}".partition("\n")[0]
+    if cause := headline if isinstance(error, BudgetError) else cause_of(error):
+        vars(report)["graphmind_cause"] = [cause, headline]
+
+
 def shorten_repeats(reports: list[pytest.TestReport]) -> None:
     """Of the failures that have one cause, only the first few are shown in full."""
     seen: Counter[str] = Counter()
     for report in reports:
-        if found := getattr(report, "graphmind_miss", None):
+        if found := getattr(report, "graphmind_cause", None):
             cause, headline = found
             seen[cause := _without_places(cause)] += 1
             if seen[cause] > _IN_FULL:
-                vars(report)["longrepr"] = _Brief(report.longrepr, f"E   ReplayError: {headline} (-v shows it in full)")
+                vars(report)["longrepr"] = _Brief(report.longrepr, f"E   {headline} (-v shows it in full)")

@@ -126,7 +126,8 @@ class Summary:
             else:
                 self._take_in(self._unsent)
                 # Not earlier, since a test that was split in two may start from one file twice.
-                self._census.delete(list(map(Path, self._lines["former"])))
+                if former := self._lines["former"]:
+                    self._census.delete(list(map(Path, former)))
                 self._find_unused(session)
 
     def _find_unused(self, session: pytest.Session) -> None:
@@ -150,13 +151,14 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: _Terminal) -> None:
         counts, lines, write = self._counts, self._lines, terminalreporter.write_line
-        spending = self._budget.summary_lines()
+        renewed = list(renewals.summary_lines(lines["renewed"])) if lines["renewed"] else []
+        spending = self._budget.summary_lines(already_said="\n".join(renewed))
         if not (counts["harnesses"] or counts["live"] or spending or self._config.getoption("graphmind_prune")):
             return
         parts = [f"{count(counts['replayed'], 'call')} replayed", f"{counts['recorded']} recorded"]
         parts += [f"{counts[name]} {words}" for name, words in _ONLY_IF_ANY.items() if counts[name]]
         write(f"graphmind: {', '.join(parts)}, {count(len(set(lines['written'])), 'file')} written")
-        for line in renewals.summary_lines(lines["renewed"]) if lines["renewed"] else ():
+        for line in renewed:
             write(line)
         for line in stale.summary_lines(lines["missed"], self._config) if lines["missed"] else ():
             write(line)

@@ -1,6 +1,7 @@
 """The fixture, marker and flags, in real inner pytest runs."""
 
 import pytest
+from anthropic._base_client import SyncAPIClient
 
 from .conftest import AGENT, cassettes
 
@@ -49,14 +50,14 @@ def test_a_marker_alone_catches_a_client_built_at_import(run, server, monkeypatc
 
 def test_other_tests_are_left_alone(run, server):
     source = f"""
-from anthropic._base_client import SyncAPIClient
-ORIGINAL = SyncAPIClient.request
 {ONE}
 def test_plain():
-    assert SyncAPIClient.request is ORIGINAL and ask() == "You said: Hello"
+    assert ask() == "You said: Hello"
 """
-    run("--graphmind-record", source=source, passed=2)
-    run(passed=2)
+    original = SyncAPIClient.request
+    assert run("--graphmind-record", source=source, passed=2).paid == 2
+    assert run(passed=2).paid == 1
+    assert SyncAPIClient.request is original
     assert len(server.requests) == 3
     assert "graphmind:" not in run("-k", "plain", passed=1).stdout.str()
 

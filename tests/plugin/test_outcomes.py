@@ -220,6 +220,9 @@ def test_interrupted(graphmind): ask(); raise KeyboardInterrupt
     run(RECORD, source=source, passed=3, failed=1, skipped=1).stdout.fnmatch_lines(
         [
             "graphmind: 0 calls replayed, 1 recorded, 4 live but not kept, 1 live, 1 live in harnesses built by hand*",
+            "1 added",
+            "in all: 1 call (*",
+            "graphmind: these files are new:",
             "  cassettes/test_it/test_kept.json",
             "graphmind: these called the API, but nothing was saved:",
             "  test_it.py::test_failed: 2 calls, because it failed",
