@@ -175,9 +175,8 @@ def test_openais_streams_are_priced_estimated_and_paid_once_under_a_frozen_clock
     pytest.importorskip("openai")
     pytest.importorskip("freezegun")
     source = """
-import freezegun, openai
+import openai
 
-@freezegun.freeze_time("2026-01-01")
 def test_it(graphmind):
     client, asked = openai.OpenAI(), dict(model="gpt-4o-mini", stream=True)
     messages = [dict(role="system", content=WORD), dict(role="user", content="Hi")]
@@ -186,10 +185,11 @@ def test_it(graphmind):
     list(client.responses.create(previous_response_id=first.id, input="More", **asked))
     assert os.path.exists("mended")
 """
-    project.makepyfile(test_it=HEAD + source)
     # In a process of its own, the prices are first loaded while the clock is frozen.
+    frozen = source.replace("def test_it", 'import freezegun\n@freezegun.freeze_time("2026-01-01")\ndef test_it')
+    project.makepyfile(test_it=HEAD + frozen)
     result = project.runpytest_subprocess(RECORD, "--graphmind-max-cost=1", timeout=110)
     result.stdout.fnmatch_lines(["*3 kept as drafts*", "graphmind: this run made 3 calls (* out, about $0.0*)"])
     (project.path / "mended").touch()
-    assert run(RECORD, passed=1).paid == 0
+    assert run(RECORD, source=source, passed=1).paid == 0
     run(changed=True, failed=1).stdout.fnmatch_lines(["recording would make about 3 calls (* out, about $0.0*)"])
