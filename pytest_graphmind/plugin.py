@@ -32,6 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "record": "Replay what still matches, call the API for the rest, and save the cassettes of passing tests.",
         "rerecord": "Like --graphmind-record, but ignore the cassettes that the tests own.",
         "prune": "After a full, passing run, delete the cassettes that no test owns or uses as base.",
+        "explore": "Run each test that has a recording again with every mishap, and print how the agent breaks.",
         "attach": "Connect to the GraphMind debugger. Cassettes keep answering.",
     }
     for name, text in flags.items():
@@ -42,6 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--graphmind-report", metavar="FILE", help="Write the runs of the tests to one HTML page.")
     parser.addini("graphmind_cassette_dir", "Folder of the cassettes, from the rootdir.", default="cassettes")
+    parser.addini("graphmind_accept", "Findings of --graphmind-explore to live with: ids or globs.", "linelist")
     for name, text in INI_HELP.items():
         kind = KINDS[name].ini_type
         parser.addini(f"graphmind_{name}", text, kind, {"bool": name == "capture", "string": ""}.get(kind, []))
@@ -60,6 +62,12 @@ def pytest_configure(config: pytest.Config) -> None:
     lifecycle = Lifecycle(config, owners, turns, summary, meter, reserves)
     for part in (owners, boards, turns, census, meter, summary, lifecycle, Outsiders(config), Snapshots(config)):
         config.pluginmanager.register(part, f"graphmind-{type(part).__name__.lower()}")
+    if config.getoption("graphmind_explore"):
+        from ._pytest.exploring import Exploring
+        from ._pytest.findings import Findings
+
+        config.pluginmanager.register(findings := Findings(config), "graphmind-findings")
+        config.pluginmanager.register(Exploring(config, lifecycle, findings), "graphmind-exploring")
     if config.getoption("graphmind_report"):
         from ._pytest.report import Report
 

@@ -74,9 +74,7 @@ def explore_again(
         except UsageError as error:
             raise NotExplored(str(error)) from None
         if unseen := [each.id.split(":")[2] for each in search.report().findings if not each.is_accepted]:
-            raise NotExplored(
-                f"the harness cannot see its tools ({', '.join(unseen)}), so give it them with wrap_tools()"
-            )
+            raise NotExplored(f"the harness cannot see its tools ({', '.join(unseen)}), which wrap_tools() would mend")
         for number, plan in enumerate(search.plans(), 2):
             tell(number)
             search.note(_attempt(replayed, test, search, plan))

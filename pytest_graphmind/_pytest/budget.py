@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .._base.clock import monotonic
 from .._base.diff import count, printable
 from ..errors import BudgetError
 from .board import Boards
+from .progress import Progress
 
 if TYPE_CHECKING:
     from .._wire.prices import Bill
     from .._wire.request import Request
     from .._wire.response import Response
 
-_PROGRESS_SECONDS = 10.0
 _INSTEAD = "To go on without a price, also give --graphmind-max-calls=N."
 
 
@@ -45,7 +44,7 @@ class Budget:
         self._dollars: float | None = config.getoption("graphmind_max_cost")
         self._session: pytest.Session | None = None
         self._finished: set[str] = set()
-        self._last_progress = monotonic()
+        self._progress = Progress(config)
         if self._calls is not None or self._dollars is not None:
             from .._engine.state.meter import BUDGETS
 
@@ -112,16 +111,12 @@ class Budget:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._finished.add(nodeid)
-        if monotonic() - self._last_progress < _PROGRESS_SECONDS or hasattr(self._config, "workerinput"):
-            return
-        self._last_progress = monotonic()
-        reporter = self._config.pluginmanager.getplugin("terminalreporter")
-        total = self._session.testscollected if self._session else 0
-        if reporter and len(self._finished) < total and (spent := self._spent()):
-            reporter.ensure_newline()
-            if self._config.get_terminal_writer().width_of_current_line:
-                reporter.line("")
-            reporter.line(f"graphmind: {len(self._finished)} of {count(total, 'test')} done, {spent} so far")
+        self._progress.say(self._so_far)
+
+    def _so_far(self) -> str | None:
+        done, total = len(self._finished), self._session.testscollected if self._session else 0
+        spent = self._spent() if done < total else None
+        return f"{done} of {count(total, 'test')} done, {spent} so far" if spent else None
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

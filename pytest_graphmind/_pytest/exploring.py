@@ -1,9 +1,10 @@
-"""`--graphmind-explore`: a test that has passed as a plain replay is run again for each mishap, out of pytest's count."""
+"""`--graphmind-explore`: a test that has passed is run again for each mishap, out of pytest's count."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
+import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from .lifecycle import SESSION, Lifecycle, set_aside
 
 if TYPE_CHECKING:
     from .._engine.session import Session
+    from .._explore.report import ExploreReport
 
 # A run hangs after this many seconds, and as many times what the plain replay took.
 _PATIENCE = 5
@@ -27,6 +29,8 @@ class Exploring:
         for flag in ("--graphmind-record", "--graphmind-rerecord", "--snapshot-update"):
             if config.getoption(flag, False):
                 raise pytest.UsageError(f"--graphmind-explore only replays, so run {flag} by itself first")
+        if not hasattr(signal, "SIGALRM"):
+            raise pytest.UsageError("--graphmind-explore ends a hung test with SIGALRM, which this system lacks")
         self._config, self._lifecycle, self._findings = config, lifecycle, findings
         self._logged = 0
 
@@ -44,7 +48,7 @@ class Exploring:
         # Wider fixtures stay until the last run.
         ending = pytest.CallInfo.from_call(lambda: _tear_down(item), "teardown", _ENDS_PYTEST)
         if ending.excinfo or not all(report.passed for report in reports):
-            outcome: object = "it did not pass"
+            outcome: ExploreReport | str = "it did not pass"
         elif self._logged > logged + len(reports):
             outcome = "it has subtests"
         else:
@@ -56,7 +60,7 @@ class Exploring:
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _explore(self, item: pytest.Function, seconds: float) -> object:
+    def _explore(self, item: pytest.Function, seconds: float) -> ExploreReport | str:
         """The report, or why there is none."""
         from .._explore.reruns import NotExplored, explore_again, obstacle
 

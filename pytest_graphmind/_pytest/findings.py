@@ -79,10 +79,13 @@ class Findings:
                         self._faults[found["cause"]].setdefault(report.nodeid, found)
 
     def pytest_runtest_logfinish(self) -> None:
-        self._progress.say(lambda: f"{self._totals()} so far")
+        self._progress.say(self._so_far)
 
     def tell(self, test: str, run: int) -> None:
-        self._progress.say(lambda: f"{self._totals()} so far; now at run {run} of {printable(test)}")
+        self._progress.say(lambda: f"{self._so_far()}; now at run {run} of {printable(test)}")
+
+    def _so_far(self) -> str:
+        return f"{count(self._explored, 'test')} explored and {count(len(self._faults), 'fault')} found so far"
 
     def _totals(self) -> str:
         found = (
@@ -118,8 +121,9 @@ class Findings:
         if self._explored:
             bodies = ", ".join(f"{name}: {times}" for name, times in sorted(self._bodies.items()))
             yield f"  tool bodies run: {bodies or 'none'}"
-        yield from (f"  left out in {self._named(tests)}: {gap}" for gap, tests in sorted(self._left_out.items()))
-        yield from (f"  skipped {self._named(tests)}: {reason}" for reason, tests in sorted(self._skipped.items()))
+        for verb, groups in (("left out", self._left_out), ("skipped, because", self._skipped)):
+            for words, tests in sorted(groups.items()):
+                yield from (f"  {verb} {words}:", f"    {self._named(tests)}")
         if faults:
             yield "  to live with a finding, add its id or a glob to the ini key graphmind_accept"
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping
+import contextlib
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -39,6 +40,7 @@ class Lifecycle:
         self._config, self._owners, self._turns, self._summary = config, owners, turns, summary
         self._budget, self._reserves = budget, reserves
         self._opened_last: pytest.Item | None = None
+        self._lent: GraphMind | None = None
         # The test that is running or ran last, and how it is going.
         self.item: pytest.Item | None = None
         self.verdict = Verdict()
@@ -48,6 +50,8 @@ class Lifecycle:
         __tracebackhide__ = True
         from .._harness import harness_for
 
+        if self._lent:
+            return self._lent
         arguments = settings.resolve(item, configured)
         is_default = "cassette" not in arguments
         notes = advice.about_mode(settings.from_markers(item), "the test's marker")
@@ -71,6 +75,16 @@ class Lifecycle:
         item.stash[SESSION] = session
         session.undo.callback(share_scrub(options.scrub))
         return harness
+
+    @contextlib.contextmanager
+    def lending(self, item: pytest.Item, harness: GraphMind) -> Iterator[None]:
+        """For one more run of a test that has ended. Its harness is the explorer's to judge, and is never saved."""
+        own, verdict, self.verdict, self._lent = item.stash[SESSION], self.verdict, Verdict(), harness
+        del item.stash[SESSION]
+        try:
+            yield
+        finally:
+            item.stash[SESSION], self.verdict, self._lent = own, verdict, None
 
     def start(
         self, options: Options, command: Callable[[str], str], notes: list[str], is_a_rerun: bool = False
@@ -159,7 +173,7 @@ class Lifecycle:
         verdict.began = verdict.in_body = True
         try:
             yield
-            if not _set_aside(item) and SESSION in item.stash:
+            if not set_aside(item) and SESSION in item.stash:
                 item.stash[SESSION].closing.let_jobs_finish()
         except BaseException as error:
             verdict.stopped = True
@@ -169,7 +183,7 @@ class Lifecycle:
             verdict.in_body = False
             if SESSION in item.stash:
                 item.stash[SESSION].playback.state.in_teardown = True
-        if errors := _set_aside(item):
+        if errors := set_aside(item):
             verdict.stopped = True
             try:
                 self._blame(item, errors[0].value)
@@ -253,7 +267,7 @@ class Lifecycle:
         self.verdict.timer.cancel()
 
 
-def _set_aside(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:
+def set_aside(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:
     """A `unittest.TestCase` raises nothing. pytest keeps its failures and skips here for the reports."""
     return getattr(item, "_excinfo", None) or []
 

@@ -8,7 +8,7 @@ import pytest
 
 from .._base.clock import monotonic
 
-_SECONDS = 5.0
+_SECONDS = 10.0
 
 
 class Progress:

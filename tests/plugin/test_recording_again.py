@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pytest_graphmind._pytest import budget
+from pytest_graphmind._pytest import progress
 from tests.server import Says, last_text, text, use
 
 from .conftest import HEAD, RECORD, XDIST, advised, cassettes, said
@@ -143,7 +143,7 @@ def test_by_hand():
         gm.wrap_client(anthropic.Anthropic()).messages.create(model="claude-haiku-4-5", max_tokens=9, messages=[])
 """
     server.respond = lambda body: Says([text("Hi")], usage={"input_tokens": 1_000_000, "output_tokens": 0})
-    monkeypatch.setattr(budget, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(progress, "_SECONDS", 0)
     result = run(RECORD, "--graphmind-max-cost=1.5", source=PRICED + source, passed=3)
     result.stdout.fnmatch_lines(["graphmind: 1 of 3 tests done, 1 call (1.0M tokens in, 0 out, about $1.00) so far"])
     assert (result.paid, result.ret) == (2, pytest.ExitCode.TESTS_FAILED)
