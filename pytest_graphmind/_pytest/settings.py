@@ -82,7 +82,7 @@ def _from_ini(config: pytest.Config) -> dict[str, Any]:
     options = {name: value for name in INI_HELP if (value := config.getini(f"graphmind_{name}")) != ""}
     tools = ForTheSuite(options["replay_tools"])
     served = {"true": True, "false": False}.get(" ".join(tools).lower(), tools)
-    return options | {"scrub": _ini_scrub(config), "replay_tools": served}
+    return options | {"scrub": _ini_scrub(config), "replay_tools": served, "effects": options["effects"] or None}
 
 
 def _ini_scrub(config: pytest.Config) -> dict[str, str]:

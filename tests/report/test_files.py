@@ -46,6 +46,13 @@ def test_a_cassette_reads_alike_with_its_events_without_them_and_by_them_alone(t
     assert ["span" in next(items_in(run, "step")) for run in runs] == [True, False, True]
 
 
+def test_a_served_call_that_no_model_asked_for_is_shown_from_the_cassette_alone(cassette):
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        gm.tool("pay", lambda cents: "paid", replay=True)(5)
+    cassette.with_suffix(".events.ndjson").unlink()
+    assert [item["text"] for item in items_in(run_of(cassette))] == ['{"cents": 5}', "paid"]
+
+
 def test_recorded_attempts_that_failed_keep_their_status_and_error(server, cassette):
     busy = error(529, "overloaded_error", "Overloaded", {"retry-after-ms": "1"})
     server.say(busy, busy, "Hello.")

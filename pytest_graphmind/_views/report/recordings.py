@@ -55,16 +55,19 @@ def of_file(path: Path) -> JsonObject:
 
 
 def of_recording(recording: Recording, scrubber: Scrubber) -> JsonObject:
-    exchanges = store.scrubbed(recording, scrubber).exchanges
+    safe = store.scrubbed(recording, scrubber)
     root, said = gather([]), {}
-    for seq, talk in enumerate(talks.of_exchanges(exchanges), 1):
-        status = "ok" if talk.succeeded else "error"
-        start, end = (RawEvent(seq, 0, "", "", payload).to_wire() for payload in ({}, {"status": status}))
+    for seq, talk in enumerate(talks.of_exchanges(safe.exchanges), 1):
+        ending: JsonObject = {"status": "ok" if talk.succeeded else "error"}
+        start, end = (RawEvent(seq, 0, "", "", payload).to_wire() for payload in (JsonObject(), ending))
         root.children.append(step := Node("llm", "step", start, {}, end=end))
         said[step] = talk
     lost = recording.passed_over
     notes = [f"Requests to other services that could not be read: {lost}."] if lost else []
-    return _noted(Transcriber(said, scrubber).run(root, (), exchanges), notes)
+    # The results of the others are in the conversation.
+    asked = {block.name for talk in said.values() for block in talk.said}
+    served = [result for result in safe.tool_results if result.name not in asked]
+    return _noted(Transcriber(said, scrubber).run(root, (), safe.exchanges, served), notes)
 
 
 def new_scrubber() -> Scrubber:

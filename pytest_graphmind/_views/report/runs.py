@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from ..._base.diff import count
 from ..._base.event_log import Envelope
 from ..._base.json_values import Json, JsonObject, as_list
-from ..._cassettes.recording import Exchange
+from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.scrub import Scrubber
 from ..._wire.blocks import Block, Kind
 from ...events import _PAYLOADS
@@ -38,12 +38,18 @@ class Transcriber:
         self._ids: Counter[str] = Counter()
         self._custom: list[Envelope] = []
 
-    def run(self, root: Node, envelopes: Iterable[Envelope] = (), others: Iterable[Exchange] = ()) -> JsonObject:
-        """The events and the other exchanges have been scrubbed."""
+    def run(
+        self,
+        root: Node,
+        envelopes: Iterable[Envelope] = (),
+        others: Iterable[Exchange] = (),
+        served: Iterable[ToolResult] = (),
+    ) -> JsonObject:
+        """All of these have been scrubbed."""
         for parent in (root, *root.walk()):
             self._numbers.update((step, at) for at, step in enumerate(filter(self._talks.get, parent.children), 1))
         self._custom = [event for event in envelopes if event["type"] not in _PAYLOADS]
-        items = [*self._inside(root), *self._emitted(math.inf)]
+        items = [*self._inside(root), *self._emitted(math.inf), *map(self._served, served)]
         attempts = [attempt for talk in self._talks.values() for attempt in talk.attempts]
         facts = [count(len(self._talks), "step")] if self._talks else []
         facts += [count(self._ids["tool"], "tool call")] if self._ids["tool"] else []
@@ -186,6 +192,11 @@ class Transcriber:
         sources = as_list(node.finished.get("sources"))
         tags = [word for source, word in _TOOL_SOURCES.items() if source in sources]
         return item("tool", id=id, title=node.name, text=given, tags=tags, items=items, **_state(node))
+
+    def _served(self, result: ToolResult) -> Item:
+        title, given = "Raised" if result.raised else "Result", self._sayings.arguments(result.arguments)
+        outcome = item("outcome", title=title, text=self._sayings.value(result.outcome), failed=result.raised)
+        return item("tool", id=self._id("tool"), title=result.name, text=given, tags=["served"], items=[outcome])
 
     def _reported(self, call: Block, report: Block | None) -> Item:
         if report is None:
