@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import yaml
 
-from ..corpus import _content, _Loader
+from ..corpus import _Loader, content_of
 
 _WORDS = {"text", "thinking", "content", "reasoning", "reasoning_content", "refusal", "output", "cited_text"}
 _WORDS |= {"system", "instructions", "input", "name"}
@@ -25,7 +25,7 @@ def spoken_in(path):
     for sent, received in pairs or zip(document["requests"], document["responses"], strict=True):
         if not re.search(r"/messages|/invoke|/converse|/chat/completions|/responses", sent["uri"]):
             continue
-        request, reply = json.loads(_content(sent) or "{}"), _content(received)
+        request, reply = json.loads(content_of(sent) or "{}"), content_of(received)
         found += _texts({name: request[name] for name in _OF_REQUESTS if name in request})
         try:
             found += _texts(json.loads(reply))

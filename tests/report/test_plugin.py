@@ -130,6 +130,18 @@ def test_plain(graphmind, snapshot):
     assert plain[0] == {"old": ["tool pay(cents=", "5", ")"], "new": ["tool pay(cents=", "7", ")"]}
 
 
+def test_a_token_count_is_shown_and_a_results_credential_is_not(run):
+    tests = """
+def test_counts(graphmind):
+    Anthropic().messages.count_tokens(model="m", messages=[{"role": "user", "content": "Hi"}])
+    graphmind.tool("log_in", lambda password: {"api_key": "key-123456789"})("hunter2hunter2")
+"""
+    for html in (run(tests, "--graphmind-record"), run(tests)):
+        [test] = data_of(html)["tests"]
+        assert [call["title"].rpartition("/")[2] for call in items_in(test["run"], "http")] == ["count_tokens"]
+        assert [secret for secret in ("hunter2", "key-123456789") if secret in html] == []
+
+
 def test_a_failed_subtest_fails_its_test(run):
     if not hasattr(pytest, "Subtests"):
         pytest.skip("this pytest has no subtests")
