@@ -54,7 +54,7 @@ def use_tool(tools, call):
     try:
         return ok(call.id, tools[call.name](**call.input))
     except Exception as error:
-        return failed(call.id, str(error))
+        return failed(call.id, repr(error))
 
 
 def loop(client, tools, think=None, act=None):
@@ -118,21 +118,6 @@ async def pairs_results_as_tasks_finish(client, tools, bug):
         messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
 
 
-def retries_the_model_for_ever(client, tools, bug):
-    def think(messages):
-        attempts = 0
-        while True:
-            try:
-                return client.with_options(max_retries=0).messages.create(**request(messages)).content
-            except anthropic.RateLimitError:
-                attempts += 1
-                # Only a turn that has begun is worth waiting for.
-                if attempts > 3 and not (bug and len(messages) > 1):
-                    raise
-
-    return loop(client, tools, think=think)
-
-
 def retries_a_tool_for_ever(client, tools, bug):
     def attempt(call):
         attempts = 0
@@ -186,7 +171,7 @@ def crashes_while_reporting_a_tool_error(client, tools, bug):
         try:
             return ok(call.id, tools[call.name](**call.input))
         except Exception as error:
-            return failed(call.id, error.message if bug else str(error))
+            return failed(call.id, error.message if bug else repr(error))
 
     return loop(client, tools, act=lambda calls: list(map(attempt, calls)))
 

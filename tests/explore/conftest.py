@@ -10,6 +10,10 @@ from pytest_graphmind import GraphMind, InvariantError
 from ..conftest import connect
 from . import agents
 
+# The mishaps that leave the replies as they are.
+TRANSPORT = ["api-error", "broken-stream", "tool-error", "order", "abort"]
+API, TOOL, ORDER = ["api-error"], ["tool-error"], ["order"]
+
 
 def as_async(function):
     @functools.wraps(function)
@@ -55,19 +59,19 @@ class Shop:
         with GraphMind(cassette=self.cassette, mode="record") as gm:
             play(scenario, gm)
 
-    def explore(self, scenario, **options):
+    def explore(self, scenario, mishaps=None, **options):
         if not self.cassette.exists():
             self.record(scenario)
         sent = len(self.server.requests)
         try:
             with GraphMind(base=self.cassette) as gm:
-                return gm.explore(scenario, **options)
+                return gm.explore(scenario, mishaps=mishaps, **{"timeout": 60, **options})
         finally:
             assert len(self.server.requests) == sent
 
-    def finding(self, scenario, **options):
+    def finding(self, scenario, mishaps=None, **options):
         with pytest.raises(InvariantError) as caught:
-            self.explore(scenario, **options)
+            self.explore(scenario, mishaps, **options)
         return caught.value
 
     def reproduce(self, script, scenario):

@@ -10,7 +10,7 @@ from pytest_graphmind import GraphMind, GraphMindWarning, InvariantError, Replay
 from ..conftest import MODEL, ask, connect
 from ..server import use
 from . import agents
-from .conftest import arrange
+from .conftest import API, ORDER, TOOL, TRANSPORT, arrange
 
 
 def test_the_report_counts_runs_and_the_bodies_that_ran(shop):
@@ -24,10 +24,10 @@ def test_the_report_counts_runs_and_the_bodies_that_ran(shop):
 
     shop.record(scenario)
     del harnesses[:], bodies[:]
-    report = shop.explore(scenario)
+    report = shop.explore(scenario, TRANSPORT)
 
-    assert report.runs == len(set(harnesses)) == 48
-    assert report.covered == {"model faults": 21, "tool faults": 12, "aborts": 12, "finishing orders": 1}
+    assert report.runs == len(set(harnesses)) == 51
+    assert report.covered == {"api-error": 21, "tool-error": 15, "abort": 12, "order": 1}
     assert report.executions.keys() == {"stock", "price"}
     assert f"stock: {len(bodies)}" in str(report)
     assert {request.source for gm in harnesses for request in gm.requests} == {"recorded", "fault", "scripted"}
@@ -45,10 +45,12 @@ def test_a_spent_budget_warns_and_has_reached_every_call(shop):
             failed.update(call.instance_id for call in gm.calls("tool:*") + gm.calls("llm:step") if call.error)
 
     with pytest.warns(GraphMindWarning, match="max_runs=8") as caught:
-        report = shop.explore(scenario, max_runs=8)
+        report = shop.explore(scenario, TRANSPORT, max_runs=8)
     assert caught[0].filename.endswith("conftest.py")
     assert report.runs == 8
-    assert report.left_out == ("at least 40 more runs, past max_runs=8",)
+    assert report.left_out == (
+        "at least 43 more runs, past max_runs=8 (api-error: 18, tool-error: 12, abort: 12, order: 1)",
+    )
     assert len(failed) == 6
 
 
@@ -70,8 +72,8 @@ def test_depth_two_reaches_a_call_that_only_recovery_makes(shop):
 
         agents.loop(gm.wrap_client(client), tools, act=act)
 
-    assert "combinations" not in shop.explore(scenario).covered
-    found = shop.finding(scenario, depth=2)
+    assert "combinations" not in shop.explore(scenario, TOOL).covered
+    found = shop.finding(scenario, TOOL, depth=2)
     assert [line.split(",")[0] for line in found.script.splitlines()[:2]] == [
         "graphmind.fail('tool:price'",
         "graphmind.fail('tool:cached'",
@@ -81,8 +83,8 @@ def test_depth_two_reaches_a_call_that_only_recovery_makes(shop):
 
 
 def test_depth_two_raises_no_alarm_on_a_correct_agent(shop):
-    report = shop.explore(shop.scenario(agents.pairs_results_as_threads_finish, False), depth=2, max_runs=2000)
-    assert report.covered["combinations"] > 100
+    report = shop.explore(shop.scenario(agents.loop), [*TOOL, *ORDER], depth=2)
+    assert report.covered["combinations"] > 50
     assert report.left_out == ()
 
 
@@ -103,11 +105,11 @@ def test_state_that_leaks_between_runs_is_no_silent_pass(shop):
 
     shop.record(scenario)
     left[:] = [7]
-    assert "reset the state" in str(shop.finding(scenario))
+    assert "reset the state" in str(shop.finding(scenario, API))
 
 
 def test_the_stand_in_hides_no_drift_in_a_regression_test(shop):
-    found = shop.finding(shop.scenario(agents.drops_a_failed_result, True))
+    found = shop.finding(shop.scenario(agents.drops_a_failed_result, True), TOOL)
     with pytest.raises(ReplayError, match="differs from its recording"):
         shop.reproduce(found.script, lambda gm: connect(shop.server).messages.create(**ask("Something else")))
 
@@ -123,10 +125,10 @@ def test_a_scenario_needs_no_recording(server, bug):
 
     with GraphMind() as gm:
         if not bug:
-            assert gm.explore(scenario).covered["tool faults"] == 5
+            assert gm.explore(scenario, mishaps=TOOL).covered["tool-error"] == 6
         else:
             with pytest.raises(InvariantError) as caught:
-                gm.explore(scenario)
+                gm.explore(scenario, mishaps=TOOL)
             with pytest.raises(InvariantError, match="2 times"), GraphMind(mode="replay") as fresh:
                 arrange(caught.value.script, fresh)
                 scenario(fresh)
@@ -139,8 +141,10 @@ def test_a_client_that_the_scenario_builds_is_caught(shop):
 
     with GraphMind(cassette=shop.cassette, mode="record", capture=True) as gm:
         scenario(gm)
-    report = shop.explore(scenario)
-    assert report.covered["model faults"] == 21
+    blind = shop.finding(scenario).report
+    assert (blind.runs, blind.findings[0].id) == (1, "unseen-tool:tool:charge")
+    report = shop.explore(scenario, API, accept=["unseen-tool:*"])
+    assert report.covered["api-error"] == 21
     assert report.left_out == ("faults in tools that are not wrapped: charge, price, stock",)
 
 
@@ -150,12 +154,12 @@ def test_a_served_tool_that_only_the_error_path_calls_never_runs(shop):
     def scenario(gm):
         page = gm.tool("page", alarms.append, replay=True)
         try:
-            agents.loop(gm.wrap_client(client), agents.TOOLS)
+            agents.loop(gm.wrap_client(client), gm.wrap_tools(agents.TOOLS))
         except anthropic.APIError:
             page("The API is down.")
 
     with pytest.warns(GraphMindWarning, match="the end of 18 runs, as tool:page is served"):
-        shop.explore(scenario)
+        shop.explore(scenario, API)
     assert alarms == []
 
 
@@ -168,20 +172,21 @@ def test_counting_tokens_off_the_recording_is_no_alarm(shop):
         return agents.loop(client, tools, think=think)
 
     with pytest.warns(GraphMindWarning, match="the recording has no answer"):
-        report = shop.explore(shop.scenario(counting))
+        report = shop.explore(shop.scenario(counting), TOOL)
     assert len(report.left_out) == 1
 
 
-def test_an_error_of_the_agents_own_gets_a_hint(shop):
+def test_an_error_of_the_agents_own_is_no_finding(shop):
     def wrapping(client, tools):
         try:
             agents.loop(client, tools)
         except anthropic.APIError as error:
-            raise LookupError("\x1b[2Jno answer") from error
+            status = type(error).__name__
+        else:
+            return
+        raise LookupError(status)
 
-    message = str(shop.finding(shop.scenario(wrapping)))
-    assert "catch it in the scenario" in message
-    assert r"LookupError: \x1b[2Jno answer" in message
+    assert shop.explore(shop.scenario(wrapping), API).escapes == 18
 
 
 def test_a_hostile_tool_name_stays_text(shop):
@@ -191,7 +196,7 @@ def test_a_hostile_tool_name_stays_text(shop):
         try:
             gm.tool(name, int)()
         except RuntimeError:
-            raise KeyError from None
+            return {}[name]
 
     found = shop.finding(scenario)
     assert len(found.script.splitlines()) == 2
@@ -220,6 +225,8 @@ def test_the_outer_harnesss_client_is_refused(shop):
     [
         ({"scenario": "refund"}, "takes a function"),
         ({"depth": 0}, "depth="),
+        ({"mishaps": ["api-errors"]}, "no mishap named 'api-errors'"),
+        ({"accept": 3}, "accept="),
         ({"max_runs": 1.5}, "max_runs="),
         ({"timeout": float("nan")}, "timeout="),
         ({}, "nothing to explore"),

@@ -27,7 +27,7 @@ EXPLORES = """
 
     @pytest.mark.graphmind({marker})
     def test_it(graphmind):
-        assert graphmind.explore(scenario).covered["model faults"] == 7
+        assert graphmind.explore(scenario, mishaps=["api-error"]).covered["api-error"] == 7
 """
 
 
@@ -62,7 +62,7 @@ def test_what_a_test_has_just_recorded_is_explored_before_it_is_saved(shop):
     recorder = GraphMind(cassette=shop.cassette, mode="record")
     with pytest.raises(InvariantError, match=r"(?s)2 times.*saves nothing"), recorder as gm:
         broken(gm)
-        gm.explore(broken)
+        gm.explore(broken, mishaps=["tool-error"])
     assert len(shop.server.requests) == 3
 
 
@@ -72,7 +72,7 @@ def test_a_tools_http_is_recorded_once(shop):
 
     for mode in ("record", "replay", "record", "replay"):
         with GraphMind(cassette=shop.cassette, mode=mode, http=True) as gm:
-            assert gm.explore(scenario).covered["tool faults"] == 4
+            assert gm.explore(scenario).covered["tool-error"] == 5
     assert len(shop.server.requests) == 1
 
 
@@ -88,7 +88,7 @@ def test_a_new_request_outside_the_scenario_is_saved_beside_the_scenarios(shop, 
 
     for mode, outside in (("record", False), ("record", True), ("replay", True), ("record", True), ("replay", True)):
         with GraphMind(cassette=shop.cassette, mode=mode, http=True) as gm:
-            gm.explore(scenario)
+            gm.explore(scenario, mishaps=["tool-error"])
             assert mode == "record" or gm.stats.recorded == 0
             if outside:
                 fetch("news") if kind == "http" else gm.wrap_client(connect(shop.server)).messages.create(**ask("Out"))
@@ -121,7 +121,7 @@ def test_an_async_hang_is_named_and_cancelled():
                 cancelled.set()
 
     with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match=r"(?s)RuntimeError.*hangs"):
-        gm.explore(scenario, timeout=1)
+        gm.explore(scenario, timeout=1, max_runs=2)
     assert cancelled.wait(5)
 
 
@@ -148,7 +148,7 @@ def test_an_endless_retry_that_sleeps_gets_a_script_that_ends():
             except RuntimeError:
                 time.sleep(0.02)
 
-    with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match=r"hangs, with \d+ calls") as caught:
+    with GraphMind(mode="replay") as gm, pytest.raises(InvariantError, match="for ever") as caught:
         gm.explore(scenario, timeout=1)
     with pytest.raises(InvariantError, match="without stopping"), GraphMind(mode="replay") as gm:
         arrange(caught.value.script, gm)
@@ -171,7 +171,7 @@ def scenario(gm):
         pool.submit(locked), pool.submit(locked)
 
 with GraphMind(mode="replay") as gm:
-    gm.explore(scenario, timeout=1)
+    gm.explore(scenario, timeout=1, max_runs=2)
 """
     root = Path(__file__).parents[2]
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, cwd=root)

@@ -16,7 +16,7 @@ from ..example import support
 from ..record_example import support_model
 from ..server import use
 from . import agents
-from .conftest import as_async
+from .conftest import API, ORDER, TOOL, TRANSPORT, as_async
 
 
 @pytest.mark.parametrize("on_text", [None, len], ids=["plain", "streamed"])
@@ -29,9 +29,9 @@ def test_the_example_agent(shop, on_text):
             support.handle(gm.wrap_client(client), tools, support.TICKET, on_text)
         gm.assert_at_most_once("tool:issue_refund")
 
-    report = shop.explore(scenario)
-    assert report.covered["finishing orders"] == 2
-    assert ("broken streams" in report.covered) == bool(on_text)
+    report = shop.explore(scenario, ["order", "broken-stream"])
+    assert report.covered["order"] == 2
+    assert ("broken-stream" in report.covered) == bool(on_text)
     assert report.left_out == ()
 
 
@@ -68,11 +68,11 @@ def test_inside_a_running_loop_with_exception_groups(shop, backend):
         await in_a_task_group(*arguments)
 
     async def test():
-        return shop.explore(shop.scenario(agent)), shop.finding(shop.scenario(agent, True))
+        return shop.explore(shop.scenario(agent), [*ORDER, "cancel"]), shop.finding(shop.scenario(agent, True), TOOL)
 
     report, found = anyio.run(test, backend=backend)
     assert backends == {f"{backend}backend"}
-    assert report.covered["finishing orders"] == 2
+    assert report.covered["order"] == 2
     assert "AttributeError: 'TimeoutError' object has no attribute 'seconds'" in str(found)
 
 
@@ -88,7 +88,7 @@ def test_sync_tools_that_asyncio_gathers_from_threads(shop):
 
         agents.loop(gm.wrap_client(client), tools, act=lambda calls: asyncio.run(act(calls)))
 
-    assert shop.explore(scenario).covered["finishing orders"] == 2
+    assert shop.explore(scenario, ORDER).covered["order"] == 2
 
 
 @pytest.mark.parametrize(("workers", "possible", "tried"), [(None, 1, 3), (1, 1, 3), (2, 3, 6), (3, 6, 6)])
@@ -101,8 +101,8 @@ def test_only_possible_orders_count_and_few_others_are_tried(shop, workers, poss
             each = pool.map if workers else map
             agents.loop(client, tools, act=lambda calls: list(each(lambda call: agents.use_tool(tools, call), calls)))
 
-    report = shop.explore(shop.scenario(agent))
-    assert report.covered["finishing orders"] == possible
+    report = shop.explore(shop.scenario(agent), ORDER)
+    assert report.covered["order"] == possible
     assert report.runs - 1 - sum(report.covered.values()) + possible <= tried
 
 
@@ -114,8 +114,8 @@ def test_many_parallel_tools_say_which_orders_were_left_out(server):
         await in_a_task_group(gm.wrap_client(client), gm.wrap_tools({"stock": as_async(agents.stock)}))
 
     with GraphMind(mode="replay") as gm:
-        report = gm.explore(scenario)
-    assert report.covered["finishing orders"] == 12
+        report = gm.explore(scenario, mishaps=ORDER)
+    assert report.covered["order"] == 12
     assert "orders of 6 tools" in report.left_out[0]
 
 
@@ -130,7 +130,7 @@ def test_results_listed_as_they_finish_stay_on_the_recording(shop):
         answers.append(agents.loop(client, tools, act=act))
 
     scenario = shop.scenario(agent)
-    shop.explore(scenario)
+    shop.explore(scenario, ORDER)
     for order in (("tool:stock", "tool:price"), ("tool:price", "tool:stock")):
         with GraphMind(base=shop.cassette) as gm:
             gm.finish_in_order(*order)
@@ -176,7 +176,7 @@ def test_crossed_results_are_told_from_reworded_ones(server, first, second, rend
 
 def test_half_a_call_is_found_with_no_assertion_and_no_served_tool(shop):
     scenario = shop.scenario(agents.acts_on_half_a_stream, True, served=())
-    found = shop.finding(scenario)
+    found = shop.finding(scenario, ["broken-stream"])
     assert "broke off inside that call" in str(found)
     with pytest.raises(InvariantError, match="broke off inside that call"):
         shop.reproduce(found.script, scenario)
@@ -198,8 +198,8 @@ def test_the_sdks_tool_runner(shop, stream):
         messages.tool_runner(**ask(), tools=gm.wrap_tools([price]), stream=stream).until_done()
         gm.assert_at_most_once("tool:price")
 
-    report = shop.explore(scenario)
-    assert report.covered["tool faults"] == 4
+    report = shop.explore(scenario, TOOL)
+    assert report.covered["tool-error"] == 5
     assert report.left_out == ()
 
 
@@ -216,7 +216,7 @@ def test_an_agent_that_forces_a_tool_is_never_given_plain_text(shop):
             messages += [{"role": "assistant", "content": [call]}]
             messages += [{"role": "user", "content": [agents.use_tool(tools, call)]}]
 
-    assert shop.explore(shop.scenario(agent)).covered["tool faults"] == 4
+    assert shop.explore(shop.scenario(agent), TOOL).covered["tool-error"] == 5
 
 
 def test_an_agent_that_falls_back_on_another_model(shop):
@@ -229,7 +229,7 @@ def test_an_agent_that_falls_back_on_another_model(shop):
 
         agents.loop(client, tools, think=think)
 
-    assert shop.explore(shop.scenario(agent)).covered["model faults"] == 39
+    assert shop.explore(shop.scenario(agent), API).covered["api-error"] == 39
 
 
 def test_a_sub_agent_inside_a_tool(shop):
@@ -246,7 +246,7 @@ def test_a_sub_agent_inside_a_tool(shop):
         with gm.run("shop"):
             agents.loop(client, gm.wrap_tools({**agents.TOOLS, "stock": stock}))
 
-    assert shop.explore(scenario).covered["model faults"] >= 4 * 7
+    assert shop.explore(scenario, API).covered["api-error"] >= 4 * 7
 
 
 def test_a_hold_that_a_fault_keeps_the_agent_from(shop):
@@ -259,7 +259,7 @@ def test_a_hold_that_a_fault_keeps_the_agent_from(shop):
             approved.append(pause.input)
         job.result()
 
-    report = shop.explore(scenario)
+    report = shop.explore(scenario, TRANSPORT)
     assert 1 < len(approved) < report.runs
 
 
@@ -291,4 +291,4 @@ def test_a_tool_left_running_ends_before_the_next_run(shop):
             pool.submit(int).result()
             while gm.calls("tool:background")[0].status is None:
                 threading.Event().wait(0.001)
-        assert shop.explore(scenario).covered["model faults"] == 7
+        assert shop.explore(scenario, API).covered["api-error"] == 7

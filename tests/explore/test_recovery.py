@@ -10,6 +10,7 @@ from pytest_graphmind import GraphMind, InvariantError, ReplayError, http_error
 
 from ..conftest import ask, connect
 from . import agents
+from .conftest import API, TOOL
 
 
 def restarts(client, tools, attempts, remembers):
@@ -30,11 +31,11 @@ def restarts(client, tools, attempts, remembers):
 
 def test_a_restarted_conversation_charges_twice(shop):
     broken = shop.scenario(restarts, 2, False)
-    found = shop.finding(broken)
+    found = shop.finding(broken, API)
     assert "tool:charge had its effect 2 times" in str(found)
     with pytest.raises(InvariantError, match="2 times"):
         shop.reproduce(found.script, broken)
-    assert shop.explore(shop.scenario(restarts, 3, True)).left_out == ()
+    assert shop.explore(shop.scenario(restarts, 3, True), API).left_out == ()
 
 
 def test_a_restart_is_followed_through_a_server_side_thread(shop):
@@ -52,11 +53,11 @@ def test_a_restart_is_followed_through_a_server_side_thread(shop):
             converse(client, tools)
 
     shop.server.say("A teapot.", "Yes.", "Bye.")
-    assert "tool:charge had its effect 2 times" in str(shop.finding(shop.scenario(agent)))
+    assert "tool:charge had its effect 2 times" in str(shop.finding(shop.scenario(agent), API))
 
 
 def test_endless_restarts_run_away(shop):
-    assert "limit_calls" in shop.finding(shop.scenario(restarts, 10**9, True)).script
+    assert "limit_calls" in shop.finding(shop.scenario(restarts, 10**9, True), API).script
 
 
 def test_replies_to_one_request_are_repeated_in_turn_once_the_run_is_disturbed(server, cassette):
@@ -129,7 +130,7 @@ def pairs_by_position(client, tools, run):
 @pytest.mark.parametrize("run", [drops_failures, appends_retries, keeps_a_stale_value])
 def test_a_failed_call_gets_its_neighbours_result(shop, run):
     broken = shop.scenario(pairs_by_position, run)
-    found = shop.finding(broken)
+    found = shop.finding(broken, TOOL)
     assert "call 1 failed\n    but its id" in str(found)
     with pytest.raises(InvariantError, match="as that of"):
         shop.reproduce(found.script, broken)
@@ -139,7 +140,7 @@ def test_a_failed_call_gets_its_neighbours_result(shop, run):
     "run", [pads_in_place, falls_back_on_another_tool, tells_what_else_is_known, hides_the_rest_behind_an_error]
 )
 def test_other_ways_to_fill_in_for_a_failed_call_are_fine(shop, run):
-    assert shop.explore(shop.scenario(pairs_by_position, run)).covered["tool faults"] >= 12
+    assert shop.explore(shop.scenario(pairs_by_position, run), TOOL).covered["tool-error"] >= 12
 
 
 def in_a_thread(client, tools, agent, *arguments):
@@ -151,10 +152,10 @@ def in_a_thread(client, tools, agent, *arguments):
 def test_a_crash_in_a_thread_is_found_and_an_excused_one_is_silent(shop, monkeypatch):
     printed = []
     monkeypatch.setattr(threading, "excepthook", printed.append)
-    found = shop.finding(shop.scenario(in_a_thread, agents.expects_a_status_on_every_api_error, True))
+    found = shop.finding(shop.scenario(in_a_thread, agents.expects_a_status_on_every_api_error, True), API)
     assert type(found.__cause__) is AttributeError
     assert "This ended a thread" in str(found)
-    assert shop.explore(shop.scenario(in_a_thread, agents.loop)).covered["model faults"] == 21
+    assert shop.explore(shop.scenario(in_a_thread, agents.loop), API).covered["api-error"] == 21
     assert (printed, threading.excepthook) == ([], printed.append)
 
 
@@ -178,5 +179,5 @@ def test_the_report_counts_the_runs_that_an_excused_error_ended():
     finished = []
     with GraphMind(mode="replay") as gm:
         report = gm.explore(lambda gm: finished.append(gm.tool("look", int)()))
-    assert report.escapes == report.runs - len(finished) == 6
-    assert "in 6 runs what was planted escaped" in str(report)
+    assert report.escapes == report.runs - len(finished) == 8
+    assert "an exception ended 8 runs early" in str(report)
