@@ -15,6 +15,8 @@ from .._engine.state.failures import Runaway
 from ..errors import GraphMindError, InvariantError
 
 _INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError, concurrent.futures.CancelledError, SystemExit, TimeoutError)
+# A `raise`, or the wait for a future on which the error was set.
+_MEANT = ("RAISE_VARARGS", "SEND", "YIELD_VALUE", "RESUME")
 # What these raise, the language raises.
 _OPERATORS = ("__getattr__", "__getattribute__", "__getitem__", "__missing__")
 
@@ -58,9 +60,15 @@ def is_crash(error: BaseException) -> bool:
         return False
     last = entries[-1]
     code = last.tb_frame.f_code
-    if _package(last) in (*sys.stdlib_module_names, "pytest_graphmind") or code.co_name in _OPERATORS:
-        return True
-    return dis.opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS"
+    if is_raised_by_us(error):
+        return isinstance(error, TypeError)  # A call did not fit the tool's signature.
+    if _package(last) in sys.stdlib_module_names or code.co_name in _OPERATORS:
+        return _package(last) not in ("asyncio", "concurrent")
+    return dis.opname[code.co_code[last.tb_lasti]] not in _MEANT
+
+
+def is_raised_by_us(error: BaseException) -> bool:
+    return any(_package(last) == "pytest_graphmind" for last in _entries(error)[-1:])
 
 
 def place_of(error: BaseException) -> traceback.FrameSummary | None:

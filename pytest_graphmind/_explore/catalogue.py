@@ -65,14 +65,14 @@ def _steps(session: Session, call: Call, effects: Container[str]) -> Iterator[St
         return
     planted = "fault" in call.sources
     if isinstance(call, ToolCall) and not planted:
-        yield from _of_a_tool(call, call.name in effects)
+        yield from _of_a_tool(session, call, call.name in effects)
     elif isinstance(call, StepCall) and not (planted and not call.complete):
         yield from _of_a_step(session, call, effects)
     points: list[Point] = ["error" if call.status == "error" else "after", "before"]
     yield from (Abort(call.node, call.number, point) for point in points[: 1 if planted else 2])
 
 
-def _of_a_tool(call: ToolCall, is_effect: bool) -> Iterator[Step]:
+def _of_a_tool(session: Session, call: ToolCall, is_effect: bool) -> Iterator[Step]:
     node, number, usual = call.node, call.number, call.output
     yield from (Failure(node, number, fault, after_body=after) for fault, after in TOOL_FAULTS)
     yield Failure(node, number, RuntimeError, text="")
@@ -83,7 +83,7 @@ def _of_a_tool(call: ToolCall, is_effect: bool) -> Iterator[Step]:
         if type(usual) in (str, list, dict):
             yield Injection(node, number, "odd-result", type(usual)(), f"returns {type(usual)()!r}")
             if number == 1 and not is_effect:
-                yield HugeResult(node, number, call.shown_output)
+                yield HugeResult(node, number, session.scrubber.result(call.shown_output))
 
 
 def _of_a_step(session: Session, step: StepCall, effects: Container[str]) -> Iterator[Step]:

@@ -53,6 +53,11 @@ class _AtACall:
     node: str
     call: int
 
+    @property
+    def may_end_quietly(self) -> bool:
+        """Whether an agent might take what is left of the turn for its end."""
+        return False
+
     def _calls(self, lasting: bool) -> tuple[int | None, Callable[[Pause], object] | None]:
         return (None, lambda pause: pause.call >= self.call) if lasting else (self.call, None)
 
@@ -80,6 +85,12 @@ class Failure(_AtACall):
         if not isinstance(self.fault, Fault):
             return "tool-error"
         return _MISHAP_OF_FAULT.get(self.fault.kind, "api-error" if self.fault.after is None else "quiet-end")
+
+    @property
+    def may_end_quietly(self) -> bool:
+        return (
+            isinstance(self.fault, Fault) and self.fault.kind in ("end_stream", "cut_stream") and bool(self.fault.after)
+        )
 
     def _raised(self) -> Fault | Exception:
         return self.fault if isinstance(self.fault, Fault) else self.fault(*filter(None, [self.text]))
@@ -118,6 +129,10 @@ class Injection(_AtACall):
     # What the node does, such as "is refused".
     words: str
     lasting: bool = False
+
+    @property
+    def may_end_quietly(self) -> bool:
+        return self.mishap in ("reply-shape", "pause-turn") and not self.lasting
 
     def arrange(self, session: Session) -> Arranged:
         chain = DecisionChain(session.gates.machine, Target(self.node, "before", *self._calls(self.lasting)))
@@ -190,6 +205,7 @@ class Abort(_AtACall):
 class Order:
     names: tuple[str, ...]
     mishap = "order"
+    may_end_quietly = False
 
     def arrange(self, session: Session) -> Arranged:
         session.arrange(order := TriedOrder(session, self.names))

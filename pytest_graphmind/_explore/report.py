@@ -5,12 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .._base.diff import printable
+from .._base.diff import count, printable
 from .finding import Finding
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,15 +27,15 @@ class ExploreReport:
 
     def __repr__(self) -> str:
         new = [finding for finding in self.findings if not finding.is_accepted]
-        found = counted(len(new), "fault") if new else "nothing new" if self.findings else "nothing wrong"
-        covered = ", ".join(f"{kind}: {count}" for kind, count in self.covered.items())
-        bodies = ", ".join(f"{name}: {count}" for name, count in self.executions.items())
+        found = count(len(new), "fault") if new else "nothing new" if self.findings else "nothing wrong"
+        covered = ", ".join(f"{kind}: {times}" for kind, times in self.covered.items())
+        bodies = ", ".join(f"{name}: {times}" for name, times in self.executions.items())
         notes = [f"accepted: {finding.id}" for finding in self.findings if finding.is_accepted]
         notes += [f"covered: {covered or 'only the clean run'}", f"tool bodies run: {bodies or 'none'}"]
         if self.escapes:
-            notes.append(f"an exception ended {counted(self.escapes, 'run')} early, and skipped any plain assert")
+            notes.append(f"an exception ended {count(self.escapes, 'run')} early, and skipped any plain assert")
         notes += [f"left out: {line}" for line in self.left_out]
         if new:
             notes.append(f"to live with a finding, pass its id or a glob: accept=[{new[-1].id!r}]")
-        lines = [f"explored {counted(self.runs, 'run')}, and found {found}", *(f"\n{finding}" for finding in new)]
+        lines = [f"explored {count(self.runs, 'run')}, and found {found}", *(f"\n{finding}" for finding in new)]
         return "\n".join(lines + [""] * bool(new) + [f"  {printable(note)}" for note in notes])

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from .._base.diff import printable
+from .._base.diff import count, printable
 from .._engine.checks.unseen_tools import carried_out, unseen_tools
 from .._engine.session import Session
 from .._wire.dialects import dialect_of
@@ -22,7 +22,7 @@ from .finding import IN_A_THREAD, Finding
 from .harms import HARMS, Harm, run_of
 from .mishaps import MISHAPS, FaultPlan
 from .orders import TriedOrder
-from .report import ExploreReport, counted
+from .report import ExploreReport
 from .stand_in import TRY_AGAIN
 from .trial import Trial, Usual
 from .watch import Hang
@@ -143,11 +143,11 @@ class Search:
     @property
     def gaps(self) -> list[str]:
         """What is left out that a user would expect to be covered."""
-        gaps = [why.format(counted(count, "run")) for why, count in self._gaps.items()]
+        gaps = [why.format(count(times, "run")) for why, times in self._gaps.items()]
         if skipped := [each.ideas for each in self._waiting if self._is_possible(each.ideas)]:
             kinds = Counter(ideas[0].step.mishap if len(ideas) == 1 else "combinations" for ideas in skipped if ideas)
-            which = ", ".join(f"{kind}: {count}" for kind, count in kinds.most_common())
-            gaps.append(f"at least {counted(len(skipped), 'more run')}, past max_runs={self._max_runs} ({which})")
+            which = ", ".join(f"{kind}: {times}" for kind, times in kinds.most_common())
+            gaps.append(f"at least {count(len(skipped), 'more run')}, past max_runs={self._max_runs} ({which})")
         return gaps
 
     def report(self) -> ExploreReport:
@@ -172,6 +172,8 @@ class Search:
             and not any(it is harm.error for it in blame.leaves(trial.escaped))
         ):
             finding.escaped = type(trial.escaped)
+        if harm.in_follow_up and not plan.steps:
+            finding.notes.append("follow_up() needs a function that still works once the scenario has returned.")
         finding.notes += [IN_A_THREAD] * any(harm.error is error for error in trial.in_threads)
         finding.notes += getattr(harm.error, "__notes__", []) if harm.name == "unseen-tool" else []
 
@@ -221,7 +223,8 @@ def _unseen_tools(clean: Trial) -> Iterator[Harm]:
         *journal.tools.renamed,
     }
     for step in clean.watch.histories.steps:
-        is_blind = not (journal.tool_names or dialect_of(step.request).forced_format(step.request))
+        dialect = dialect_of(step.request)
+        is_blind = dialect.tools(step.request) and not (journal.tool_names or dialect.forced_format(step.request))
         for call in step.reply.requests if step.reply else ():
             if call.name not in seen and (call.name in unseen or is_blind):
                 seen.add(call.name)

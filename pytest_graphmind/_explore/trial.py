@@ -83,7 +83,7 @@ class Trial:
 
     def play(self, scenario: Callable[[], object]) -> Awaitable[None] | None:
         """Calls the scenario, and says the follow-up. What is returned has yet to be awaited, on one loop for both."""
-        self.watch.begin()
+        self.watch.begin(any(step.may_end_quietly for step in self.plan.steps) if self.plan else False)
         with self._catching():
             if inspect.isawaitable(pending := scenario()):
                 return self._play_async(pending)

@@ -21,8 +21,6 @@ from .._engine.session import Session
 from .._engine.state.calls import Call
 from .._engine.state.failures import Runaway
 from .._engine.state.jobs import Job
-from .._wire.faults import Fault
-from .._wire.meaning import Reply
 from ..errors import AbortError, InvariantError, ReplayError, RequestRefused, UsageError
 from . import blame, silences
 from .effects import Effects
@@ -54,14 +52,9 @@ class Watch:
         self.said: str | None = None
         self._follow_up_error: BaseException | None = None
 
-    def begin(self) -> None:
-        """On the scenario's thread, once the mishaps are arranged."""
-        gates = self._session.gates
-        breaks = [fault.raised for fault in gates.faults if isinstance(fault.raised, Fault)]
-        chains = [decider for decider in gates.deciders if isinstance(decider, DecisionChain)]
-        replies = [getattr(step, "value", None) for chain in chains if not chain.lasting for step in chain.waiting]
-        is_odd = any(isinstance(each, Reply) for each in replies)
-        if is_odd or any(fault.kind in ("end_stream", "cut_stream") for fault in breaks):
+    def begin(self, may_end_quietly: bool = True) -> None:
+        """On the scenario's thread. To listen there is slow, so a run that has nothing to keep quiet about need not."""
+        if may_end_quietly:
             self._witness.listen()
 
     def end(self) -> None:
@@ -172,7 +165,7 @@ class Watch:
                 continue
             elif blame.is_assertion(error):
                 yield Harm("assertion", node, run, _cause(error), f"an assertion failed: {self._told(error)}", error)
-            elif blame.is_crash(error):
+            elif blame.is_crash(error) and not self._is_a_tools_own(error):
                 yield Harm("crash", node, run, _cause(error), f"the agent crashed with {self._told(error)}", error)
 
     def _told(self, error: BaseException) -> str:
@@ -184,6 +177,12 @@ class Watch:
             return self.model.disturbed
         planted = (getattr(item, "raised", None) for item in self._session.closing.arranged)
         return isinstance(error, AbortError) or any(error is each for each in planted) or error.args == (PLANTED,)
+
+    def _is_a_tools_own(self, error: BaseException) -> bool:
+        """To let a tool's error through is a design choice. A call that does not fit the function is no such error."""
+        calls = list(self._session.journal.calls)
+        tools = [call for call in calls if call.kind == "tool" and call.error is error]
+        return bool(tools) and not blame.is_raised_by_us(error) and not any(call.within in tools for call in calls)
 
     def _runaway(self, errors: list[BaseException]) -> BaseException | None:
         journal = self._session.journal
@@ -267,4 +266,4 @@ def watch_a_test(session: Session, text: str | None, then: Callable[[], object] 
 
     session.closing.watcher = worst_harm
     session.undo.callback(watch.end)
-    watch.begin()
+    watch.begin(bool(session.gates.faults or session.gates.deciders))

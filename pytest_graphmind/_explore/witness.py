@@ -6,6 +6,7 @@ apologises must not be blamed for keeping quiet.
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -17,18 +18,27 @@ from .._base.stacks import is_the_users, stack
 _is_the_users = lru_cache(4096)(is_the_users)
 
 
+def _is_an_outcome(value: object) -> bool:
+    """One of the forms in which an agent may return a status."""
+    return type(value) in (dict, tuple) or (dataclasses.is_dataclass(value) and _is_the_users(_file_of(type(value))))
+
+
+def _file_of(kind: type) -> str:
+    return getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+
+
 class Witness:
     def __init__(self, count_calls: Callable[[], float]) -> None:
         self._count_calls = count_calls
         self._earlier: Any = None
-        self._listens = False
+        self._listens = self._has_listened = False
         # Each with the number of calls that had been made by then.
         self._raised_at = -1.0
-        self._returned = -1.0, ""
+        self._returned: tuple[float, object] = -1.0, ""
 
     def listen(self) -> None:
         """On this thread, until `stop`."""
-        self._earlier, self._listens = sys.gettrace(), True
+        self._earlier, self._listens, self._has_listened = sys.gettrace(), True, True
         sys.settrace(self._on_call)
         for frame in stack(sys._getframe()):
             frame.f_trace = frame.f_trace or self._on_call(frame, "call", None)
@@ -51,10 +61,12 @@ class Witness:
             self._raised_at = self._count_calls()
         elif event == "return" and type(value) is str:
             self._returned = self._count_calls(), value.strip()
+        elif event == "return" and _is_an_outcome(value):
+            self._returned = self._count_calls(), value
         return self._on_event
 
     @property
-    def _last_words(self) -> str:
+    def _last_words(self) -> object:
         return self._returned[1] if self._returned[0] >= self._count_calls() else ""
 
     def saw_returned(self, text: str) -> bool:
@@ -62,6 +74,9 @@ class Witness:
 
     def saw_no_notice(self, texts: Iterable[str]) -> bool:
         """Since the last call, nothing was raised, and no text returned but these of the model's."""
-        words = self._last_words
-        is_the_models = not words or any(words.endswith(text.strip()) for text in texts if text.strip())
-        return self._raised_at < self._count_calls() and is_the_models
+        words, texts = self._last_words, [text.strip() for text in texts if text.strip()]
+        if isinstance(words, str):
+            is_the_models = not words or words.endswith(tuple(texts))
+        else:
+            is_the_models = any(repr(text)[1:-1] in repr(words) for text in texts[-1:])
+        return self._has_listened and self._raised_at < self._count_calls() and is_the_models

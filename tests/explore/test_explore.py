@@ -49,7 +49,7 @@ def test_a_spent_budget_warns_and_has_reached_every_call(shop):
     assert caught[0].filename.endswith("conftest.py")
     assert report.runs == 8
     assert report.left_out == (
-        "at least 43 more runs, past max_runs=8 (api-error: 18, tool-error: 12, abort: 12, order: 1)",
+        "at least 43 more runs, past max_runs=8 (api-error: 18, abort: 12, tool-error: 12, order: 1)",
     )
     assert len(failed) == 6
 
