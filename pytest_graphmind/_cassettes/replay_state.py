@@ -11,7 +11,9 @@ from pathlib import Path
 from .._base.json_values import Json
 from .._wire.dialects import dialect_of
 from .._wire.request import Request
+from .._wire.response import Response
 from .format import encode
+from .masking import scrubbed_response
 from .match import Key, Matcher, ToolKey
 from .near_requests import NearRequests
 from .recording import Exchange, Recording, ToolResult
@@ -135,6 +137,16 @@ class ReplayState:
                 return replies[turn]
         return None
 
+    def delivered(self, exchange: Exchange, request: Request | None = None) -> Response:
+        """Its response as this run gets it. `request` is the one that it is played for, as opposed to repeated."""
+        scrubber, response = self.scrubber, exchange.response
+        response = scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else response
+        return self.volatile.reply(exchange, response, request)
+
+    @property
+    def played_from_base(self) -> int:
+        return sum(item in self._exchanges and not item.request.is_plain for item in self.base.recording.exchanges)
+
     def _turn_left_out(self, file: IndexedCassette, exchange: Exchange) -> Exchange | None:
         """A reply in a conversation that the server holds is true only after each turn that came before it."""
         if not (held := _conversation_of(exchange.request)):
@@ -203,6 +215,10 @@ class ReplayState:
     def set_aside(self, exchange: Exchange) -> None:
         """Keeps a live reply for the next attempt, because a fault uses up no reply."""
         self._set_aside[self.matcher.key(exchange.request)] = exchange
+
+    def awaits(self, key: Key) -> bool:
+        """Whether a reply has been set aside for this request."""
+        return key in self._set_aside
 
     def add_unanswered(self, key: Key, request: Request) -> None:
         self._unanswered.setdefault(key, request)
