@@ -342,3 +342,24 @@ def test_an_id_is_bound_in_a_field_whose_dates_are_not(cassette):
     for mode, id in (("record", A), ("replay", B)):
         with GraphMind(cassette=cassette, mode=mode, volatile=ALL) as gm:
             assert gm.tool("get", lambda version: {"model": version}, replay=True)(id) == {"model": id}
+
+
+def test_a_failed_recording_is_paid_once_although_its_values_are_new(project, server):
+    source = """
+        import uuid, anthropic, pytest
+
+        @pytest.mark.graphmind(volatile=["uuid"])
+        def test_ticket():
+            id = uuid.uuid4()
+            for words in (f"Open {{id}}", f"Close {{id}}"):
+                message = {{"role": "user", "content": words}}
+                said = anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=[message])
+                assert said.content[0].text == f"You said: {{words}}" and {}
+        """
+    project.makeini("[pytest]\n")
+    project.makepyfile(test_ticket=source.format(False))
+    project.runpytest("--graphmind-record").assert_outcomes(failed=1)
+    project.makepyfile(test_ticket=source.format("True or 0"))
+    project.runpytest("--graphmind-record").assert_outcomes(passed=1)
+    project.runpytest().assert_outcomes(passed=1)
+    assert len(server.requests) == 2
