@@ -12,7 +12,7 @@ import re
 import struct
 import zlib
 
-from .._base.json_values import Json, JsonObject, dump_json
+from .._base.json_values import Json, JsonObject, as_object, dump_json
 
 Frame = JsonObject | str
 
@@ -31,6 +31,23 @@ def fields_of(text: str) -> tuple[str, str]:
     lines = [line.partition(":") for line in re.split(r"\r\n|\n|\r", text)]
     name = "".join(value.strip() for field, _, value in lines if field == "event")
     return name, "\n".join(value for field, _, value in lines if field == "data")
+
+
+def event_of(frame: Frame) -> JsonObject:
+    """Its object, also if it is kept as text. OpenAI's SDK reads an event whatever its name."""
+    if not isinstance(frame, str):
+        return frame
+    try:
+        return as_object(json.loads(fields_of(frame)[1]))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def in_place_of(frame: Frame, event: JsonObject) -> Frame:
+    if not isinstance(frame, str):
+        return event
+    name = fields_of(frame)[0]
+    return f"event: {name}\n" * bool(name) + f"data: {dump_json(event).decode()}\n\n"
 
 
 def checked_frame(stored: Json) -> Frame:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from .._base.json_values import Json
+from .._base.json_values import Json, as_object
 from .dialect import Dialect
-from .frames import Frame
+from .frames import Frame, event_of, in_place_of
 from .meaning import Channel
 
 
@@ -28,7 +28,15 @@ def rewritten(
     }
     result = []
     for frame, pieces in zip(frames, found, strict=True):
-        rest = cast(Frame, change_rest(dialect.with_texts(frame, [""] * len(pieces)) if pieces else frame))
+        rest = _changed(dialect.with_texts(frame, [""] * len(pieces)) if pieces else frame, change_rest)
         new = [next(changed[piece.block, piece.channel]) for piece in pieces]
         result.append(dialect.with_texts(rest, new) if pieces else rest)
     return result
+
+
+def _changed(frame: Frame, change: Callable[[Json], Json]) -> Frame:
+    """An event that is kept as text must stay JSON."""
+    changed = cast(Frame, change(frame))
+    if isinstance(frame, str) and changed != frame and (event := event_of(frame)):
+        return in_place_of(frame, as_object(change(event)))
+    return changed

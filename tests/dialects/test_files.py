@@ -160,3 +160,16 @@ def test_the_responses_of_another_api_are_not_a_models(tmp_path, capsys):
 def test_the_report_reads_each_dialect(api, recorded, tmp_path):
     assert main(["report", str(recorded), "-o", str(page := tmp_path / "report.html")]) == 0
     assert all(words in page.read_text() for words in ("Two cities.", "Let me look.", "rainy", ANSWER))
+
+
+def test_events_with_no_names_are_read_and_scrubbed_and_stay_nameless(server, cassette):
+    events = [{"type": "response.output_text.delta", "output_index": 0, "delta": half} for half in (CARD[:9], CARD[9:])]
+    usage = {"input_tokens": 3, "output_tokens": 2}
+    events.append({"type": "response.completed", "response": {"created_at": int(CARD), "output": [], "usage": usage}})
+    content = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    server.say(Raw(200, content.encode(), {"content-type": "text/event-stream"}))
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode, scrub={r"\d{16}": "<card>"}) as gm:
+            assert len(list(Responses().open_stream(connect_openai(server)))) == 3
+    assert (str(gm.graph).splitlines()[-1], gm.usage.output_tokens) == ('  says: "<card>"', 2)
+    assert "event:" not in cassette.read_text()

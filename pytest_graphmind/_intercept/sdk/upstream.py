@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from ..._base.io import IO
 from ..._base.json_values import JsonObject, as_object
 from ..._engine.calls.model import Delivery
-from ..._wire.frames import Frame
-from ..._wire.openai.streams import event_of
+from ..._wire.frames import Frame, event_of
 from ..httpx_objects import as_response
 from ..httpx_upstream import HttpxUpstream
 from ..network import check_not_in_a_replay

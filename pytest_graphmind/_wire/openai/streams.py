@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..._base.json_values import Json, JsonObject, as_object, dump_json
+from ..._base.json_values import Json, as_object
 from ..frames import Frame, checked_frame, fields_of
 from ..meaning import Piece
 
@@ -16,25 +15,8 @@ _PER_LINE = 32
 _PADDING = "obfuscation"
 
 
-def event_of(frame: Frame) -> JsonObject:
-    """The SDK reads an event whatever its name, and so some hosts name them as they like."""
-    if not isinstance(frame, str):
-        return frame
-    try:
-        return as_object(json.loads(fields_of(frame)[1]))
-    except (ValueError, RecursionError):
-        return {}
-
-
 def is_done(frame: Frame) -> bool:
     return isinstance(frame, str) and fields_of(frame)[1].lstrip().startswith("[DONE]")
-
-
-def in_place_of(frame: Frame, event: JsonObject) -> Frame:
-    if not isinstance(frame, str):
-        return event
-    name = fields_of(frame)[0]
-    return f"event: {name}\n" * bool(name) + f"data: {dump_json(event).decode()}\n\n"
 
 
 def word_by_word(text: Json) -> list[str]:

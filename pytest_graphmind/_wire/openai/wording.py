@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from ..anthropic.wording import MessageWording
-from ..frames import Frame
+from ..frames import Frame, event_of
 from ..meaning import ModelReply
 from ..request import Part, Request
 from ..wording import Entry, Message, as_json, fingerprint
 from .requests import counts_in_matching
-from .streams import event_of, is_done
+from .streams import is_done
 
 _DATA_URL = re.compile(r"(data:[\w/+.-]*;base64,)(.*)", re.DOTALL)
 

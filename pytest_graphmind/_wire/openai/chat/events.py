@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...._base.json_values import Json, JsonObject, as_list, as_object, objects_in
-from ...frames import Frame, Framing
+from ...frames import Frame, Framing, event_of, in_place_of
 from ...meaning import Channel, EventKind, News, Piece, ToolRequest
 from ...request import Request
 from ..content import text_of
 from ..errors import error_body
-from ..streams import DONE, Rows, event_of, in_place_of, is_done, word_by_word
+from ..streams import DONE, Rows, is_done, word_by_word
 from .messages import THINKING, call_request, requests_of
 
 _CHANNELS: dict[str, Channel] = {"content": "text", "refusal": "text", **dict.fromkeys(THINKING, "reasoning")}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...._base.json_values import JsonObject, as_object, objects_in
-from ...frames import Frame, Framing
+from ...frames import Frame, Framing, event_of, in_place_of
 from ...meaning import Channel, EventKind, News, Piece, ToolRequest
 from ...request import Request
 from ..errors import error_body
-from ..streams import Rows, event_of, in_place_of, word_by_word
+from ..streams import Rows, word_by_word
 from .items import kind_of, request_of
 
 # The field that each event's text goes to: of the item, or of a part in one of the item's lists.
