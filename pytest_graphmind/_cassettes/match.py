@@ -19,7 +19,7 @@ from ..errors import UsageError
 from .masking import Masker, is_excused
 from .plain import BODIES, FORM
 from .scrub import Scrubber
-from .volatile.finder import Finder, Value
+from .volatile_values.finder import Finder, Value
 
 _Paths = tuple[tuple[str, ...], ...]
 # It is told from an empty mapping of the user's by its identity.
@@ -66,6 +66,10 @@ class Matcher:
         self._plain: dict[Request, tuple[Key, JsonObject]] = {}
         self._unindexed: list[Request] = []
         self._with_any_betas: set[Key] = set()
+
+    def fresh(self) -> Matcher:
+        """For another recording, whose requests those of the run may stand for."""
+        return Matcher(self.scrubber, map(".".join, self._ignore), self.finder)
 
     def with_volatile(self, kinds: Iterable[VolatileKind]) -> Matcher:
         return Matcher(self.scrubber, map(".".join, self._ignore), Finder(kinds))

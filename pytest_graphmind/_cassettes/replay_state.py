@@ -11,8 +11,11 @@ from pathlib import Path
 from .._base.json_values import Json
 from .._wire.dialects import dialect_of
 from .._wire.request import Request
+from .._wire.response import Response
 from .format import encode
+from .masking import scrubbed_response
 from .match import Key, Matcher, ToolKey
+from .near_requests import NearRequests
 from .recording import Exchange, Recording, ToolResult
 from .store import learn_from_tools, scrubbed
 from .volatile.run import VolatileRun
@@ -90,14 +93,20 @@ class ReplayState:
         key = self.matcher.key(request)
         if not request.is_plain or self._is_waiting(key):
             return key
+        near = (recorded for recorded in self._near.to(request) if not any(self.matcher.differences(recorded, request)))
         played = None
-        for _, recorded, is_waiting in self.recorded_requests():
-            if recorded.is_plain and not any(self.matcher.differences(recorded, request)):
-                if not is_waiting:
-                    played = self.matcher.key(recorded)
-                elif self.volatile.takes_for(request, self.matcher.key(recorded)):
-                    return self.matcher.key(recorded)
+        for recorded in map(self.matcher.key, near):
+            if not self._is_waiting(recorded):
+                played = recorded
+            elif self.volatile.takes_for(request, recorded):
+                return recorded
         return played if played and self.volatile.takes_for(request, played) else key
+
+    @cached_property
+    def _near(self) -> NearRequests:
+        files = (self.own, self.base)
+        different = [replies[0].request for file in files for replies in file.exchanges.values()]
+        return NearRequests([*different, *(it for file in files for it in file.unanswered.values())], self.matcher)
 
     def _is_waiting(self, key: Key) -> bool:
         return any(
@@ -127,6 +136,16 @@ class ReplayState:
                 self._exchanges.setdefault(replies[turn], self.in_teardown)
                 return replies[turn]
         return None
+
+    def delivered(self, exchange: Exchange, request: Request | None = None) -> Response:
+        """Its response as this run gets it. `request` is the one that it is played for, as opposed to repeated."""
+        scrubber, response = self.scrubber, exchange.response
+        response = scrubbed_response(exchange, scrubber.for_replaying()) if scrubber.changes_replies else response
+        return self.volatile.reply(exchange, response, request)
+
+    @property
+    def played_from_base(self) -> int:
+        return sum(item in self._exchanges and not item.request.is_plain for item in self.base.recording.exchanges)
 
     def _turn_left_out(self, file: IndexedCassette, exchange: Exchange) -> Exchange | None:
         """A reply in a conversation that the server holds is true only after each turn that came before it."""
@@ -196,6 +215,10 @@ class ReplayState:
     def set_aside(self, exchange: Exchange) -> None:
         """Keeps a live reply for the next attempt, because a fault uses up no reply."""
         self._set_aside[self.matcher.key(exchange.request)] = exchange
+
+    def awaits(self, key: Key) -> bool:
+        """Whether a reply has been set aside for this request."""
+        return key in self._set_aside
 
     def add_unanswered(self, key: Key, request: Request) -> None:
         self._unanswered.setdefault(key, request)

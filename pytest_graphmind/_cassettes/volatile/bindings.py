@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..._base.diff import show
-from .finder import Value
-from .forms import Form
+from ..volatile_values.finder import Value
+from ..volatile_values.forms import Form
 
 _Links = Mapping[Value, Value]
 _SWAPPED = "two values have changed places"
@@ -90,6 +90,9 @@ class Bindings:
 
     def current(self, value: Value) -> str:
         return self._now.get(value, value).text
+
+    def current_unless_sent(self, value: Value) -> str:
+        return value.text if value in self._was else self.current(value)
 
     def deliver(self, by_model: bool, value: Value) -> str:
         """This run's value for one in a reply or a result. One that the agent has not sent is the recording's own."""
