@@ -1,4 +1,4 @@
-"""Fast, free, offline and true tests for agents on the Anthropic SDK."""
+"""Fast, free, offline and true tests for agents on Anthropic's and OpenAI's APIs."""
 
 from __future__ import annotations
 

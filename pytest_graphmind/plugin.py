@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("graphmind", "recording and replaying Anthropic agents")
+    group = parser.getgroup("graphmind", "recording and replaying agents")
     flags = {
         "record": "Replay what still matches, call the API for the rest, and save the cassettes of passing tests.",
         "rerecord": "Like --graphmind-record, but ignore the cassettes that the tests own.",
@@ -49,7 +49,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "graphmind(cassette=None, base=None, mode=None, ...): replay this test's Anthropic calls."
+        "markers", "graphmind(cassette=None, base=None, mode=None, ...): replay this test's model calls."
     )
     if config.getoption("graphmind_record") and config.getoption("graphmind_rerecord"):
         raise pytest.UsageError("give --graphmind-record or --graphmind-rerecord, not both")
@@ -74,7 +74,7 @@ def graphmind_config() -> dict[str, object]:
 
 @pytest.fixture
 def graphmind(request: pytest.FixtureRequest, graphmind_config: dict[str, object]) -> GraphMind:
-    """This test's harness. It replays the test's cassette, and catches every Anthropic client."""
+    """This test's harness. It replays the test's cassette, and catches every Anthropic and OpenAI client."""
     __tracebackhide__ = True
     lifecycle: Lifecycle = request.config.pluginmanager.getplugin("graphmind-lifecycle")
     return lifecycle.open(request.node, graphmind_config)
