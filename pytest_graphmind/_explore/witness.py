@@ -6,6 +6,7 @@ apologises must not be blamed for keeping quiet.
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -17,19 +18,27 @@ from .._base.stacks import is_the_users, stack
 _is_the_users = lru_cache(4096)(is_the_users)
 
 
+def _is_an_outcome(value: object) -> bool:
+    """One of the forms in which an agent may return a status."""
+    return type(value) in (dict, tuple) or (dataclasses.is_dataclass(value) and _is_the_users(_file_of(type(value))))
+
+
+def _file_of(kind: type) -> str:
+    return getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+
+
 class Witness:
     def __init__(self, count_calls: Callable[[], float]) -> None:
         self._count_calls = count_calls
         self._earlier: Any = None
-        self._listens = False
+        self._listens = self._has_listened = False
         # Each with the number of calls that had been made by then.
-        self._raised_at: dict[int, float] = {}
-        self._returned = -1.0, ""
-        self._errors: list[BaseException] = []  # So that no id is used twice.
+        self._raised: list[tuple[float, BaseException]] = []
+        self._returned: tuple[float, object] = -1.0, ""
 
     def listen(self) -> None:
         """On this thread, until `stop`."""
-        self._earlier, self._listens = sys.gettrace(), True
+        self._earlier, self._listens, self._has_listened = sys.gettrace(), True, True
         sys.settrace(self._on_call)
         for frame in stack(sys._getframe()):
             frame.f_trace = frame.f_trace or self._on_call(frame, "call", None)
@@ -49,18 +58,19 @@ class Witness:
         if not self._listens:
             frame.f_trace_lines = True
         elif event == "exception" and not issubclass(value[0], StopIteration | StopAsyncIteration | GeneratorExit):
-            self._raised_at[id(value[1])] = self._count_calls()
-            self._errors.append(value[1])
+            self._raised.append((self._count_calls(), value[1]))
         elif event == "return" and type(value) is str:
             self._returned = self._count_calls(), value.strip()
+        elif event == "return" and _is_an_outcome(value):
+            self._returned = self._count_calls(), value
         return self._on_event
 
     def overlook(self, error: BaseException) -> None:
         """A test's failed assertion is not the agent's notice."""
-        self._raised_at.pop(id(error), None)
+        self._raised = [each for each in self._raised if each[1] is not error]
 
     @property
-    def _last_words(self) -> str:
+    def _last_words(self) -> object:
         return self._returned[1] if self._returned[0] >= self._count_calls() else ""
 
     def saw_returned(self, text: str) -> bool:
@@ -68,6 +78,10 @@ class Witness:
 
     def saw_no_notice(self, texts: Iterable[str]) -> bool:
         """Since the last call, nothing was raised, and no text returned but these of the model's."""
-        words = self._last_words
-        is_the_models = not words or any(words.endswith(text.strip()) for text in texts if text.strip())
-        return max(self._raised_at.values(), default=-1) < self._count_calls() and is_the_models
+        words, texts = self._last_words, [text.strip() for text in texts if text.strip()]
+        if isinstance(words, str):
+            is_the_models = not words or words.endswith(tuple(texts))
+        else:
+            is_the_models = any(repr(text)[1:-1] in repr(words) for text in texts[-1:])
+        was_raised = any(calls >= self._count_calls() for calls, _ in self._raised)
+        return self._has_listened and not was_raised and is_the_models
