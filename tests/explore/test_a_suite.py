@@ -16,10 +16,8 @@ import anthropic, pytest
 from pytest_graphmind import http_error
 from tests.explore import chats
 
-def chat(gm, *flaws, tools=chats.TOOLS, kind=chats.Chat, **settings):
-    client = anthropic.AsyncAnthropic() if kind is chats.AsyncChat else anthropic.Anthropic()
-    served = "refund" if tools is chats.TOOLS else None
-    return kind(client, gm.wrap_tools(tools, replay=served), flaws, **settings)
+def chat(gm, *flaws):
+    return chats.Chat(anthropic.Anthropic(), gm.wrap_tools(chats.TOOLS, replay="refund"), flaws)
 """
 
 
@@ -126,11 +124,15 @@ def test_under_xdist_the_findings_are_the_same(run, project):
 
 def test_a_failed_assert_does_not_hide_a_silent_fault_and_the_script_shows_it(run, project):
     test = """
+async def refund(order_id, cents):
+    return "paid"
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_it(graphmind):
     # script
-    agent = chat(graphmind, "trusts a quiet end", "leaves calls open", kind=chats.AsyncChat, stream=True)
+    tools, flaws = graphmind.wrap_tools([refund], replay=True), ["trusts a quiet end", "leaves calls open"]
+    agent = chats.AsyncChat(anthropic.AsyncAnthropic(), {"refund": tools[0]}, flaws, stream=True)
     graphmind.follow_up(agent.say)
     assert await agent.say("Refund") == "It is paid."
 """
