@@ -23,7 +23,7 @@ from pytest_graphmind import (
 from ..agents import sources
 from ..conftest import KEY, OPENAI_KEY
 from ..model_server import ModelServer
-from ..server import last_text, use
+from ..server import Raw, last_text, use
 from .ways import CLAUDE, GPT, WAYS, Way, each_way
 
 # LiteLLM's own types make pydantic warn.
@@ -163,6 +163,17 @@ def test_another_call_of_the_extension_is_refused(server):
     with pytest.raises(UnsupportedClientError, match="Rust extension"), GraphMind(mode="replay"):
         way(None, api_base=server.url, api_key=KEY)
     assert server.connections == 0
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_another_dialect_is_plain_http_beside_the_steps(litellm, server, cassette, is_async):
+    said = {"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finishReason": "STOP"}
+    server.say(Raw(200, {"candidates": [said], "usageMetadata": {"promptTokenCount": 1, "totalTokenCount": 2}}), "Ho")
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode, http=True) as gm:
+            for model, words in (("gemini/gemini-2.5-flash", "Hi"), (CLAUDE, "Ho")):
+                assert Way("a" * is_async + "completion", model, False)(None, api_base=server.url, api_key=KEY) == words
+        assert (gm.stats.model_calls, len(server.requests)) == (1, 2)
 
 
 def test_the_marker_is_enough_and_litellm_downloads_nothing_in_a_test(project, server, monkeypatch):
