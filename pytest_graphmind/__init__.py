@@ -1,4 +1,4 @@
-"""Fast, free, offline and true tests for agents on the Anthropic SDK."""
+"""Fast, free, offline and true tests for agents on Anthropic's and OpenAI's APIs."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import (
     AbortError,
+    BudgetError,
     CassetteError,
     ErrorResult,
     GraphMindError,
@@ -41,6 +42,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AbortError",
+    "BudgetError",
     "CassetteError",
     "ErrorResult",
     "Graph",
