@@ -94,7 +94,7 @@ def _of_a_step(session: Session, step: StepCall, effects: Container[str]) -> Ite
     if step.request.streamed:
         inside, between = _cuts(_frames(session, step), dialect_of(step.request))
         faults = [fault(after) for after in inside + between for fault in (cut_stream, stream_error)]
-        faults += [*map(end_stream, inside), *map(timeout, inside[:1]), *map(cancel, inside[:1])]
+        faults += [*map(end_stream, inside), *map(timeout, inside[:1]), *map(cancel, inside[:2])]
         yield from (Failure(STEP, number, fault) for fault in faults)
     yield Failure(STEP, number, too_long())
     yield Failure(STEP, number, cancel())

@@ -72,11 +72,13 @@ class Improviser(StandIn):
         if self._state.volatile.is_on or not self._plans:  # Values are bound as the run goes on.
             self._plans = self._current_plans()
         plan = self._plans.get(self._task(turns), [])
-        opening: list[Said] = resumed([part.value for part in request.messages or ()])
+        previous = dialect.continued_reply(request)
+        held = [step.reply.raw for step in self._histories.steps if step.reply and step.reply.id == previous]
+        opening: list[Said] = resumed([*held, *(part.value for part in request.messages or ())])
         offered = {tool.name for tool in dialect.tools(request)} if dialect.habits(request).calls else set()
         if not any(NEUTRAL in turn.text for turn in turns) and (said := _next_in(plan, turns)):
             # A server-held history keeps the tools that it began with.
-            is_held = dialect.continued_reply(request) and not offered
+            is_held = previous and not offered
             if is_held or all(call.name in offered for call in said.requests):
                 calls = [tool_use(call.name, as_object(call.input)) for call in said.requests]
                 return reply(*opening, *filter(str.strip, [said.text]), *calls)
