@@ -100,6 +100,9 @@ def _by_name(tools: _Tools) -> dict[str, object]:
             named[name_of(tool)] = tool
         elif not isinstance(tool.get("name"), str) and "type" not in tool:
             raise UsageError(f"the definition of a tool has a name, but this has none: {tool!r}")
+        elif tool.get("type") == "function":  # OpenAI's, whose Chat Completions nests it.
+            function = tool.get("function", tool)
+            named[function["name"]] = function.get("parameters") or {}
         elif _SCHEMA in tool or "type" not in tool:  # The API runs any other itself.
             named[tool["name"]] = tool
     return named

@@ -37,6 +37,10 @@ class Runner(Protocol):
     def hidden(self) -> Session | None:
         """A test's harness while a wider fixture runs, whose calls are not the test's."""
 
+    @property
+    def prepares_for_a_harness(self) -> bool:
+        """A wider fixture is running that a test with a harness will use."""
+
     def note_unowned_call(self) -> None:
         """A model call is about to go live, unless this raises."""
 

@@ -50,6 +50,10 @@ class Outsiders:
     def hidden(self) -> Session | None:
         return self._item.stash.get(SESSION, None) if self._item and self._wide else None
 
+    @property
+    def prepares_for_a_harness(self) -> bool:
+        return bool(self._wide) and self._wide[-1][0].argname in self._fixtures
+
     def watch(self) -> None:
         if not self._is_watching:
             from .._intercept import network, owners

@@ -183,3 +183,26 @@ def test_the_callback_for_retries_is_called_as_it_is_live(recorded, server):
         gm.fail("llm:step", http_error(429, retry_after=59), times=2)
         hello(connect_openai(server, api_key=OPENAI_KEY, on_retry=retries.append))
     assert len(retries) == 2
+
+
+def test_a_wider_fixture_makes_a_client_without_a_key(project, monkeypatch, server):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    project.makepyfile(
+        """
+        import openai, pytest
+
+        @pytest.fixture(scope="session")
+        def client():
+            return openai.OpenAI()
+
+        def test_scripted(client, graphmind):
+            graphmind.answer("Hi.")
+            assert client.responses.create(model="gpt-synthetic", input="Hello").output_text == "Hi."
+
+        def test_without_a_harness():
+            with pytest.raises(openai.OpenAIError):
+                openai.OpenAI()
+        """
+    )
+    project.runpytest().assert_outcomes(passed=2)
+    assert server.connections == 0

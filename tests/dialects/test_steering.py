@@ -5,6 +5,7 @@ import socket
 import threading
 
 import pytest
+from hypothesis import find, settings
 
 from pytest_graphmind import (
     AbortError,
@@ -21,12 +22,14 @@ from pytest_graphmind import (
     timeout,
     tool_use,
 )
+from pytest_graphmind.strategies import replies
 
 from ..flavors import PATIENCE
 from ..server import Says, error, text
 from .apis import Chat, Messages, Responses, each, each_plain, each_streamed
 from .conftest import ANSWER, SKIES, script, weather
 
+QUICK = settings(database=None, deadline=None, derandomize=True)
 WORDS = "one two three four"
 
 
@@ -232,3 +235,9 @@ def test_a_stand_in_repeats_the_reply_to_results_in_another_order(api, recorded,
     with GraphMind(cassette=recorded, allow_unplayed=True) as gm:
         gm.answer("unheard", stand_in=True)
         assert agent.loop(api.client(server), {"weather": weather}) == ANSWER
+
+
+@each_plain
+def test_replies_are_drawn_from_each_dialects_definition_of_a_tool(api):
+    drawn = find(replies([api.offer("weather")]), lambda each: each.blocks[-1]["type"] == "tool_use", settings=QUICK)
+    assert repr(drawn) == "reply(tool_use('weather', {'city': ''}))"

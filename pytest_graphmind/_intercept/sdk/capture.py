@@ -30,7 +30,12 @@ def _targets() -> Iterator[Patch]:
         for name in ("HTTPTransport", "AsyncHTTPTransport"):
             if hasattr(sys.modules.get(base), name):
                 yield sys.modules[base], name, _lazy_transport
-    yield from keys.targets(CAPTURE.owner)
+    yield from keys.targets(_may_need_no_key)
+
+
+def _may_need_no_key() -> bool:
+    session = CAPTURE.owner()
+    return not session.failures.fails_open if session else bool(RUNNERS) and RUNNERS[-1].prepares_for_a_harness
 
 
 def pinned() -> AbstractContextManager[None]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
-from ..._engine.session import Session
 from ..owners import Patch
 from .vendors import imported
 
@@ -13,13 +12,13 @@ NO_KEY = "graphmind-has-no-key"
 MODULES = ("openai._client", "openai.lib.azure")
 
 
-def targets(owner: Callable[[], Session | None]) -> Iterator[Patch]:
+def targets(is_excused: Callable[[], bool]) -> Iterator[Patch]:
     for module in MODULES:
         for client_type in imported(module, "OpenAI", "AsyncOpenAI", "AzureOpenAI", "AsyncAzureOpenAI"):
-            yield client_type, "__init__", functools.partial(_without_a_key, owner)
+            yield client_type, "__init__", functools.partial(_without_a_key, is_excused)
 
 
-def _without_a_key(owner: Callable[[], Session | None], original: Callable[..., None]) -> Callable[..., None]:
+def _without_a_key(is_excused: Callable[[], bool], original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def __init__(client: object, *args: object, **kwargs: object) -> None:
         __tracebackhide__ = True
@@ -27,7 +26,7 @@ def _without_a_key(owner: Callable[[], Session | None], original: Callable[..., 
             return original(client, *args, **kwargs)
         except Exception as error:
             lacks_a_key = "Missing credentials" in str(error) or "OPENAI_API_KEY" in str(error)
-            if not (lacks_a_key and (session := owner()) and not session.failures.fails_open):
+            if not (lacks_a_key and is_excused()):
                 raise
         original(client, *args, **kwargs | {"api_key": NO_KEY})
 
