@@ -193,7 +193,7 @@ def test_old_and_new_conversations_stand_side_by_side(visit, changes):
     old, new = (page.locator(f".{side} .tool", has_text="issue_refund").bounding_box() for side in ("old", "new"))
     assert (old["y"], old["x"] + old["width"] < new["x"]) == (new["y"], True)
     page.set_viewport_size({"width": 390, "height": 800})
-    assert len(texts(page, ".user")) == 1
+    assert (len(texts(page, ".user")), texts(page, ".names")) == (1, [])
     assert len(texts(page, ".system")) == 2
     assert not overflows(page)
 

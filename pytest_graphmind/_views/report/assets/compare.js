@@ -28,7 +28,7 @@ function drawComparison({ title, changes, names, rows }) {
 // Each row has the items of the old conversation and of the new one that belong together.
 function drawPair({ names, rows }) {
   const cell = (items, at) => el("div", `transcript ${at ? "new" : "old"} ${items.length ? "" : "absent"}`, el("p", "side", names[at]), drawItems(items));
-  const isEqual = (row) => new Set(row.map((side) => JSON.stringify(side, (name, value) => (name === "id" ? 0 : value)))).size === 1;
+  const isEqual = (row) => new Set(row.map((side) => JSON.stringify(side, (name, value) => (["id", "facts"].includes(name) ? 0 : value)))).size === 1;
   const head = el("div", "pair-row names", names.map((name, at) => el("h3", at ? "new" : "old", name)));
   return el("section", "pair", head, rows.map((row) => el("div", `pair-row ${isEqual(row) ? "equal" : ""}`, row.map(cell))));
 }
