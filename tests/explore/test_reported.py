@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pytest
 
 from ..conftest import connect
-from ..server import use
 from . import chats
 from . import reported as agents
 from .chats import AsyncChat, Chat
