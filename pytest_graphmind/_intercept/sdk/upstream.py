@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,8 @@ class SdkUpstream(HttpxUpstream):
     def __init__(
         self, client: SdkClient, credentials: Credentials, io: IO, request: httpx.Request, options: dict[str, object]
     ) -> None:
-        super().__init__(client._client, partial(client._client.send, **options), io, request)
+        send: Callable[..., object] = client._client.send
+        super().__init__(client._client, partial(send, **options), io, request)
         self._client, self._credentials = client, credentials
         self.steps_around_vcrpy = credentials.are_deferred
 
