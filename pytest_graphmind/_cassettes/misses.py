@@ -154,7 +154,8 @@ class Misses:
         if tool in self._state.served_tools and tool not in self._wrapped:
             lines.append(_wrap_advice(tool))
         elif tool:
-            lines.append(f"If that result varies by itself, serve it with replay=[{tool!r}], or mask it with scrub=.")
+            serve = f"replay=[{tool!r}] or replay_tools=[{tool!r}]"
+            lines.append(f"If that result varies by itself, serve it with {serve}, or mask it with scrub=.")
         if after_script:
             lines.append("If the agent does this in reaction to a fault, script it: answer(..., anywhere=True).")
         if file is self._state.base:

@@ -58,7 +58,7 @@ def test_langchain_a_tool_class_keeps_its_state_its_artifact_and_its_error_handl
     assert (tool.runs, [call.input for call in gm.calls("tool:*")]) == (2, [{"order_id": "1"}, {"order_id": "0"}])
 
 
-def test_langchain_what_the_graph_fills_in_stays_out(server, twice, cassette):
+def test_langchain_what_the_graph_fills_in_stays_out(server, twice):
     prebuilt, config_type = need("langgraph.prebuilt"), need("langchain_core.runnables").RunnableConfig
 
     def refund(
@@ -182,7 +182,7 @@ def test_strands_a_result_with_the_status_error_reaches_the_error_gate(server, t
         assert stacks.strands(server, "anthropic", tool) == 'You said: {"paid": true}'
 
 
-def test_strands_an_interrupt_is_resumed(server, twice):
+def test_strands_an_interrupt_is_resumed(server):
     library = need("strands")
 
     @library.tool(context=True)
@@ -196,7 +196,10 @@ def test_strands_an_interrupt_is_resumed(server, twice):
         assert (
             str(agent([{"interruptResponse": {"interruptId": interrupt.id, "response": "refunded"}}])).strip() == ANSWER
         )
-    assert [call.input for call in gm.calls("tool:refund")] == [{"order_id": "4471"}] * 2
+    calls = [(call.instance_id, call.input) for call in gm.calls("tool:refund")]
+    assert calls == [("toolu_synthetic_1_0", {"order_id": "4471"})] * 2
+    outline = [line.partition("(")[0] for line in str(gm.graph).splitlines() if not line.startswith("   ")]
+    assert outline[1:5] == ["step 1", "  tool refund", "  tool refund", "step 2"]
 
 
 def test_the_sdk_a_built_in_tool(server, twice):

@@ -174,6 +174,9 @@ async def test_a_bare_session_gets_results_in_its_own_shape(ledger, cassette):
                 await refund("1")
         assert ledger.take() == ["0", "0"]
 
+        with GraphMind(cassette=cassette, replay_tools=True, allow_unplayed=True) as gm:
+            gm.tool("refund", lambda: "a namesake")
+            assert await refund("1") == real[0]
         with pytest.raises(UsageError, match="Did you mean 'refund'"), GraphMind(mode="replay", replay_tools="refunds"):
             await refund("1")
         assert ledger.take() == []

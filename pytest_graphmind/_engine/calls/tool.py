@@ -196,6 +196,10 @@ class ToolWork:
             except TypeError as error:
                 raise TypeError(f"{self.call.name}() {error}") from None
 
+    @property
+    def _unserving(self) -> str:
+        return "by leaving it out of replay_tools=" if self.call.seam else "with replay=False"
+
     def _filed_under(self) -> Json:
         __tracebackhide__ = True
         call, session, state = self.call, self._session, self._session.playback.state
@@ -206,7 +210,7 @@ class ToolWork:
                     f"the served tool {printable(call.name)} would take any {printable(name)}= for the recorded one, "
                     "since not all that it holds can be read.\n"
                     "Pass a list or bytes in place of an iterator or a stream, or give the object that holds one "
-                    "a __repr__ of what matters. Otherwise let the body run, with replay=False."
+                    f"a __repr__ of what matters. Otherwise let the body run, {self._unserving}."
                 )
                 raise session.failures.latch(UsageError(message))
         return key
@@ -233,7 +237,7 @@ class ToolWork:
             message = (
                 f"cannot record what the tool {printable(call.name)} {'raised' if raised else 'returned'}: {cause}.\n"
                 "A served tool may return JSON values, dates, decimals, enums, and dataclasses or pydantic models "
-                "defined at the top of a module. Otherwise let its body run, with replay=False."
+                f"defined at the top of a module. Otherwise let its body run, {self._unserving}."
             )
             raise session.failures.latch(CassetteError(message, path=session.options.cassette)) from None
         session.playback.keep_result(self._served)

@@ -163,6 +163,11 @@ class Runs:
             if len(same) == 1:
                 candidate.awaited.remove(same[0])
                 return candidate, same[0]
+        # A framework runs a call again after an interrupt, or to retry it.
+        if use_id is not None and not any(each.tool_use(use_id) for each in self.open):
+            for call in reversed(self._journal.calls):
+                if isinstance(call, ToolCall) and call.use and (call.instance_id, call.name) == (use_id, name):
+                    return run or self._without_context(), call.use
         for exact in () if run and not run.awaited else (True, False):
             for candidate in [run] if run else self.open:
                 if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):

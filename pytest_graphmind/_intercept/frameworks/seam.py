@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar, cast
 
 from ..._base.io import ASYNC, SYNC, run_sync
-from ..._engine.calls.tool import Invocation, call_tool
+from ..._engine.calls.tool import MCP, Invocation, call_tool
 from ..._engine.session import Session
 from ..owners import Patch
 from ..patches import Patches
@@ -102,7 +102,7 @@ def _is_left_to_a_wrapper(session: Session, passing: Passing, name: str) -> bool
         tools.renamed |= {name: wrapper} if wrapper != name else {}
         return True
     # Under a wrapped name, the framework has either the very tool that was wrapped, or one that calls the wrapper.
-    originals = tools.wrapped.get(name)
+    originals = None if passing.seam == MCP else tools.wrapped.get(name)
     if originals is None or any(part is original for part in passing.parts for original in originals):
         return False
     tools.left_to_wrappers.add(name)
