@@ -7,7 +7,8 @@ import pydantic
 import pytest
 
 from pytest_graphmind import GraphMind, InvariantError, UsageError, http_error, reply
-from pytest_graphmind._views.report.recordings import events_of
+from pytest_graphmind._cassettes import store
+from pytest_graphmind._wire.dialects import DEFAULT, reply_in
 
 from ..conftest import SDK_VERSION, SHARED, ask, connect, needs_runner, needs_shared
 from ..server import Raw, Says, sse, text, use
@@ -73,9 +74,12 @@ def test_usage_counts_each_iteration_once(server, cassette, streamed, iterations
     [("compaction_usage_with_cache_streaming", (281, 91, 55096)), ("advisor_tool_stream", (4954, 163, 0))],
 )
 def test_the_usage_of_real_recordings(name, totals):
-    envelopes, _ = events_of(SHARED / f"corpus/pydantic-pydantic-ai/test_anthropic_{name}.yaml")
-    usage = next(event["payload"]["usage"] for event in envelopes if "usage" in event["payload"])
-    assert (usage["inputTokens"], usage["outputTokens"], usage["cacheReadTokens"]) == totals
+    first, *_ = stored_replies(SHARED / f"corpus/pydantic-pydantic-ai/test_anthropic_{name}.yaml")
+    assert first.usage[:3] == totals
+
+
+def stored_replies(path):
+    return [reply_in(each.response, DEFAULT) for each in store.load(path).exchanges if each.request.is_step]
 
 
 def block_events(index, block, arguments=None, **stop):
@@ -147,9 +151,8 @@ def test_a_server_tool_ends_in_the_step_that_brings_its_result(server, cassette,
         [call] = gm.calls("tool:web_search")
         assert (call.input, call.output, call.status) == ({"query": "tides"}, result, status)
 
-    next(cassette.parent.glob("*.events.ndjson")).unlink()
-    ends = [event["payload"] for event in events_of(cassette)[0] if event["type"] == "node.finished"]
-    assert [(end["status"], end["output"]) for end in ends if end.get("serverExecuted")] == [(status, result)]
+    ends = [end for each in stored_replies(cassette) for end in each.server_results]
+    assert [(end.failed, end.output) for end in ends] == [(status == "error", result)]
 
 
 def test_a_server_tool_that_outlasts_its_run_is_not_ok(server):
