@@ -30,7 +30,7 @@ def _compare(client, cassette, on_text, rounds):
 
     def explore():
         with GraphMind(base=cassette) as gm:
-            return gm.explore(scenario).runs
+            return gm.explore(scenario, accept="*").runs
 
     def per_run(work):
         # CPU time of all threads, because other work on the machine would show in the clock's.
@@ -42,6 +42,7 @@ def _compare(client, cassette, on_text, rounds):
     pairs = [(per_run(replay), per_run(explore)) for _ in range(rounds)]
     return {
         "runs": runs,
+        "seconds": round(statistics.median(explored[1] for _, explored in pairs) * runs, 2),
         "replay_ms": round(statistics.median(plain[0] for plain, _ in pairs) * 1e3, 2),
         "explored_ms": round(statistics.median(explored[0] for _, explored in pairs) * 1e3, 2),
         "ratio": round(statistics.median(explored[0] / plain[0] for plain, explored in pairs), 2),
@@ -49,7 +50,7 @@ def _compare(client, cassette, on_text, rounds):
     }
 
 
-def measure(rounds: int = 7) -> dict:
+def measure(rounds: int = 5) -> dict:
     """Medians over interleaved rounds. The client points at a running server, which counts what reaches it."""
     with MessagesServer() as server:
         client = connect(server)

@@ -6,7 +6,7 @@ import asyncio
 import functools
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -17,7 +17,6 @@ from .._engine.session import Session
 from .._engine.state.origin import ORIGIN
 from .._engine.state.steps import StepCall
 from .._intercept.owners import Patch
-from .._intercept.patches import Patches
 
 # A sleep goes by in naps for as long as it cannot be skipped. One that is shorter only lets others run.
 _NAP_SECONDS = 0.002
@@ -34,9 +33,19 @@ class Sleeps:
         # A scenario's own sleeps wait for something real.
         self.scenario: CodeType | None = None
         session.journal.log.sinks.append(self._note_caller)
-        _SLEEPS.start(session, self, _sleeps)
         _WATCHED[session] = self
         session.undo.callback(_WATCHED.pop, session)
+        self._patch(_sleeps())
+
+    def _patch(self, targets: Iterable[Patch]) -> None:
+        """Unlike the adapters' patches, these end with the harness, whatever work it leaves behind."""
+        with self._session.lock:
+            for module, name, replace in [] if self._session.failures.closed else list(targets):
+                if (module, name) not in _PATCHED:
+                    _PATCHED.add((module, name))
+                    self._session.undo.callback(_PATCHED.remove, (module, name))
+                    self._session.undo.callback(setattr, module, name, real := getattr(module, name))
+                    setattr(module, name, replace(real))
 
     def _note_caller(self, event: RawEvent) -> None:
         if event.type == "node.started":
@@ -57,13 +66,13 @@ class Sleeps:
         running = [call for call in calls if not call.status and not (went_wrong and call is last.within)]
         if running or not (went_wrong or flow() in self._callers):
             return False
-        _CLOCK_PATCHES.start(self._session, self, _clocks)
+        if not self.skipped:
+            self._patch(_clocks())
         self.skipped += seconds
         return True
 
 
-_SLEEPS: Patches[Sleeps] = Patches()
-_CLOCK_PATCHES: Patches[Sleeps] = Patches()
+_PATCHED: set[tuple[object, str]] = set()
 _WATCHED: dict[object, Sleeps] = {}
 
 
