@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._base.io import IO
 from ..._base.json_values import JsonObject, as_object
 from ..._engine.calls.model import Delivery
-from ..._wire.frames import Frame
-from ..._wire.openai.streams import event_of
+from ..._wire.frames import Frame, event_of
 from ..httpx_objects import as_response
 from ..httpx_upstream import HttpxUpstream
 from ..network import check_not_in_a_replay
@@ -26,7 +25,8 @@ class SdkUpstream(HttpxUpstream):
     def __init__(
         self, client: SdkClient, credentials: Credentials, io: IO, request: httpx.Request, options: dict[str, object]
     ) -> None:
-        super().__init__(client._client, partial(client._client.send, **options), io, request)
+        send: Callable[..., object] = client._client.send
+        super().__init__(client._client, partial(send, **options), io, request)
         self._client, self._credentials = client, credentials
         self.steps_around_vcrpy = credentials.are_deferred
 
