@@ -18,11 +18,12 @@ ORDINARY_WORDS = {
     *("anthropic", "base64", "context", "custom", "data", "delta", "error", "failed", "file", "format", "id", "input"),
     *("key", "message", "messages", "model", "name", "none", "object", "omitted", "path", "properties", "running"),
     *("status", "stream", "text", "title", "tool", "tools", "type", "url", "usage", "version", "wait"),
-    *("lines", "strict"),
+    *("lines", "required", "strict"),
 }
 # Names that a file has from elsewhere: the public functions, and a key of other recorders' cassettes.
 NAMESAKES = {"__init__.py": {"reply", "thinking", "tool_use"}, "_cassettes/vcr_layouts.py": {"content"}}
 NAMESAKES |= {f"_intercept/frameworks/{name}.py": {"content"} for name in ("mcp", "strands")}
+NAMESAKES |= {f"_explore/{name}.py": {"refusal"} for name in ("catalogue", "mishaps", "odd_replies")}  # The mishap.
 
 
 def _sdk_names(module: str, seen: set[str]) -> Iterator[str]:

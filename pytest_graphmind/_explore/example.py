@@ -64,7 +64,7 @@ def _problem(trial: Trial) -> BaseException | None:
         return trial.escaped
     if trial.harms:
         return trial.harms[0].error
-    if trial.script.steps:
+    if trial.script.steps or trial.session.playback.branches.changed_the_run:
         return None
     return trial.session.closing.cause_of(trial.escaped) or trial.escaped or next(iter(trial.in_threads), None)
 

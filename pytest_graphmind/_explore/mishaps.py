@@ -15,6 +15,7 @@ from .._engine.gates.scripts import DecisionChain, Decisions
 from .._engine.session import Session
 from .._engine.state.calls import Point
 from .._wire.faults import Fault, connection_error, http_error, timeout, too_long
+from .._wire.meaning import Reply
 from .orders import TriedOrder
 
 MISHAPS = (
@@ -133,6 +134,10 @@ class Injection(_AtACall):
     @property
     def may_end_quietly(self) -> bool:
         return self.mishap in ("reply-shape", "pause-turn") and not self.lasting
+
+    @property
+    def has_no_content(self) -> bool:
+        return isinstance(self.value, Reply) and not self.value.blocks
 
     def arrange(self, session: Session) -> Arranged:
         chain = DecisionChain(session.gates.machine, Target(self.node, "before", *self._calls(self.lasting)))

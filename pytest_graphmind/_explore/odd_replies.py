@@ -94,6 +94,8 @@ class OddReplies:
 
     def _refusals(self) -> Iterator[tuple[Reply, str]]:
         yield refusal([]), "is a refusal with no content"
+        if half := self._text[: len(self._text) // 2].rstrip():
+            yield refusal([*self._thoughts, half]), "turns into a refusal in its text"
 
     def _pauses(self) -> Iterator[tuple[Reply, str]]:
         if tool := self._habits.pauses_in:

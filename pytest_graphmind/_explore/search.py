@@ -20,7 +20,7 @@ from .catalogue import Idea
 from .effects import effects_of
 from .finding import IN_A_THREAD, Finding
 from .harms import HARMS, Harm, run_of
-from .mishaps import MISHAPS, FaultPlan
+from .mishaps import MISHAPS, FaultPlan, Injection
 from .orders import TriedOrder
 from .report import ExploreReport
 from .stand_in import TRY_AGAIN
@@ -62,6 +62,8 @@ class Search:
         # Tools that must not be called twice: those with effects, and those of which the scenario asserts it.
         self._guarded: set[str] = set()
         self._follows_up = False
+        # Replies with no content mostly come after tool results, so a scenario without tools gets them on request.
+        self._spares_plain_talk = mishaps is None
         # Of "runs", "escapes" and "hangs".
         self._counts: Counter[str] = Counter()
         self._covered: Counter[str] = Counter()
@@ -97,6 +99,9 @@ class Search:
             names = sorted(harm.node.removeprefix("tool:") for harm in unseen)
             self._left_out[f"faults in tools that are not wrapped: {', '.join(names)}"] = None
             self._guarded |= set(names)
+        self._spares_plain_talk &= not any(
+            dialect_of(it.request).tools(it.request) for it in clean.watch.histories.steps
+        )
         # The first run shows whether one more turn works at all.
         self._follows_up = session.closing.follow_up is not None
         if self._follows_up:
@@ -180,7 +185,9 @@ class Search:
     def _extend(self, ideas: tuple[Idea, ...], trial: Trial) -> None:
         """A second mishap is planned from the run with the first, so it also reaches calls that only recovery makes."""
         for idea in catalogue.ideas(trial.session, self._mishaps, self._guarded, self._left_out):
-            if (not ideas or idea.call_id >= ideas[-1].call_id) and idea.call_id <= trial.watch.follow_up_after:
+            if self._spares_plain_talk and isinstance(idea.step, Injection) and idea.step.has_no_content:
+                self._left_out['replies with no content, as no tool is offered; name "empty-reply" in mishaps='] = None
+            elif (not ideas or idea.call_id >= ideas[-1].call_id) and idea.call_id <= trial.watch.follow_up_after:
                 self._plan((*ideas, idea))
 
     def _plan(self, ideas: tuple[Idea, ...]) -> None:

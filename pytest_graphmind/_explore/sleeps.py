@@ -34,7 +34,7 @@ class Sleeps:
         self.scenario: CodeType | None = None
         session.journal.log.sinks.append(self._note_caller)
         _WATCHED[session] = self
-        session.undo.callback(_WATCHED.pop, session)
+        session.undo.callback(_WATCHED.pop, session, None)
         self._patch(_sleeps())
 
     def _patch(self, targets: Iterable[Patch]) -> None:

@@ -54,7 +54,7 @@ def test_any_script_leaves_a_correct_agent_correct(graphmind_example, client):
 
     check()
     assert len(set(harnesses)) == 80
-    assert len(answers) == 3  # The recorded one, the apology, and the stand-in's.
+    assert len(answers) == 2  # The recorded one, with which the stand-in ends too, and the apology.
 
 
 @pytest.mark.graphmind(base="refund")
@@ -101,7 +101,7 @@ def test_a_failing_script_shrinks_and_prints_as_source(project, server):
         [
             "*script=",
             "* graphmind.fail('tool:charge', TimeoutError('planted by graphmind'), call=1, after_body=True)",
-            "* graphmind.answer(reply(*), stand_in=True)*",
+            "* graphmind.watch_for_harm()*",
         ],
         consecutive=True,
     )

@@ -160,3 +160,13 @@ def test_a_small_budget_reaches_every_call_and_every_mishap_of_a_long_recording(
     assert report.runs == 27
     assert len(report.covered) >= 9
     assert len(touched) >= 2 * turns - 2
+
+
+def test_plain_talk_gets_a_reply_with_no_content_on_request(shop):
+    shop.server.respond, client = lambda body: "Hello there.", connect(shop.server)
+
+    def scenario(gm):
+        return gm.wrap_client(client).messages.create(**ask()).content[0].text
+
+    assert "replies with no content" in shop.explore(scenario).left_out[0]
+    assert shop.finding(scenario, ["empty-reply"]).report.findings[0].harm == "crash"
