@@ -4,14 +4,13 @@ import random
 import re
 
 import pytest
-import yaml
 
 from pytest_graphmind import GraphMind, GraphMindWarning, RequestRefused, UsageError, reply, tool_use
 from pytest_graphmind.rules import check_request
 from pytest_graphmind.rules._guard import Guard
 
 from ..conftest import SHARED, ask, connect, connect_openai, needs_shared
-from ..corpus import _content, _Loader
+from ..corpus import content_of, interactions
 from . import bodies
 
 HI = {"role": "user", "content": "Hi"}
@@ -162,11 +161,11 @@ def test_no_json_breaks_the_rules():
 
 def recorded_calls():
     for path in sorted(SHARED.glob("corpus-openai/*/*.yaml")):
-        for item in yaml.load(path.read_bytes(), _Loader)["interactions"]:
+        for item in interactions(path):
             request, response = item["request"], item["response"]
             if re.search(r"/(chat/completions|responses)(\?|$)", request["uri"]) and request["method"] == "POST":
                 status = response.get("status_code") or response["status"]["code"]
-                yield request["uri"].split("/")[2], json.loads(_content(request)), status
+                yield request["uri"].split("/")[2], json.loads(content_of(request)), status
     for path in sorted(SHARED.glob("facts/llama-server/wire/*.txt")):
         for body, status in re.findall(
             r">>> POST /v1/(?:chat/completions|responses)\n(.*)\n<<< (\d+)", path.read_text()
