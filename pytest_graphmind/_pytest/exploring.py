@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import inspect
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -101,7 +102,9 @@ class _Rerun:
         self._item, self._lifecycle, self.timeout = item, lifecycle, timeout
         fixtures = [each.func for name in item.fixturenames for each in settings.definitions(item, name)]
         functions = [inspect.unwrap(function) for function in (item.function, *fixtures)]
-        self.own_code = {function.__code__ for function in functions if hasattr(function, "__code__")}
+        self.own_code: Collection[CodeType] = {
+            function.__code__ for function in functions if hasattr(function, "__code__")
+        }
 
     @contextlib.contextmanager
     def prepared(self, session: Session) -> Iterator[object]:
