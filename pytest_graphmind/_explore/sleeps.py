@@ -6,11 +6,7 @@ import asyncio
 import functools
 import sys
 import time
-<<<<<<< HEAD
-from collections.abc import Callable, Container, Iterator
-=======
-from collections.abc import Callable, Iterable, Iterator
->>>>>>> main
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
