@@ -20,9 +20,9 @@ class Drawn(NamedTuple):
     findings: list[JsonObject]
 
 
-def drawn(report: ExploreReport, name: str, scrubber: Scrubber) -> Drawn:
-    """`name` is the test's, scrubbed."""
-    found = [_of_finding(finding, name, scrubber) for finding in report.findings]
+def drawn(report: ExploreReport, name: str, scrubber: Scrubber, of_suite: bool = False) -> Drawn:
+    """`name` is the test's, scrubbed. With `of_suite`, a finding has one name in all the tests that show it."""
+    found = [_of_finding(finding, name, scrubber, of_suite) for finding in report.findings]
     rows: list[list[Json]] = [
         [{"text": finding.harm, "tone": entry["outcome"]}, link(str(entry["lead"]), str(entry["name"]))]
         for finding, entry in zip(report.findings, found, strict=True)
@@ -43,7 +43,7 @@ def drawn(report: ExploreReport, name: str, scrubber: Scrubber) -> Drawn:
     return Drawn(sections, found)
 
 
-def _of_finding(finding: Finding, test: str, scrubber: Scrubber) -> JsonObject:
+def _of_finding(finding: Finding, test: str, scrubber: Scrubber, of_suite: bool) -> JsonObject:
     # The run comes first, because its scrubber learns secrets from it that the words may repeat.
     run, own = recordings.of_session(finding.session), finding.session.scrubber
 
@@ -51,14 +51,16 @@ def _of_finding(finding: Finding, test: str, scrubber: Scrubber) -> JsonObject:
         return scrubber.text(own.text(text))
 
     note = safe("\n".join(finding.notes))
-    script = item("script", title="To reproduce it in a test", text=safe("\n".join(finding.pasted())), note=note)
+    title = f"To reproduce it, put this before the agent runs in {test}" if of_suite else "To reproduce it in a test"
+    lines = finding.arranging() if of_suite else finding.pasted()
+    script = item("script", title=title, text=safe("\n".join(lines)), note=note)
     seen = f"seen in {count(finding.runs, 'run')}, after {', '.join(sorted(finding.mishaps)) or 'no mishap'}"
     return {
-        "name": f"{test} ({safe(finding.id)})",
+        "name": safe(finding.key) if of_suite else f"{test} ({safe(finding.id)})",
         "title": safe(finding.id),
-        "group": f"Found in {test.partition('::')[2] or test}",
+        "group": "Findings" if of_suite else f"Found in {test.partition('::')[2] or test}",
         "outcome": "accepted" if finding.is_accepted else "finding",
-        "rank": HARMS.index(finding.harm),
+        "rank": f"{HARMS.index(finding.harm)} {safe(finding.id)}",
         "lead": safe(finding.summary),
         "facts": [seen],
         "failures": [{"place": "", "message": safe("\n".join(describe(finding.error, own)))}],

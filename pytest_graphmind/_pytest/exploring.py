@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A run hangs after this many seconds, and as many times what the plain replay took.
 _PATIENCE = 5
+# For the HTML report. A text says why the test was not explored.
+EXPLORED = pytest.StashKey["ExploreReport | str"]()
 
 
 class Exploring:
@@ -54,6 +56,7 @@ class Exploring:
             outcome = "it has subtests"
         else:
             outcome = self._explore(item, sum(report.duration for report in reports))
+        item.stash[EXPLORED] = outcome
         leaving = pytest.CallInfo.from_call(lambda: _leave(item, nextitem), "teardown", _ENDS_PYTEST)
         report = item.ihook.pytest_runtest_makereport(item=item, call=leaving if leaving.excinfo else ending)
         note_exploration(report, outcome)
@@ -78,7 +81,6 @@ class Exploring:
             report = explore_again(replayed, test, accept, lambda run: self._findings.tell(item.nodeid, run))
         except NotExplored as why:
             return str(why)
-        replayed.closing.explorations.append(report)
         return report
 
 

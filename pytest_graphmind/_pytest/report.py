@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -15,6 +16,7 @@ from .._base.diff import count
 from .._base.stacks import is_the_users
 from ..errors import CassetteError, UsageError
 from . import renewals, settings
+from .exploring import EXPLORED
 from .lifecycle import SESSION
 from .settings import uses_graphmind
 from .snapshots import is_graph
@@ -74,6 +76,8 @@ class Report:
             described = outcomes.describe(item.nodeid, session, scrubber, item.stash[_FAILURES], item.stash[_SNAPSHOTS])
             if session and session.closing.explorations:
                 _add_explorations(described, session, scrubber)
+            elif explored := item.stash.get(EXPLORED, None):
+                _add_reruns(described, explored, scrubber)
             if session and (renewal := renewals.RENEWALS.get(session)):
                 _add_renewal(described, renewal, scrubber)
             # As ASCII text, which xdist can always carry.
@@ -131,7 +135,7 @@ class Report:
             notes.append(f"Not listed: {count(others, 'other test')} without a graphmind run.")
         if session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail:
             notes.append("pytest stopped before the end.")
-        more = [entry for test in shown for entry in test.pop("entries", ())]
+        more = _each_once([entry for test in shown for entry in test.pop("entries", ())])
         more += summary(renewals.unpacked([test.pop("renewed") for test in shown if "renewed" in test]).values())
         try:
             files.replace_files({self._path: page.render(shown + more, " ".join(notes))})
@@ -154,6 +158,24 @@ def _add_explorations(test: dict[str, Any], session: Session, scrubber: Scrubber
         test.setdefault("entries", []).extend(findings)
     if not test["run"].keys() & {"items", "others"}:  # The calls were made on the explorer's own harnesses.
         del test["run"]
+
+
+def _add_reruns(test: dict[str, Any], explored: ExploreReport | str, scrubber: Scrubber) -> None:
+    from .._explore.entries import drawn
+
+    if isinstance(explored, str):
+        test["note"] = scrubber.text(f"It was not explored, because {explored}.")
+    else:
+        test["sections"], test["entries"] = drawn(explored, test["name"], scrubber, of_suite=True)
+
+
+def _each_once(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Many tests of a suite can show one finding."""
+    times, first = Counter(entry["name"] for entry in entries), dict[str, dict[str, Any]]()
+    for entry in entries:
+        if first.setdefault(entry["name"], entry) is entry and (others := times[entry["name"]] - 1):
+            entry["facts"].append(f"also in {count(others, 'other test')}")
+    return [*first.values()]
 
 
 def _add_renewal(test: dict[str, Any], renewal: renewals.Renewal, scrubber: Scrubber) -> None:

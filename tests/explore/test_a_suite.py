@@ -7,6 +7,7 @@ import pytest
 import pytest_graphmind._explore.reruns  # noqa: F401 (an inner run forgets what it imports)
 from pytest_graphmind._pytest import progress
 
+from ..report.conftest import data_of
 from ..server import use
 
 EXPLORE = "--graphmind-explore"
@@ -49,6 +50,15 @@ def stored(project):
 
 def found(result):
     return re.findall(r"(?m)^([a-z-]+:(?:llm|tool):\S+)$", result.stdout.str())
+
+
+def drawn(project):
+    entries = data_of((project.path / "page.html").read_text())["tests"]
+    findings = [entry for entry in entries if entry["outcome"] == "finding"]
+    cells = [row[1] for test in entries[-2:] for row in test["sections"][0]["rows"]]
+    assert {cell["link"] for cell in cells} == {entry["name"] for entry in findings}
+    assert all("scenario(" not in entry["sections"][0]["text"] and entry["run"]["items"] for entry in findings)
+    return [entry["title"] for entry in findings]
 
 
 def test_a_careful_agent_has_no_finding_whatever_its_test_checks(run):
@@ -108,7 +118,7 @@ def test_each_cause_is_told_once_and_fails_the_run_until_it_is_accepted(run, pro
     result.stdout.fnmatch_lines(["graphmind: 1 test explored and * found so far; now at run 2 of *test_two"])
     result.stdout.fnmatch_lines(["wrong-effect:tool:refund*", "crash:*", "  Also in test_it.py::test_one."])
     assert result.ret == pytest.ExitCode.TESTS_FAILED
-    assert found(result)[0] in (project.path / "page.html").read_text()
+    assert drawn(project) == found(result)
 
     result = run(None, "-k", "one", "-o", "graphmind_accept=crash:*")
     result.stdout.fnmatch_lines(["*found nothing new", "  accepted: crash:llm:step:*"])
@@ -117,7 +127,10 @@ def test_each_cause_is_told_once_and_fails_the_run_until_it_is_accepted(run, pro
 
 def test_under_xdist_the_findings_are_the_same(run, project):
     alone = run(FAULTY)
-    together = run(None, "-p", "xdist.plugin", "-n", "2", runner=project.runpytest_subprocess)
+    together = run(
+        None, "-p", "xdist.plugin", "-n", "2", "--graphmind-report=page.html", runner=project.runpytest_subprocess
+    )
+    assert drawn(project) == found(together)
     assert (found(together), together.ret) == (found(alone), pytest.ExitCode.TESTS_FAILED)
     assert found(alone)
 

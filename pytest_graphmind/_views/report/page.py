@@ -19,7 +19,6 @@ _OUTCOMES = (
     *(
         "failed",
         "error",
-        "exploration",
         "finding",
         "accepted",
         "re-recording",
@@ -40,7 +39,7 @@ def render(entries: list[JsonObject], note: str = "") -> str:
 
     `assets/entry.js` says what else it may have.
     """
-    ordered = sorted(entries, key=lambda entry: (_OUTCOMES.index(str(entry["outcome"])), entry.get("rank", 0)))
+    ordered = sorted(entries, key=lambda entry: (_OUTCOMES.index(str(entry["outcome"])), entry.get("rank", "")))
     # Scrubbing can make two names equal, and a link needs them apart.
     seen: Counter[Json] = Counter()
     for at, entry in enumerate(ordered):

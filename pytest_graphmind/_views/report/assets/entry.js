@@ -1,4 +1,4 @@
-// The page of one entry: a test, a saved run, an exploration, a finding, or a cassette that was recorded again.
+// The page of one entry: a test, a saved run, a finding, or a cassette that was recorded again.
 
 function splitName({ name, title, group }) {
   if (title) return [whole(title), whole(group) ?? ""];

@@ -2,10 +2,10 @@
 
 const [list, filter, menu] = ["tests", "filter", "menu"].map((id) => document.getElementById(id));
 const SYMBOLS = {
-  passed: "\u2713", failed: "\u2717", error: "!", finding: "\u25b2", recording: "\u25cf", exploration: "\u25c6",
+  passed: "\u2713", failed: "\u2717", error: "!", finding: "\u25b2", recording: "\u25cf", accepted: "\u25b3",
   "re-recording": "\u25c6", changed: "\u2260", reworded: "\u2248", added: "+",
 };
-const NOUNS = ["error", "recording", "finding", "exploration", "re-recording"];
+const NOUNS = ["error", "recording", "finding", "re-recording"];
 
 // Rows are drawn a batch at a time, as they come near the view, so that a long list is as quick as a short one.
 const BATCH = 50;
