@@ -11,6 +11,8 @@ from pytest_graphmind._options import Arguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# It is followed step by step, in a test of its own.
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 def name_of(page):
@@ -33,7 +35,7 @@ def checkout(pytester, server, monkeypatch):
     assert server.connections == 0
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != TUTORIAL], ids=name_of)
 def test_the_code_of_a_page_runs(page, checkout):
     source = "\n\n".join(blocks(page, "python"))
     if not re.search(r"(?m)^(async )?def test_", source):
