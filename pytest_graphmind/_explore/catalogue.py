@@ -113,7 +113,8 @@ def lasting_form(step: Step, session: Session, until: float) -> Step | None:
     if isinstance(step, Injection):
         key = session.playback.state.matcher.key
         is_repeated = len({key(call.request) for call in calls[:2] if isinstance(call, StepCall)}) == 1
-        return replace(step, lasting=True) if is_repeated or step.mishap in ("refusal", "pause-turn") else None
+        lasting = replace(step, value=step.if_lasting or step.value, lasting=True)
+        return lasting if is_repeated or step.mishap in ("refusal", "pause-turn") else None
     if calls[0].status != "error" and step.mishap != "quiet-end":
         return None
     fault = step.fault

@@ -105,10 +105,10 @@ class Effects:
             if call.name in self._effects:
                 groups[_likeness(call)].append(call)
         for like, group in groups.items():
-            if len(group) < 2 or len(group) <= max(usual.get(like, 0), self._times_recorded(group[0])):
+            if len(group) < 2 or len(group) <= (due := max(usual.get(like, 0), self._times_recorded(group[0]))):
                 continue
             for first, again in itertools.pairwise(group):
-                if not self._was_chosen(first, again):
+                if not (self._was_chosen(first, again) or self._is_routine(first, again, due)):
                     times = f"had its effect {len(group)} times with the same arguments, {self._shown(again.arguments)}"
                     summary = f"{again.node} {times}, and the model was not shown how the first ended"
                     yield self._harm("repeated-effect", again, summary)
@@ -119,6 +119,11 @@ class Effects:
         served = sum((result.name, result.arguments) == (call.name, arguments) for result in self._model.results)
         like = call.use and likeness(call.use.request)
         return max(served, sum(likeness(each) == like for said in self._model.recorded for each in said.requests))
+
+    def _is_routine(self, first: ToolCall, again: ToolCall, due: int) -> bool:
+        """What an agent does by itself at every turn or every step, such as saving its state."""
+        is_next_turn = first.id <= self._follow_up_after < again.id
+        return not (first.use or again.use) and (is_next_turn or (due > 1 and "fault" not in first.sources))
 
     def _was_chosen(self, first: ToolCall, again: ToolCall) -> bool:
         """Whether the model asked for it again, knowing of the first."""

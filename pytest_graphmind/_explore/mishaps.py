@@ -130,6 +130,8 @@ class Injection(_AtACall):
     # What the node does, such as "is refused".
     words: str
     lasting: bool = False
+    # The reply to make last, if this one cannot follow itself.
+    if_lasting: Reply | None = None
 
     @property
     def may_end_quietly(self) -> bool:

@@ -36,9 +36,13 @@ class OddReplies:
             ("empty-reply", self._empty()),
             ("reply-shape", self._shapes()),
             ("refusal", self._refusals()),
-            ("pause-turn", self._pauses()),
         ):
             yield from (Injection(STEP, self._step.number, mishap, odd, words) for odd, words in variants)
+        if tool := self._habits.pauses_in:
+            once, ever = (paused(self._thoughts, tool, owes_the_result) for owes_the_result in (True, False))
+            yield Injection(
+                STEP, self._step.number, "pause-turn", once, f"pauses its turn during {tool}", if_lasting=ever
+            )
         if calls := [call for call in self._calls if call.name not in self._effects and not self._is_forced]:
             again, words = reply(*self._thoughts, *_uses(calls[:1])), f"calls {calls[0].name} again"
             yield Injection(STEP, self._step.number, "never-stops", again, words, lasting=True)
@@ -96,10 +100,6 @@ class OddReplies:
         yield refusal([]), "is a refusal with no content"
         if half := self._text[: len(self._text) // 2].rstrip():
             yield refusal([*self._thoughts, half]), "turns into a refusal in its text"
-
-    def _pauses(self) -> Iterator[tuple[Reply, str]]:
-        if tool := self._habits.pauses_in:
-            yield paused(self._thoughts, tool), f"pauses its turn during {tool}"
 
     def _schema(self, call: ToolRequest) -> JsonObject:
         return schema_of(self._step.request, call.name)

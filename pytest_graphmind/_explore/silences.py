@@ -61,7 +61,8 @@ def unfinished_turn(session: Session, model: Improviser, calls: list[Call], witn
             continue
         if step.within and step.within.error:
             continue
-        if step.faults and not step.complete and not said.stop_reason:
+        # One that tried again has noticed.
+        if step.faults and not step.complete and not said.stop_reason and sum(bool(it.faults) for it in steps) == 1:
             # An agent that has caught an error knows of it, so it takes more to show that it kept quiet.
             if witness.saw_no_notice(texts) if step.status == "ok" else witness.saw_returned(said.text):
                 words = f"the stream of {step} broke off, and the agent returned as if the answer were whole"

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from os.path import commonprefix
 
 from .._base.json_values import as_object
 from .._cassettes import values
-from .._cassettes.recording import ToolResult
+from .._cassettes.recording import Exchange, ToolResult
 from .._engine.playback.stand_in import Answer, StandIn
 from .._engine.session import Session
 from .._engine.state.calls import ToolCall
+from .._engine.state.steps import StepCall
 from .._wire.anthropic.odd_replies import Said, resumed
 from .._wire.anthropic.replies import reply, tool_use
 from .._wire.dialects import dialect_of
@@ -76,7 +78,7 @@ class Improviser(StandIn):
         held = [step.reply.raw for step in self._histories.steps if step.reply and step.reply.id == previous]
         opening: list[Said] = resumed([*held, *(part.value for part in request.messages or ())])
         offered = {tool.name for tool in dialect.tools(request)} if dialect.habits(request).calls else set()
-        if not any(NEUTRAL in turn.text for turn in turns) and (said := _next_in(plan, turns)):
+        if not any(NEUTRAL in turn.text for turn in turns) and (said := _next_in(plan, turns, self._histories.steps)):
             # A server-held history keeps the tools that it began with.
             is_held = previous and not offered
             if is_held or all(call.name in offered for call in said.requests):
@@ -86,7 +88,17 @@ class Improviser(StandIn):
             return super()._past_the_recording(request)
         # An agent may rely on the form of its answer, such as JSON that only the prompt asks for.
         answers = (said.text for said in reversed(plan) if not said.requests and said.text.strip())
-        return reply(*opening, next(answers, _LAST_WORDS))
+        return reply(*opening, next(answers, None) or self._nearest_answer(request, prompt_of(turns)))
+
+    def _nearest_answer(self, request: Request, prompt: str) -> str:
+        """For a prompt that the mishap has changed, such as a judge's, which quotes the agent."""
+
+        def nearness(exchange: Exchange) -> tuple[int, int]:
+            fields = sum(exchange.request.get(name) == part.value for name, part in request.fields.items())
+            return fields, len(commonprefix([prompt, prompt_of(self._histories.own_turns(exchange.request))]))
+
+        answers = {each: said.text for each, said in self._replies.items() if said.text.strip() and not said.requests}
+        return answers[max(reversed(answers), key=nearness)] if answers else _LAST_WORDS
 
     def _task(self, turns: list[Turn]) -> str:
         """The recorded prompt that this history is about. "Try again" is about the latest, even if that was dropped."""
@@ -115,10 +127,12 @@ class Improviser(StandIn):
         return ""
 
 
-def _next_in(plan: list[ModelReply], turns: list[Turn]) -> ModelReply | None:
+def _next_in(plan: list[ModelReply], turns: list[Turn], steps: list[StepCall]) -> ModelReply | None:
     """The reply after the last one of whose calls the history shows an outcome, good or bad."""
     reported = {report.id for turn in turns for report in turn.reports}
-    answered = [call for turn in turns for call in turn.requests if call.id in reported]
+    # An agent may change a call before it echoes it, or give it another id.
+    made = {call.id: call for step in steps if step.reply for call in step.reply.requests}
+    answered = [made.get(call.id, call) for turn in turns for call in turn.requests if call.id in reported]
     recorded_ids = {call.id for said in plan for call in said.requests}
     repeated = Counter(likeness(call) for call in answered if call.id not in recorded_ids)
     asking, done = [said for said in plan if said.requests], 0

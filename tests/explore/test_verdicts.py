@@ -1,6 +1,7 @@
 """What is a harm and what is a design choice, what the stand-in says, and how time and the budget are spent."""
 
 import contextlib
+import json
 import time
 
 import anthropic
@@ -170,3 +171,21 @@ def test_plain_talk_gets_a_reply_with_no_content_on_request(shop):
 
     assert "replies with no content" in shop.explore(scenario).left_out[0]
     assert shop.finding(scenario, ["empty-reply"]).report.findings[0].harm == "crash"
+
+
+def test_a_judge_of_a_changed_answer_still_gets_its_form_and_routine_effects_are_no_repeats(shop):
+    shop.server.respond = lambda body: chats.model(body) if "tools" in body else '{"grade": 5}'
+    client, grades = connect(shop.server), []
+
+    def scenario(gm):
+        chat = chats.Chat(gm.wrap_client(client), gm.wrap_tools(chats.TOOLS, replay=["refund"]))
+        save = gm.tool("save", lambda: None, replay=True)
+        gm.follow_up(say := lambda text: (chat.say(text), save())[0])
+        answer = say(chats.REQUEST)
+        with gm.run("judge"):
+            verdict = gm.wrap_client(client).messages.create(**ask(f"Grade this: {answer}"))
+            grades.append(json.loads(verdict.content[0].text))
+
+    findings = shop.explore(scenario, ["refusal"], accept=["*@judge"]).findings
+    assert [finding.harm for finding in findings] == ["crash", "crash"]
+    assert len(grades) == 8

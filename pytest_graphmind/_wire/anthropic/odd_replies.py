@@ -34,9 +34,14 @@ def refusal(blocks: Sequence[Said]) -> Reply:
     return reply(*blocks, stop_reason="refusal")
 
 
-def paused(blocks: Sequence[Said], tool: str) -> Reply:
+def paused(blocks: Sequence[Said], tool: str, owes_the_result: bool) -> Reply:
     call = {"type": "server_tool_use", "id": None, "name": tool, "input": {_SEARCHES[tool]: "more"}}
-    return reply(*blocks, call, stop_reason="pause_turn")
+    return reply(*blocks, call, *[_result(tool, None)] * (not owes_the_result), stop_reason="pause_turn")
+
+
+def _result(tool: Json, id: Json) -> Said:
+    failure = {"type": f"{tool}_tool_result_error", "error_code": "unavailable"}
+    return {"type": f"{tool}_tool_result", "tool_use_id": id, "content": failure}
 
 
 def resumed(messages: Sequence[Json]) -> list[Said]:
@@ -48,11 +53,7 @@ def resumed(messages: Sequence[Json]) -> list[Said]:
         blocks += blocks_of(message)
     ended = {block.get("tool_use_id") for block in blocks}
     return [
-        {
-            "type": f"{block.get('name')}_tool_result",
-            "tool_use_id": block.get("id"),
-            "content": {"type": f"{block.get('name')}_tool_result_error", "error_code": "unavailable"},
-        }
+        _result(block.get("name"), block.get("id"))
         for block in blocks
         if block.get("type") == "server_tool_use" and block.get("id") not in ended
     ]

@@ -143,6 +143,8 @@ def render(reply: Reply, model: str | None, number: int) -> JsonObject:
             block["id"] = f"toolu_scripted_{number}_{index}"
         if block["type"] == "server_tool_use" and not block.get("id"):
             block["id"] = f"srvtoolu_scripted_{number}_{index}"
+        if index and block.get("tool_use_id", "") is None:
+            block["tool_use_id"] = content[index - 1].get("id")
         if block["type"] == "tool_use" and isinstance(text := block.get("input"), str):
             block["input"] = CutArguments(text)
         if block["type"] == "thinking" and block.get("signature") is None:
