@@ -108,7 +108,7 @@ def lasting_form(step: Step, session: Session, until: float) -> Step | None:
     if not isinstance(step, Failure | Injection) or step.lasting or step.mishap in ("cancel", "odd-result"):
         return None
     calls = [call for call in session.journal.calls if call.node == step.node and step.call <= call.number]
-    if len(calls := [call for call in calls if call.id <= until]) < 2:
+    if len(calls := [call for call in calls if call.id <= until and call.run.name == calls[0].run.name]) < 2:
         return None
     if isinstance(step, Injection):
         key = session.playback.state.matcher.key

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from os.path import commonprefix
 
+from .._base.diff import shared_length
 from .._base.json_values import as_object
 from .._cassettes import values
 from .._cassettes.recording import Exchange, ToolResult
@@ -95,7 +95,7 @@ class Improviser(StandIn):
 
         def nearness(exchange: Exchange) -> tuple[int, int]:
             fields = sum(exchange.request.get(name) == part.value for name, part in request.fields.items())
-            return fields, len(commonprefix([prompt, prompt_of(self._histories.own_turns(exchange.request))]))
+            return fields, shared_length(prompt, prompt_of(self._histories.own_turns(exchange.request)))
 
         answers = {each: said.text for each, said in self._replies.items() if said.text.strip() and not said.requests}
         return answers[max(reversed(answers), key=nearness)] if answers else _LAST_WORDS

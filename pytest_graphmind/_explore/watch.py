@@ -139,9 +139,11 @@ class Watch:
 
     @property
     def _struck(self) -> Call | None:
-        """The call at which things first went wrong."""
+        """The call at which things last went wrong."""
         calls = [call for call in list(self._session.journal.calls) if call.gated]
-        return next((it for it in calls if it.injected or "fault" in it.sources or it.status == "aborted"), None)
+        return next(
+            (it for it in reversed(calls) if it.injected or "fault" in it.sources or it.status == "aborted"), None
+        )
 
     def _refusals(self) -> Iterator[Harm]:
         for error in self._session.failures.errors:
