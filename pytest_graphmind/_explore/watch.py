@@ -46,7 +46,7 @@ class Watch:
         self.histories = Histories(session.journal)
         session.playback.stand_in = self.model = Improviser(session, self.histories)
         self.sleeps = Sleeps(session)
-        self._witness = Witness(lambda: min(session.journal.call_count, self.follow_up_after))
+        self.witness = Witness(lambda: min(session.journal.call_count, self.follow_up_after))
         # The id of the last call before the follow-up, what was said then, and what that raised.
         self.follow_up_after: float = math.inf
         self.said: str | None = None
@@ -55,11 +55,11 @@ class Watch:
     def begin(self, may_end_quietly: bool = True) -> None:
         """On the scenario's thread. To listen there is slow, so a run that has nothing to keep quiet about need not."""
         if may_end_quietly:
-            self._witness.listen()
+            self.witness.listen()
 
     def end(self) -> None:
         """On the same thread."""
-        self._witness.stop()
+        self.witness.stop()
 
     # One more turn
 
@@ -130,7 +130,7 @@ class Watch:
             found += silences.lost_results(session, self.histories, steps)
             if not errors:
                 calls = [call for call in list(session.journal.calls) if call.id <= self.follow_up_after]
-                found += silences.unfinished_turn(session, self.model, calls, self._witness)
+                found += silences.unfinished_turn(session, self.model, calls, self.witness)
         found.sort(key=lambda harm: HARMS.index(harm.name))
         done = {harm.id: harm for harm in reversed(found) if harm.name.endswith("-effect")}
         # An assertion about an effect says the same again.

@@ -33,7 +33,7 @@ class Witness:
         self._earlier: Any = None
         self._listens = self._has_listened = False
         # Each with the number of calls that had been made by then.
-        self._raised_at = -1.0
+        self._raised: list[tuple[float, BaseException]] = []
         self._returned: tuple[float, object] = -1.0, ""
 
     def listen(self) -> None:
@@ -58,12 +58,16 @@ class Witness:
         if not self._listens:
             frame.f_trace_lines = True
         elif event == "exception" and not issubclass(value[0], StopIteration | StopAsyncIteration | GeneratorExit):
-            self._raised_at = self._count_calls()
+            self._raised.append((self._count_calls(), value[1]))
         elif event == "return" and type(value) is str:
             self._returned = self._count_calls(), value.strip()
         elif event == "return" and _is_an_outcome(value):
             self._returned = self._count_calls(), value
         return self._on_event
+
+    def overlook(self, error: BaseException) -> None:
+        """A test's failed assertion is not the agent's notice."""
+        self._raised = [each for each in self._raised if each[1] is not error]
 
     @property
     def _last_words(self) -> object:
@@ -79,4 +83,5 @@ class Witness:
             is_the_models = not words or words.endswith(tuple(texts))
         else:
             is_the_models = any(repr(text)[1:-1] in repr(words) for text in texts[-1:])
-        return self._has_listened and self._raised_at < self._count_calls() and is_the_models
+        was_raised = any(calls >= self._count_calls() for calls, _ in self._raised)
+        return self._has_listened and not was_raised and is_the_models
