@@ -108,12 +108,13 @@ def lasting_form(step: Step, session: Session, until: float) -> Step | None:
     if not isinstance(step, Failure | Injection) or step.lasting or step.mishap in ("cancel", "odd-result"):
         return None
     calls = [call for call in session.journal.calls if call.node == step.node and step.call <= call.number]
-    if len(calls := [call for call in calls if call.id <= until]) < 2:
+    if len(calls := [call for call in calls if call.id <= until and call.run.name == calls[0].run.name]) < 2:
         return None
     if isinstance(step, Injection):
         key = session.playback.state.matcher.key
         is_repeated = len({key(call.request) for call in calls[:2] if isinstance(call, StepCall)}) == 1
-        return replace(step, lasting=True) if is_repeated or step.mishap in ("refusal", "pause-turn") else None
+        lasting = replace(step, value=step.if_lasting or step.value, lasting=True)
+        return lasting if is_repeated or step.mishap in ("refusal", "pause-turn") else None
     if calls[0].status != "error" and step.mishap != "quiet-end":
         return None
     fault = step.fault

@@ -20,7 +20,7 @@ from .catalogue import Idea
 from .effects import effects_of
 from .finding import IN_A_THREAD, Finding
 from .harms import HARMS, Harm, run_of
-from .mishaps import MISHAPS, FaultPlan
+from .mishaps import MISHAPS, FaultPlan, Injection
 from .orders import TriedOrder
 from .report import ExploreReport
 from .stand_in import TRY_AGAIN
@@ -62,6 +62,8 @@ class Search:
         # Tools that must not be called twice: those with effects, and those of which the scenario asserts it.
         self._guarded: set[str] = set()
         self._follows_up = False
+        # Replies with no content mostly come after tool results, so a scenario without tools gets them on request.
+        self._spares_plain_talk = mishaps is None
         # Of "runs", "escapes" and "hangs".
         self._counts: Counter[str] = Counter()
         self._covered: Counter[str] = Counter()
@@ -70,7 +72,7 @@ class Search:
         # Why runs were not made, or not made to their end.
         self._gaps: Counter[str] = Counter()
         self._hanging: set[tuple[str, object]] = set()
-        self._findings: dict[tuple[str, str, str, str | None], Finding] = {}
+        self._findings: dict[str, Finding] = {}
 
     def count_run(self, session: Session, earlier_calls: int = 0) -> None:
         self._counts["runs"] += 1
@@ -97,6 +99,9 @@ class Search:
             names = sorted(harm.node.removeprefix("tool:") for harm in unseen)
             self._left_out[f"faults in tools that are not wrapped: {', '.join(names)}"] = None
             self._guarded |= set(names)
+        self._spares_plain_talk &= not any(
+            dialect_of(it.request).tools(it.request) for it in clean.watch.histories.steps
+        )
         # The first run shows whether one more turn works at all.
         self._follows_up = session.closing.follow_up is not None
         if self._follows_up:
@@ -157,14 +162,12 @@ class Search:
         return ExploreReport(runs, covered, dict(self._executions), left_out, self._counts["escapes"], findings)
 
     def _add(self, harm: Harm, trial: Trial) -> None:
-        # One line of code that fails is one cause, at whichever node the mishap was.
-        key = harm.name, "" if harm.name in ("crash", "assertion") else harm.node, harm.cause, harm.run
         plan = trial.script_for(harm)
-        if known := self._findings.get(key):
+        if known := self._findings.get(harm.key):
             known.runs += 1
             known.mishaps |= {step.mishap for step in plan.steps}
             return
-        self._findings[key] = finding = Finding.of(harm, plan, trial.session)
+        self._findings[harm.key] = finding = Finding.of(harm, plan, trial.session)
         finding.is_accepted = any(finding.id == each or fnmatch.fnmatchcase(finding.id, each) for each in self._accept)
         if (
             trial.escaped
@@ -180,7 +183,9 @@ class Search:
     def _extend(self, ideas: tuple[Idea, ...], trial: Trial) -> None:
         """A second mishap is planned from the run with the first, so it also reaches calls that only recovery makes."""
         for idea in catalogue.ideas(trial.session, self._mishaps, self._guarded, self._left_out):
-            if (not ideas or idea.call_id >= ideas[-1].call_id) and idea.call_id <= trial.watch.follow_up_after:
+            if self._spares_plain_talk and isinstance(idea.step, Injection) and idea.step.has_no_content:
+                self._left_out['replies with no content, as no tool is offered; name "empty-reply" in mishaps='] = None
+            elif (not ideas or idea.call_id >= ideas[-1].call_id) and idea.call_id <= trial.watch.follow_up_after:
                 self._plan((*ideas, idea))
 
     def _plan(self, ideas: tuple[Idea, ...]) -> None:
