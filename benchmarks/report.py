@@ -34,9 +34,17 @@ def write(path, tests):
 
 
 def waits(browser, path):
+    """Milliseconds for each action: by the clock, and of the page's own work, which other load does not stretch."""
     tab = browser.new_page(viewport={"width": 1400, "height": 900})
+    tools, taken, busy = tab.context.new_cdp_session(tab), [], 0
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
     tab.goto(path.as_uri())
-    taken = [tab.evaluate(PAINTED, action) for action in ACTIONS.values()]
+    for action in ACTIONS.values():
+        clock, before = tab.evaluate(PAINTED, action), busy
+        busy = next(
+            each["value"] for each in tools.send("Performance.getMetrics")["metrics"] if each["name"] == "TaskDuration"
+        )
+        taken.append((clock, (busy - before) * 1e3))
     tab.close()
     return taken
 
@@ -49,8 +57,9 @@ def main():
         print(f"2,000 tests: {paths[2000].stat().st_size / 1e6:.1f} MB, written in {seconds:.1f} s")
         rounds = [[waits(browser, path) for path in paths.values()] for _ in range(ROUNDS)]
         for at, name in enumerate(ACTIONS):
-            few, many = (statistics.median(each[size][at] for each in rounds) for size in (0, 1))
-            print(f"{name}: {many:.0f} ms, {many / few:.1f}x that of 20 tests")
+            for which, unit in enumerate(("by the clock", "of work")):
+                few, many = (statistics.median(each[size][at][which] for each in rounds) for size in (0, 1))
+                print(f"{name}: {many:.0f} ms {unit}, {many / few:.1f}x that of 20 tests")
 
 
 if __name__ == "__main__":

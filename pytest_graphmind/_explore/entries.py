@@ -61,6 +61,7 @@ def _of_finding(finding: Finding, test: str, scrubber: Scrubber, of_suite: bool)
         "group": "Findings" if of_suite else f"Found in {test.partition('::')[2] or test}",
         "outcome": "accepted" if finding.is_accepted else "finding",
         "rank": f"{HARMS.index(finding.harm)} {safe(finding.id)}",
+        "of_suite": of_suite,
         "lead": safe(finding.summary),
         "facts": [seen],
         "failures": [{"place": "", "message": safe("\n".join(describe(finding.error, own)))}],

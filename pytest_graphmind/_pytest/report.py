@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -171,11 +171,12 @@ def _add_reruns(test: dict[str, Any], explored: ExploreReport | str, scrubber: S
 
 def _each_once(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Many tests of a suite can show one finding."""
-    times, first = Counter(entry["name"] for entry in entries), dict[str, dict[str, Any]]()
-    for entry in entries:
-        if first.setdefault(entry["name"], entry) is entry and (others := times[entry["name"]] - 1):
-            entry["facts"].append(f"also in {count(others, 'other test')}")
-    return [*first.values()]
+    alike = defaultdict(list)
+    for at, entry in enumerate(entries):
+        alike[entry["name"] if entry.pop("of_suite", False) else at].append(entry)
+    for first, *others in alike.values():
+        first["facts"] += [f"also in {count(len(others), 'other test')}"] * bool(others)
+    return [first for first, *_ in alike.values()]
 
 
 def _add_renewal(test: dict[str, Any], renewal: renewals.Renewal, scrubber: Scrubber) -> None:
