@@ -309,7 +309,8 @@ class _RequestWriter:
                 last["new"].append(part.value)
             else:
                 spans.append({"new": [part.value]})
-        self._places.update({text: (number, index) for index, text in enumerate(texts)})
+        # Of a message that repeats, the first place has the longest run after it.
+        self._places.update({text: (number, index) for index, text in reversed([*enumerate(texts)])})
         return spans
 
 

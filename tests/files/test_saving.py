@@ -225,3 +225,15 @@ def test_a_path_is_shown_without_a_working_folder(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "getcwd", lambda: 1 / 0)
         assert files.shown(tmp_path / "tape.json") == str(tmp_path / "tape.json")
+
+
+def test_a_history_whose_messages_repeat_is_stored_as_one_run(server, cassette):
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        client, messages = gm.wrap_client(connect(server)), []
+        for _ in range(8):
+            messages.append({"role": "user", "content": "Go on."})
+            messages.append({"role": "assistant", "content": client.messages.create(**ask(messages=messages)).content})
+    assert cassette.read_text().count('"from_call"') <= 2 * 8
+    with GraphMind(cassette=cassette) as gm:
+        for end in range(1, 16, 2):
+            gm.wrap_client(connect(server)).messages.create(**ask(messages=messages[:end]))
