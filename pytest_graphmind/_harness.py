@@ -98,7 +98,7 @@ class GraphMind:
             capture.start(session)
             litellm.start(session)
             frameworks.start(session)
-        if RUNNERS and session.options.test_id and not session.options.exploring:
+        if RUNNERS and session.options.owner.test_id and not session.options.exploring:
             session.failures.on_late = partial(RUNNERS[-1].note_late, RUNNERS[-1].test_id)
 
     def __enter__(self) -> Self:

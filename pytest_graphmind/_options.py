@@ -36,7 +36,17 @@ def share_scrub(patterns: Mapping[str, Replacement]) -> Callable[[], None]:
     return lambda: SHARED_SCRUB.remove(patterns)
 
 
-class Arguments(TypedDict, total=False):
+class DebuggerArguments(TypedDict, total=False):
+    app: str
+    meta: Mapping[str, object]
+    enabled: bool | None
+    url: str | None
+    wait_for_attach: bool | float | None
+    pause_timeout: float | None
+    token_flush_interval: float
+
+
+class Arguments(DebuggerArguments, total=False):
     """The options as a type checker should see them, before they are read."""
 
     cassette: str | os.PathLike[str] | None
@@ -53,13 +63,6 @@ class Arguments(TypedDict, total=False):
     allow_unplayed: bool
     effects: Iterable[str] | None
     replay_tools: Iterable[str] | bool | None
-    app: str
-    meta: Mapping[str, object]
-    enabled: bool | None
-    url: str | None
-    wait_for_attach: bool | float | None
-    pause_timeout: float | None
-    token_flush_interval: float
 
 
 class Kind(NamedTuple):
@@ -151,6 +154,16 @@ class DebuggerOptions:
     token_flush_interval: float = _option(0.034, _SECONDS)
 
 
+class Owner(NamedTuple):
+    """The test or fixture that a harness belongs to. One that is built by hand has none."""
+
+    # As the saved files name it.
+    name: str | None = None
+    # As a command selects it.
+    test_id: str | None = None
+    cassette_is_default: bool = False
+
+
 @dataclass(frozen=True)
 class Options:
     cassette: Path | None = _option(None, _PATH)
@@ -173,12 +186,9 @@ class Options:
     replay_tools: tuple[str, ...] | bool = _option((), _TOOLS, "Tools to serve from the cassette, or `true` for all.")
     debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
     # Only the pytest plugin, the command line and the explorer set these.
-    test_id: str | None = None
-    # The test or fixture that the saved files name as their owner.
-    owner: str | None = None
+    owner: Owner = field(default_factory=Owner)
     # How to record again in a given mode, for messages.
     record_command: Callable[[str], str] = 'GraphMind(cassette=..., mode="{}")'.format
-    cassette_is_default: bool = False
     # The options that were not given, of those whose default depends on the others.
     defaults: frozenset[str] = frozenset()
     attach: bool = False

@@ -67,7 +67,7 @@ class Session:
         # A recording that holds the tools' requests replays them, whether or not the test asked for that.
         self.http_is_implied = self.holds_plain_http and not options.http
         self.options = options = replace(options, http=options.http or self.holds_plain_http)
-        self.failures = Failures(lock, policy, self.scrubber, options.test_id)
+        self.failures = Failures(lock, policy, self.scrubber, options.owner.test_id)
         self.failures.fails_open &= not state.has_recording
         self.journal = Journal(lock, policy, self.failures)
         self.runs = Runs(lock, self, options, self.journal)
@@ -242,7 +242,7 @@ class Session:
                 if self.failures.closed:
                     return
                 self.failures.closed = True
-                BUILT_BY_HAND["live"] += 0 if self.options.owner else self.journal.stats["live"]
+                BUILT_BY_HAND["live"] += 0 if self.options.owner.name else self.journal.stats["live"]
                 self.release_holds()
                 for leave in list(self.runs.open_streams):
                     leave()
@@ -300,8 +300,8 @@ class Session:
 
     def _events_text(self) -> str:
         stored = self.stored_events()
-        if self.options.owner:
-            event_file.name_owner(stored, self.scrubber.text(self.options.owner))
+        if self.options.owner.name:
+            event_file.name_owner(stored, self.scrubber.text(self.options.owner.name))
         return event_file.dumps(stored)
 
     def _falls_short_of_base(self) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import pytest
 
-from .._options import Arguments, Options
+from .._options import Arguments, Options, Owner
 from ..errors import UsageError
 from . import advice, settings
 from .lifecycle import Lifecycle
@@ -73,7 +73,7 @@ class Factory:
         options = Options.parse(settings.resolve(self._session, {**arguments, "cassette": name}))
         attempts: dict[Verdict, pytest.Item] = {}
         session = self._lifecycle.start(
-            replace(options, owner=owner, test_id=advice.target(item)),
+            replace(options, owner=Owner(owner, advice.target(item))),
             # Tests that share a harness may build on each other, so one of them alone would not do.
             lambda mode: advice.for_run(config, mode) if attempts else advice.for_test(item, mode),
             advice.about_mode(arguments, "the call of graphmind_factory"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pytest
 
-from .._options import Options, share_scrub
+from .._options import Options, Owner, share_scrub
 from ..errors import CassetteError, GraphMindError
 from . import advice, settings, stale
 from .budget import Budget
@@ -59,12 +59,7 @@ class Lifecycle:
         if is_default and arguments["mode"] != "live":
             arguments["cassette"] = self._owners.names.default_path(item)
             notes += advice.about_former_name(item, arguments["cassette"])
-        options = replace(
-            Options.parse(arguments),
-            test_id=advice.target(item),
-            owner=owner_name(item),
-            cassette_is_default=is_default,
-        )
+        options = replace(Options.parse(arguments), owner=Owner(owner_name(item), advice.target(item), is_default))
         session = self.start(options, lambda mode: advice.for_test(item, mode), notes, item is self._opened_last)
         self._opened_last = item
         try:

@@ -94,7 +94,7 @@ class Owners:
 
     def claim(self, options: Options) -> None:
         __tracebackhide__ = True
-        path, owner = options.cassette, str(options.owner)
+        path, owner = options.cassette, str(options.owner.name)
         if path is None:
             return
         self._opened[owner].add(file := identity(path))

@@ -49,7 +49,7 @@ def save_and_compare(session: Session) -> Path | None:
         scrubber = session.scrubber.for_storing()
         old = transcript_of(before, scrubber) if before else None
         new = transcript_of(store.load(path), scrubber)
-        name = printable(scrubber.text(session.options.owner or path.name))
+        name = printable(scrubber.text(session.options.owner.name or path.name))
         RENEWALS[session] = Renewal(compare(name, old, new, volatile=session.options.volatile), old, new)
     return written
 

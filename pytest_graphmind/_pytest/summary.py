@@ -86,7 +86,7 @@ class Summary:
             if miss := stale.packed(session, errors, lambda: self._reserves.has_draft(session.options.cassette)):
                 lines["missed"] = miss
         if fate == "drafted" or (fate == "lost" and stats["live"]):
-            owner = session.scrubber.text(str(session.options.owner))
+            owner = session.scrubber.text(str(session.options.owner.name))
             lines[fate] = f"{owner}: {count(stats['live'] + spares.from_drafts, 'call')}, because {obstacle}"
         self._unsent.append({"counts": {**counts, fate: stats["live"], "harnesses": 1}, "lines": lines})
 

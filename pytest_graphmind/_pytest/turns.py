@@ -96,7 +96,7 @@ class Turns:
     def take(self, options: Options) -> tuple[Mode, list[str]]:
         """Waits for this harness's turn at its file. Returns its mode, and why that is not the one asked for."""
         __tracebackhide__ = True
-        path, owner = options.cassette, str(options.owner)
+        path, owner = options.cassette, str(options.owner.name)
         if options.mode not in settings.SAVING or path is None:
             return options.mode, []
         if options.base and (trouble := self._wait_for_owner(base := identity(options.base), owner)):

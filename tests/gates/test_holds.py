@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import anyio
 import pytest
 
-from pytest_graphmind import AbortError, GraphMind, InvariantError, reply, tool_use
+from pytest_graphmind import AbortError, GraphMind, InvariantError, ReplayError, reply, tool_use
 
 from ..agents import payloads
 from ..conftest import ask, connect
@@ -111,6 +111,15 @@ def test_a_hold_that_is_never_reached_says_what_did_happen(gm):
     job.exception(PATIENCE)
     with pytest.raises(InvariantError, match=r"(?s)not reached.*tool:look_up call 1: ok.*ZeroDivisionError"), hold:
         pytest.fail("the block must not run")
+
+
+def test_a_hold_does_not_wait_for_an_agent_that_a_miss_has_ended(server):
+    with pytest.raises(ReplayError) as caught, GraphMind(mode="replay") as gm:
+        hold = gm.hold("tool:pay", timeout=PATIENCE)
+        gm.start(ask, connect(server))
+        with hold:
+            pytest.fail("the block must not run")
+    assert "was not reached before the agent ended" in caught.value.__notes__[0]
 
 
 def test_a_hold_that_nobody_can_enter_fails_even_if_the_agent_catches_it():

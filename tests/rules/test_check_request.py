@@ -235,7 +235,7 @@ def test_a_near_miss_passes(rule, path, broken, near_miss):
 
 def test_every_rule_is_tested_and_documented():
     assert {case[0] for case in CASES} | {case[0] for case in (*SCENARIOS, *OPENAI_CASES)} == set(RULES)
-    page = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/rules.md").read_text(encoding="utf-8")
     for name, rule in RULES.items():
         assert f"| `{name}` | {rule.severity} | {rule.description} | {rule.source} |" in page
 

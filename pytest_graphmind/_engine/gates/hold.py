@@ -14,6 +14,7 @@ from .machine import ABORT, PROCEED, GateMachine, GateVisit
 from .pause import Pause, Target
 
 _BLOCK_SECONDS = 15.0
+_POLL_SECONDS = 0.05
 
 
 class Hold:
@@ -53,7 +54,7 @@ class HeldGate:
     ) -> None:
         if not all(isinstance(seconds, int | float) and seconds >= 0 for seconds in (timeout, dwell)):
             raise UsageError(f"timeout= and dwell= are seconds from 0 up, not {timeout!r} and {dwell!r}")
-        self._machine, self.target, self._explain = machine, target, journal.explain
+        self._machine, self.target, self._journal, self._explain = machine, target, journal, journal.explain
         self._timeout, self._dwell, self._allow_requests = timeout, dwell, allow_requests
         self._visit: GateVisit | None = None
         self._reached = Signal()
@@ -103,8 +104,13 @@ class HeldGate:
         if too_late:
             raise self._explain(f"hold({self.target}) was entered more than {self._timeout:g} s after it was reached.")
         try:
-            if not await io.wait(self._reached, self._timeout) or not self._visit:
-                self.missed = self._explain(f"hold({self.target}) was not reached within {self._timeout:g} s.")
+            deadline = monotonic() + self._timeout
+            while not await io.wait(self._reached, min(_POLL_SECONDS, self._timeout)) and monotonic() < deadline:
+                if self._is_in_vain():
+                    break
+            if not self._visit:
+                when = f"within {self._timeout:g} s" if monotonic() >= deadline else "before the agent ended"
+                self.missed = self._explain(f"hold({self.target}) was not reached {when}.")
                 raise self.missed
         except BaseException:
             with self._machine.lock:
@@ -114,6 +120,11 @@ class HeldGate:
             raise
         assert self._visit
         return Pause(self._visit)
+
+    def _is_in_vain(self) -> bool:
+        """After a prompt edit, each test with a hold would otherwise wait out its time."""
+        jobs = self._journal.jobs
+        return bool(self._journal.failures.errors and jobs) and all(job.done() for job in jobs)
 
     async def leave(self, io: IO, error: BaseException | None) -> None:
         __tracebackhide__ = True

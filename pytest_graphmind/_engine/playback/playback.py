@@ -259,7 +259,7 @@ class Playback:
             return False
         if options.base:
             return not self.state.has_recording
-        return bool(options.cassette) and not options.cassette_is_default and not self.state.own.found
+        return bool(options.cassette) and not options.owner.cassette_is_default and not self.state.own.found
 
     def _on_course(self, request: Request, key: Key) -> bool:
         if not self.state.has_recording:

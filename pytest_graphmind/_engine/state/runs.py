@@ -134,7 +134,7 @@ class Runs:
     ) -> ToolCall:
         __tracebackhide__ = True
         # Only a test is worth the cost of looking into objects.
-        is_tested = not self._journal.failures.fails_open or self._options.test_id is not None
+        is_tested = not self._journal.failures.fails_open or self._options.owner.test_id is not None
         arguments = jsonable(given, sealed=is_tested)
         copies = {name: copy_of(value, {}) for name, value in given.items() if is_tested and type(value) not in _JSON}
         run, within = self.scope()
