@@ -87,6 +87,8 @@ class Misses:
             more = ", ".join(clip(item.where, 50) for item in found[1:4])
             lines.append(f"  also differs at: {more}{', ...' if len(found) > 4 else ''}")
         cure = cure_for_request(state.volatile, request, (item for _, item, is_waiting in candidates if is_waiting))
+        if self._is_unwrapped(tool):
+            cure = []  # To match its result away would leave its body running.
         lines += why + self._file(file) + (cure or _cures(first, request.is_plain))
         if request.is_plain:
             cause = "A decision or fault changed the run. To record this branch" if is_branch else _IF_INTENDED
@@ -149,9 +151,12 @@ class Misses:
             'or script it with graphmind.answer(reply("...")), or end the run with an abort.',
         ]
 
+    def _is_unwrapped(self, tool: str | None) -> bool:
+        return tool in self._state.served_tools and tool not in self._wrapped
+
     def _advice(self, file: IndexedCassette, tool: str | None, after_script: bool) -> list[str]:
         lines = []
-        if tool in self._state.served_tools and tool not in self._wrapped:
+        if tool and self._is_unwrapped(tool):
             lines.append(_wrap_advice(tool))
         elif tool:
             serve = f"replay=[{tool!r}] or replay_tools=[{tool!r}]"

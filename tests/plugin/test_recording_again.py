@@ -207,3 +207,20 @@ def test_owner(graphmind): ask(WORD)
     run(*commands.pop(), changed=True, passed=1)
     run(changed=True, passed=2)
     assert said(project) == ["new"] and "<<<" not in (project.path / "cassettes/shared.events.ndjson").read_text()
+
+
+def test_a_served_tool_that_lost_its_wrapping_is_not_put_down_to_chance(run):
+    source = """
+import uuid
+
+def test_it(graphmind):
+    refund = lambda: str(uuid.uuid4())
+    result = (refund if CHANGED else graphmind.tool("refund", refund, replay=True))()
+    call = dict(role="assistant", content=[dict(type="tool_use", id="toolu_1", name="refund", input={})])
+    report = dict(role="user", content=[dict(type="tool_result", tool_use_id="toolu_1", content=result)])
+    messages = [dict(role="user", content="Hi"), call, report]
+    anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=messages)
+"""
+    run(RECORD, source=source, passed=1)
+    printed = run(changed=True, failed=1).stdout.str()
+    assert "has not wrapped it" in printed and "volatile=" not in printed
