@@ -1,5 +1,6 @@
 """What is particular to OpenAI's SDK: its keys, its clients, its helpers and its other endpoints."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -42,6 +43,13 @@ def test_a_replay_needs_no_key_and_asks_for_none(recorded, server):
             assert hello(connect_openai(server, **options)) == "You said: Hello"
     with pytest.raises(openai.OpenAIError, match="OPENAI_API_KEY"):
         connect_openai(server, api_key=None)
+
+
+def test_a_library_that_reads_the_clients_arguments_finds_them_all():
+    usual = inspect.getfullargspec(openai.AsyncOpenAI.__init__)
+    with GraphMind():
+        assert inspect.getfullargspec(openai.AsyncOpenAI.__init__) == usual
+    assert {"api_key", "base_url"} < set(usual.kwonlyargs)
 
 
 def test_recording_without_a_key_sends_and_saves_nothing(server, cassette):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 
 from ..owners import Patch
@@ -30,4 +31,6 @@ def _without_a_key(is_excused: Callable[[], bool], original: Callable[..., None]
                 raise
         original(client, *args, **kwargs | {"api_key": NO_KEY})
 
+    # A library may pass on only the arguments that `getfullargspec` lists, and that looks through no wrapper.
+    vars(__init__)["__signature__"] = inspect.signature(original)
     return __init__
