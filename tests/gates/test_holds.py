@@ -116,7 +116,7 @@ def test_a_hold_that_is_never_reached_says_what_did_happen(gm):
 def test_a_hold_does_not_wait_for_an_agent_that_a_miss_has_ended(server):
     with pytest.raises(ReplayError) as caught, GraphMind(mode="replay") as gm:
         hold = gm.hold("tool:pay", timeout=PATIENCE)
-        gm.start(ask, connect(server))
+        gm.start(connect(server).messages.create, **ask())
         with hold:
             pytest.fail("the block must not run")
     assert "was not reached before the agent ended" in caught.value.__notes__[0]
