@@ -29,6 +29,7 @@ PARTS = (
     "growth",
     "matching",
     "diff",
+    "report",
     "explore",
 )
 US = ("floor", "graphmind")
@@ -106,6 +107,10 @@ def other_figures(folder, parts, names):
     if "diff" in parts:
         seconds, ratios = processes.diff_time(folder, (200, 2000), 3)
         print(f"diff of 2,000 cassettes: {ratios[2000]:.1f}x of {seconds:.1f} s for 200")
+    if "report" in parts:
+        from . import report
+
+        report.main()
     if "explore" in parts:
         from . import explore
 
@@ -122,7 +127,13 @@ def main():
     for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "GRAPHMIND"))]:
         del os.environ[name]
     names = list(US if arguments.no_peers else PLAYERS)
-    packages = ("anthropic", "openai", "pytest", "vcrpy", "cassetter", "graphmind-ai")
+    packages = (
+        "anthropic",
+        "openai",
+        "pytest",
+        "graphmind-ai",
+        *(() if arguments.no_peers else ("vcrpy", "cassetter")),
+    )
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores;", end=" ")
     print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
     with tempfile.TemporaryDirectory() as folder:

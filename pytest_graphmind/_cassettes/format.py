@@ -230,8 +230,8 @@ def _decode_response(stored: _Response, request: Request, version: int) -> Respo
     headers = storable_headers(pairs)
     if is_exact and raw is not None and not stored.ended:
         return Response.of_content(stored.status, headers, raw, is_exact=True)
-    frames = None if stored.events is None else dialect_of(request).unpacked(stored.events)
-    return Response(stored.status, headers, stored.body, frames, raw, stored.ended)
+    events = None if stored.events is None else dialect_of(request).unpacked(stored.events)
+    return Response(stored.status, headers, stored.body, events, raw, stored.ended)
 
 
 def encode(recording: Recording) -> str:
@@ -321,8 +321,8 @@ def _encode_response(response: Response, request: Request) -> JsonObject:
     else:
         stored["headers"] = storable_headers(response.headers.items())
     value = plain.as_json(response.content) if request.is_plain else response.json
-    if response.frames is not None:
-        stored["events"] = dialect_of(request).packed(response.frames)
+    if (frames := response.frames) is not None:
+        stored["events"] = dialect_of(request).packed(frames)
     elif response.raw is None or (value is not None and dump_json(value) == response.raw):
         stored["body"] = value
     else:

@@ -259,10 +259,8 @@ class Scrubber:
     def response(self, exchange: Exchange) -> Response:
         response = exchange.response
         headers = {name: text if name == "content-type" else self.text(text) for name, text in response.headers.items()}
-        if response.frames is not None:
-            return replace(
-                response, headers=headers, frames=self._frames(response.frames, dialect_of(exchange.request))
-            )
+        if (frames := response.frames) is not None:
+            return replace(response, headers=headers, events=self._frames(frames, dialect_of(exchange.request)))
         if response.raw is not None:
             text = self.text(response.raw.decode(errors="surrogateescape"))
             return replace(response, headers=headers, raw=text.encode(errors="surrogateescape"))

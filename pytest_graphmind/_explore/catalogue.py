@@ -129,8 +129,8 @@ def _frames(session: Session, step: StepCall) -> list[Frame]:
     key = state.matcher.key(step.request)
     for exchange in (*state.own.exchanges.get(key, ()), *state.base.exchanges.get(key, ())):
         recorded = reply_in(exchange.response, dialect)
-        if exchange.response.frames and recorded and step.reply and recorded.id == step.reply.id:
-            return list(exchange.response.frames)
+        if recorded and step.reply and recorded.id == step.reply.id and (frames := exchange.response.frames):
+            return frames
     return (
         list(dialect.events_of(step.reply.raw)) if step.reply and step.complete and "scripted" in step.sources else []
     )

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from .._base.json_values import Json, JsonObject
 from .blocks import Block
-from .frames import Frame, Framing
+from .frames import Frame, Framing, Row
 from .meaning import (
     EventKind,
     Habits,
@@ -114,7 +114,7 @@ class Dialect(Protocol):
     def packed(self, frames: list[Frame]) -> list[Json]:
         """A stream as a cassette holds it."""
 
-    def unpacked(self, items: list[Json]) -> list[Frame]:
+    def unpacked(self, items: list[Json]) -> Sequence[Frame | Row]:
         """Raises ValueError for what `packed` cannot have given."""
 
     # Making replies up

@@ -56,9 +56,9 @@ def reply_in(response: Response, dialect: Dialect) -> ModelReply | None:
     """The model's reply, or as much of it as arrived."""
     if not 200 <= response.status < 300:
         return None
-    if response.frames is None:
+    if (frames := response.frames) is None:
         return dialect.reply(response.json) if isinstance(response.json, dict) else None
     reader = dialect.stream_reader()
-    for frame in response.frames:
+    for frame in frames:
         reader.feed(frame)
     return dialect.reply(reader.body())

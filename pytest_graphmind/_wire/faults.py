@@ -40,10 +40,10 @@ class Fault:
         ends = (at for at, event in enumerate(events) if dialect.event_kind(event) == "end")
         events = events[: min(self.after or 0, next(ends, len(events) - (stream.ended is None)))]
         if self.kind == "end_stream":
-            return replace(stream, frames=events, ended=None)
+            return replace(stream, events=events, ended=None)
         if self.kind != "stream_error":
-            return replace(stream, frames=events, ended="timeout" if self.kind == "timeout" else "cut")
-        return replace(stream, frames=[*events, dialect.error_event(529, None, stream.framing)], ended=None)
+            return replace(stream, events=events, ended="timeout" if self.kind == "timeout" else "cut")
+        return replace(stream, events=[*events, dialect.error_event(529, None, stream.framing)], ended=None)
 
 
 def http_error(status: int, *, message: str | None = None, retry_after: float | None = None) -> Fault:

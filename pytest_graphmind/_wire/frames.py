@@ -11,6 +11,10 @@ import json
 import re
 import struct
 import zlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import msgspec
 
 from .._base.json_values import Json, JsonObject, as_object, dump_json
 
@@ -22,6 +26,18 @@ EXCEPTION_TYPE = ":exception-type"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _PLAIN_EVENT = re.compile(r"(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)\r?\n\r?\n")
+_json_lines = msgspec.json.Encoder().encode_lines
+
+
+class Row(NamedTuple):
+    """Successive deltas that differ only in their text, which is their last value. A long reply has thousands."""
+
+    event: Callable[[str], Frame]
+    texts: list[str]
+
+
+def unrolled(events: Iterable[Frame | Row]) -> list[Frame]:
+    return [frame for item in events for frame in (map(item.event, item.texts) if isinstance(item, Row) else (item,))]
 
 
 def fields_of(text: str) -> tuple[str, str]:
@@ -110,6 +126,14 @@ class Framing:
             return b"data: %b\n\n" % dump_json(frame)
         return b"event: %b\ndata: %b\n\n" % (str(frame.get("type")).encode(errors="replace"), dump_json(frame))
 
+    @classmethod
+    def encode_row(cls, row: Row) -> Iterable[bytes]:
+        head, _, tail = cls.encode(row.event("")).rpartition(b'""')
+        try:
+            return [head + text + tail for text in _json_lines(row.texts).splitlines()]
+        except UnicodeEncodeError:  # Half of a surrogate pair.
+            return map(cls.encode, unrolled([row]))
+
 
 class AwsFraming(Framing):
     """AWS event-stream messages: lengths and a checksum, headers, a payload and another checksum."""
@@ -156,6 +180,10 @@ class AwsFraming(Framing):
         lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
         message = lengths + zlib.crc32(lengths).to_bytes(4) + headers + payload
         return message + zlib.crc32(message).to_bytes(4)
+
+    @classmethod
+    def encode_row(cls, row: Row) -> Iterable[bytes]:
+        return map(cls.encode, unrolled([row]))
 
 
 def framing_for(content_type: str) -> type[Framing] | None:

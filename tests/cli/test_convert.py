@@ -73,7 +73,7 @@ def test_an_export_of_a_bedrock_stream_with_an_arn(cli, server, cassette):
 
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"content": [text("From Bedrock")], "stop_reason": "end_turn", "stop_sequence": None, "usage": usage}
-    response = Response(200, {"content-type": AwsFraming.content_type}, frames=list(events_of(message)))
+    response = Response(200, {"content-type": AwsFraming.content_type}, events=list(events_of(message)))
     server.say(Raw(200, response.content, response.headers))
     with GraphMind(cassette=cassette, mode="record") as gm:
         call(gm.wrap_client(bedrock()))

@@ -10,6 +10,7 @@ from pytest_graphmind import GraphMind, reply
 from pytest_graphmind._cassettes import store
 from pytest_graphmind._wire.blocks import Kind, Speaker
 from pytest_graphmind._wire.dialects import DIALECTS, dialect_of, reply_in
+from pytest_graphmind._wire.frames import unrolled
 from pytest_graphmind._wire.pieces import rewritten
 from pytest_graphmind._wire.reader import RequestReader
 from pytest_graphmind._wire.response import Response
@@ -80,11 +81,11 @@ def test_no_malformed_request_or_reply_makes_a_dialect_raise(api, recorded):
             dialect.with_tools_masked(part.value, "x", "x")
         if api.streams:
             frames = [each for each in damaged(first.response.frames, draw) if isinstance(each, dict | str)]
-            assert dialect.unpacked(json.loads(json.dumps(dialect.packed(frames)))) == frames
+            assert unrolled(dialect.unpacked(json.loads(json.dumps(dialect.packed(frames))))) == frames
             assert rewritten(frames, dialect, lambda rest: rest, lambda texts, _: texts) == frames
             for frame in frames:
                 dialect.event_kind(frame), dialect.opened_tool_requests(frame)
-            response = Response(200, {}, frames=frames)
+            response = Response(200, {}, events=frames)
         else:
             response = Response(200, {}, json=damaged(first.response.json, draw))
         said = reply_in(response, dialect)
@@ -100,5 +101,5 @@ def test_a_long_stream_is_stored_as_rows_of_texts(name):
         each | {"obfuscation": "x" * (at % 7)} if isinstance(each, dict) else each for at, each in enumerate(frames)
     ]
     for stream in (frames, padded):
-        assert dialect.unpacked(rows := dialect.packed(stream)) == stream
+        assert unrolled(dialect.unpacked(rows := dialect.packed(stream))) == stream
         assert len(rows) < 50

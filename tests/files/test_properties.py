@@ -39,7 +39,7 @@ responses = st.one_of(
         Response,
         statuses,
         st.just({"content-type": "text/event-stream"}),
-        frames=st.lists(objects | texts, max_size=3),
+        events=st.lists(objects | texts, max_size=3),
         ended=st.sampled_from([None, "cut", "abandoned"]),
     ),
 )

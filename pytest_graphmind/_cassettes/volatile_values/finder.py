@@ -160,8 +160,8 @@ class Finder:
         return replace(request, fields=parts, messages=messages)
 
     def response(self, request: Request, response: Response, change: Change) -> Response:
-        if response.frames is not None and not request.is_plain:
-            return replace(response, frames=self._frames(response.frames, dialect_of(request), change))
+        if (frames := response.frames) is not None and not request.is_plain:
+            return replace(response, events=self._frames(frames, dialect_of(request), change))
         if response.json is not None and not request.is_plain:
             body = self.changed(response.json, change, dialect_of(request).VOCABULARY)
             return response if body == response.json else replace(response, json=body, raw=None)

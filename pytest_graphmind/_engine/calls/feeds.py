@@ -9,10 +9,12 @@ import math
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import cast
 
 import anyio
 
 from ..._base.io import IO, Signal
+from ..._wire.frames import Frame
 from ..._wire.response import Response
 from ..session import Session
 from .sources import FrameSource, Item
@@ -29,13 +31,12 @@ class LiveFeed(FrameSource):
     is_live = True
 
     def __init__(self, source: FrameSource, recorded: Response, session: Session, subject: str) -> None:
-        self._source, self._frames = source, recorded.frames
+        self._source, self._frames = source, cast(list[Frame], recorded.events)
         self._counts, self._subject = session.journal.writes.counts, subject
         self._marked = self._counts[subject]
 
     async def next(self) -> list[Item]:
         __tracebackhide__ = True
-        assert self._frames is not None
         place = len(self._frames)
         try:
             return await self._source.next()

@@ -228,7 +228,7 @@ class ModelCall(Generic[T]):
         self._playback.note_fault(step)
         if fault.status:
             return await self._deliver(fault.response(dialect))
-        if response is None or response.frames is None:
+        if response is None or response.events is None:
             await self._let_others_run()
             kinds: dict[str, Failure] = {"timeout": "timeout", "connection_error": "connection_error"}
             raise NetworkError(self._upstream.failure(kinds.get(fault.kind, "cut")))
@@ -270,7 +270,7 @@ class ModelCall(Generic[T]):
         __tracebackhide__ = True
         await self._let_others_run()
         headers = [*response.headers.items()]
-        if response.frames is None or response.status >= 300:
+        if response.events is None or response.status >= 300:
             return self._whole(response, headers, response.content)
         session, upstream, number = self._session, self._upstream, self._attempt.number
 

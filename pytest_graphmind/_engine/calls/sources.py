@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import chain, islice, repeat
 
 from ..._base.io import IO, Signal
 from ..._wire.dialect import Dialect
-from ..._wire.frames import Frame
+from ..._wire.frames import Frame, Row
 from ..._wire.meaning import EventKind
 from ..._wire.response import Response
 from .upstream import LiveResponse, Upstream
 
+
+class RowReader:
+    """Stands for each event of a row, so that those which have gone out can be read as one."""
+
+    def __init__(self, row: Row) -> None:
+        self._event, self._texts = row.event, iter(row.texts)
+
+    def joined(self, count: int) -> Frame:
+        return self._event("".join(islice(self._texts, count)))
+
+
 # An event, its bytes, and its kind.
-Item = tuple[Frame, bytes, EventKind]
+Item = tuple[Frame | RowReader, bytes, EventKind]
 _AT_ONCE = 500
 # How long a reader has to leave a stream at the point where it left while recording.
 _LEAVING_SECONDS = 5.0
@@ -42,8 +53,14 @@ class StoredSource(FrameSource):
     def __init__(
         self, response: Response, dialect: Dialect, io: IO, upstream: Upstream, past_the_end: Callable[[], Exception]
     ) -> None:
-        self._frames, self._ended = iter(response.frames or ()), response.ended
-        self._encode, self._kind = response.framing.encode, dialect.event_kind
+        framing = response.framing
+
+        def items(event: Frame | Row) -> Iterable[Item]:
+            if isinstance(event, Row):
+                return zip(repeat(RowReader(event)), framing.encode_row(event), repeat("delta"))
+            return ((event, framing.encode(event), dialect.event_kind(event)),)
+
+        self._items, self._ended = chain.from_iterable(map(items, response.events or ())), response.ended
         self._io, self._upstream, self._past_the_end = io, upstream, past_the_end
         self._left = Signal()
 
@@ -51,8 +68,7 @@ class StoredSource(FrameSource):
         __tracebackhide__ = True
         # Live, other tasks run between any two events. Otherwise their races and cancellations would not show.
         await self._io.let_others_run()
-        frames = islice(self._frames, 1 if self._io.is_async else _AT_ONCE)
-        if (items := [(frame, self._encode(frame), self._kind(frame)) for frame in frames]) or self._ended is None:
+        if (items := [*islice(self._items, 1 if self._io.is_async else _AT_ONCE)]) or self._ended is None:
             return items
         if self._ended != "abandoned":
             raise self._upstream.failure(self._ended)
@@ -85,7 +101,7 @@ class LiveSource(FrameSource):
         self._ready: deque[tuple[Frame, bytes]] = deque()
         self._done = self._interrupted = False
         self._passed: list[Frame] = []
-        recorded.frames, recorded.ended = self._passed, "abandoned"
+        recorded.events, recorded.ended = self._passed, "abandoned"
 
     async def next(self) -> list[Item]:
         __tracebackhide__ = True

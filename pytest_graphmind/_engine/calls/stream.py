@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Protocol
+from itertools import chain, groupby
+from typing import Protocol, cast
 
 from ..._base.clock import monotonic
 from ..._base.io import IO, call_later
@@ -17,7 +17,7 @@ from ..._wire.meaning import ToolRequest
 from ..session import Session
 from ..state.failures import observer
 from ..state.steps import StepCall
-from .sources import FrameSource, Item
+from .sources import FrameSource, Item, RowReader
 
 
 class Relay:
@@ -45,6 +45,14 @@ class StreamOwner(Protocol):
     def take_reply(self, body: JsonObject, complete: bool) -> None: ...
 
 
+def _with_rows_joined(events: list[Frame | RowReader]) -> Iterator[Frame]:
+    for event, equal in groupby(events):
+        if isinstance(event, RowReader):
+            yield event.joined(len([*equal]))
+        else:
+            yield from cast(Iterable[Frame], equal)
+
+
 class StepRelay(Relay):
     def __init__(self, source: FrameSource, session: Session, step: StepCall, io: IO, owner: StreamOwner) -> None:
         super().__init__(source)
@@ -58,7 +66,7 @@ class StepRelay(Relay):
         self._stops = session.gates.stream_stops()
         self._timer: threading.Timer | None = None
         # Events that have gone out but are not yet read, and when their batch of tokens is due.
-        self._unread: deque[Frame] = deque()
+        self._unread: list[Frame | RowReader] = []
         self._due: float | None = None
         step.run.on_abort[self._on_abort] = session.runs.open_streams[self.leave] = None
 
@@ -80,6 +88,8 @@ class StepRelay(Relay):
                         continue
                     self.failures.check_alive(run)
                 frame, _, kind = ready[0] if ready else ("", b"", "end")
+                if isinstance(frame, RowReader):
+                    return self._pass_on()
                 if kind == "other":
                     self._check_wrapped(frame)
                 elif kind == "end":
@@ -106,14 +116,16 @@ class StepRelay(Relay):
             self._delivered += 1
             if kind != "delta":
                 self._catch_up()
-            else:
-                now = monotonic()
-                self._due = self._due or now + self._session.options.debugger.token_flush_interval
-                if now >= self._due:
-                    self._flush()
+            elif monotonic() >= (self._due or self._start_batch()):
+                self._flush()
             yield data
             if not ready or ready[0][2] != "delta" or self._delivered in stops or aborted():
                 return
+
+    def _start_batch(self) -> float:
+        interval = self._session.options.debugger.token_flush_interval
+        self._due = due = monotonic() + interval if interval else 0.0
+        return due
 
     def _check_wrapped(self, frame: Frame) -> None:
         __tracebackhide__ = True
@@ -135,8 +147,9 @@ class StepRelay(Relay):
     def _catch_up(self) -> None:
         """Reading deltas in bulk is several times faster than between the SDK's turns at each."""
         with self._session.lock:
-            frames = [self._unread.popleft() for _ in range(len(self._unread))]
-            for news in chain.from_iterable(map(self._reader.feed, frames)):
+            unread = self._unread[:]
+            del self._unread[: len(unread)]  # The reader's thread may be adding more.
+            for news in chain.from_iterable(map(self._reader.feed, _with_rows_joined(unread))):
                 if isinstance(news, ToolRequest):
                     self._session.journal.announce(self._step, news, self._reader.reply_id)
                 else:

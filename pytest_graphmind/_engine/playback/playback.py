@@ -96,7 +96,7 @@ class Playback:
             self.note_changed(step, dialect.reply(body).id)
         if request.streamed:
             frames = [*dialect.events_of(body, request)]
-            return Response(200, {"content-type": request.framing.content_type}, frames=frames)
+            return Response(200, {"content-type": request.framing.content_type}, events=frames)
         return Response(200, {"content-type": "application/json"}, json=body)
 
     # Requests

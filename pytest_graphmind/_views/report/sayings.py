@@ -91,7 +91,7 @@ class Sayings:
                 continue
             sent = {name: value for name, value in request.body.items() if value and name != "headers"}
             body = body_of(response)
-            if response.frames is None and AWS in response.headers.values():
+            if response.events is None and AWS in response.headers.values():
                 payloads = (_PAYLOAD.search(str(frame)) for frame in AwsFraming.split(response.content))
                 body = [parsed(payload[0]) for payload in payloads if payload]
             body = parsed(body) if isinstance(body, str) else body

@@ -104,8 +104,8 @@ def _plain_call(number: int, request: Request, response: Response) -> WordedCall
 
 
 def _whole_body(response: Response, wording: Wording) -> str:
-    if response.frames is not None:
-        return "\n".join(words(wording.plain(frame)) for frame in response.frames)
+    if (frames := response.frames) is not None:
+        return "\n".join(words(wording.plain(frame)) for frame in frames)
     if response.raw is None or response.json is not None:
         return as_json(wording.plain(response.json))
     try:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
+from itertools import chain, groupby
+from typing import cast
+
 from ..._base.json_values import Json, as_object
-from ..frames import Frame, checked_frame
+from ..frames import Frame, Row, checked_frame
 from .events import DELTA_FIELDS
 
 _PER_LINE = 16
@@ -24,22 +29,28 @@ def packed(frames: list[Frame]) -> list[Json]:
 def _as_run(frame: Frame) -> list[Json] | None:
     match frame:
         case {"index": index, "delta": {"type": str(kind), **rest}} if type(index) is int and kind in DELTA_FIELDS:
-            run: list[Json] = [kind, index, as_object(rest).get(DELTA_FIELDS[kind])]
-            if type(run[2]) is str and _events_of(run) == [frame]:
-                return run
+            if type(text := as_object(rest).get(DELTA_FIELDS[kind])) is str and _delta(kind, index, text) == frame:
+                return [kind, index, text]
     return None
 
 
-def unpacked(items: list[Json]) -> list[Frame]:
-    frames: list[Frame] = []
-    for item in items:
-        frames += _events_of(item) if type(item) is list else [checked_frame(item)]
-    return frames
+def unpacked(items: list[Json]) -> list[Frame | Row]:
+    events: list[Frame | Row] = []
+    for head, group in groupby(items, lambda item: item[:2] if type(item) is list else None):
+        if head is None:
+            events += map(checked_frame, group)
+        else:
+            events.append(_row(head, [run[2:] for run in cast(Iterable[list[str]], group)]))
+    return events
 
 
-def _events_of(run: list[Json]) -> list[Frame]:
-    match run:
-        case [str(kind), int(index), *texts] if kind in DELTA_FIELDS and set(map(type, texts)) == {str}:
-            field = DELTA_FIELDS[kind]
-            return [{"type": "content_block_delta", "index": index, "delta": {"type": kind, field: t}} for t in texts]
+def _row(head: list[Json], lines: list[list[str]]) -> Row:
+    texts = [*chain.from_iterable(lines)]
+    match head:
+        case [str(kind), int(index)] if kind in DELTA_FIELDS and all(lines) and set(map(type, texts)) == {str}:
+            return Row(partial(_delta, kind, index), texts)
     raise ValueError("a row of deltas in its response is not a delta type, an index and texts")
+
+
+def _delta(kind: str, index: int, text: str) -> Frame:
+    return {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: text}}
