@@ -38,7 +38,9 @@ def spoken_in(path):
 def _texts(value, name="", is_argument=False):
     if isinstance(value, dict):
         for key, each in value.items():
-            if key not in _NOT_SPOKEN or is_argument:
+            # An agent may sign the reply that it sends back. That name is no tool's, and nobody said it.
+            is_signature = (key, value.get("role")) == ("name", "assistant")
+            if (key not in _NOT_SPOKEN and not is_signature) or is_argument:
                 is_given = key in _ARGUMENTS and bool(name) and not isinstance(each, list)
                 yield from _texts(each, key, (is_argument or is_given) and key != "type")
     elif isinstance(value, list):
