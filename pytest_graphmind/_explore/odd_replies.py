@@ -14,7 +14,7 @@ from .._wire.anthropic.replies import reply, thinking, tool_use
 from .._wire.dialects import dialect_of
 from .._wire.meaning import ModelReply, Reply, ToolRequest
 from .mishaps import Injection
-from .schemas import complaints, schema_of
+from .schemas import complaints, is_strict, schema_of
 
 _THOUGHT = "Let me think about this."
 
@@ -65,10 +65,8 @@ class OddReplies:
     def _bad_calls(self) -> Iterator[tuple[Reply, str]]:
         for place, call in enumerate(self._calls):
             given = as_object(call.input)
-            uses = [
-                (tool_use(call.name, bad), f"calls {call.name} {how}")
-                for bad, how in _spoilt(given, self._schema(call))
-            ]
+            spoilt = () if is_strict(self._step.request, call.name) else _spoilt(given, self._schema(call))
+            uses = [(tool_use(call.name, bad), f"calls {call.name} {how}") for bad, how in spoilt]
             if not self._is_forced:
                 unknown = f"{call.name[:50]}_v2"
                 uses.append((tool_use(unknown, given), f"calls {unknown}, which is no tool"))

@@ -10,12 +10,21 @@ from .._wire.dialects import dialect_of
 from .._wire.request import Request
 
 
-def schema_of(request: Request, tool: str) -> JsonObject:
+def _declaration(request: Request, tool: str) -> JsonObject:
     dialect = dialect_of(request)
     definition = next((offer.definition for offer in dialect.tools(request) if offer.name == tool), {})
     # One dialect keeps it a level further down.
     places = (definition, *map(as_object, definition.values()))
-    return next(filter(None, (as_object(place.get(dialect.VOCABULARY.schema)) for place in places)), {})
+    return next((place for place in places if as_object(place.get(dialect.VOCABULARY.schema))), {})
+
+
+def schema_of(request: Request, tool: str) -> JsonObject:
+    return as_object(_declaration(request, tool).get(dialect_of(request).VOCABULARY.schema))
+
+
+def is_strict(request: Request, tool: str) -> bool:
+    """Whether the API holds the arguments of a finished call to the schema."""
+    return _declaration(request, tool).get("strict") is True
 
 
 def complaints(arguments: JsonObject, schema: JsonObject) -> list[str]:

@@ -87,9 +87,9 @@ def strands(server, dialect, stream):
     return lambda words: str(agent(words))
 
 
-def openai_agents(server, dialect, stream):
+def openai_agents(server, dialect, stream, strict=True):
     library = need("agents")
-    tools = [library.function_tool(tool, strict_mode=False) for tool in TOOLS]
+    tools = [library.function_tool(tool, strict_mode=strict) for tool in TOOLS]
     agent, session = library.Agent("shop", model=agents_model(server, dialect), tools=tools), library.SQLiteSession("1")
 
     async def say(words):

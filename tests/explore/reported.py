@@ -13,7 +13,7 @@ from .chats import AsyncChat, Chat, GaveUp
 
 
 def flawed(*flaws):
-    return lambda client, tools, **settings: Chat(client, tools, flaws, **settings)
+    return lambda client, tools, /, **settings: Chat(client, tools, flaws, **settings)
 
 
 def one_call_at_a_time(body):
@@ -306,5 +306,5 @@ class FallsBackOnlyBeforeTheStream(Chat):
 
 
 class SetsNoTimeout(Chat):
-    def __init__(self, client, tools, **settings):
+    def __init__(self, client, tools, /, **settings):
         super().__init__(client, tools, timeout=None, **settings)

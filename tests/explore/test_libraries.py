@@ -11,7 +11,7 @@ from . import chats
 from .conftest import arrange, play
 from .libraries import langchain, openai_agents, pydantic_ai, scenario_of, strands, tool_runner
 
-WRONG, REPEATED = "wrong-effect:tool:refund", "repeated-effect:tool:refund"
+WRONG = "wrong-effect:tool:refund"
 HALF_AN_ANSWER = "silent:llm:step:broken-stream"
 EMPTY, BLANK, OPEN_CALL, OPEN_SEARCH = (
     f"dead-conversation:llm:step:{rule}"
@@ -35,6 +35,7 @@ FAULTS = [
     (langchain, {"searches": True, "follows_up": False}, "pause-turn", {"silent:llm:step:paused-turn": "the end"}),
     (strands, {}, "bad-call", {WRONG: "a default in place of"}),
     (strands, {"follows_up": False}, "quiet-end", {HALF_AN_ANSWER: "were whole"}),
+    (openai_agents, {"dialect": "chat", "strict": False}, "bad-call", {WRONG: "a default in place of"}),
 ]
 # These wrap a planted error in their own, back off before a retry, or go on with a paused turn that the server holds.
 SOUND = [
@@ -43,15 +44,17 @@ SOUND = [
     (strands, {}, "api-error"),
     (strands, {}, "tool-error"),
     (openai_agents, {"dialect": "responses"}, "api-error"),
+    # The API lets no bad argument of a strict tool through.
+    (openai_agents, {"dialect": "chat"}, "bad-call"),
 ]
 
 
 def over(rows):
-    ids = ["-".join([library.__name__, mishap, *options]) for library, options, mishap, *_ in rows]
-    marks = [[needs_threads] * (row[0] is tool_runner) for row in rows]
-    return pytest.mark.parametrize(
-        "row", [pytest.param(*each[:1], id=each[1], marks=each[2]) for each in zip(rows, ids, marks, strict=True)]
-    )
+    def case(library, options, mishap, *found):
+        name, marks = "-".join([library.__name__, mishap, *options]), [needs_threads] * (library is tool_runner)
+        return pytest.param((library, options, mishap, *found), id=name, marks=marks)
+
+    return pytest.mark.parametrize("row", [case(*row) for row in rows])
 
 
 def explore(server, cassette, library, options, mishap):

@@ -3,10 +3,15 @@
 import inspect
 from typing import NamedTuple
 
+import anthropic
+import jsonschema
 import pytest
 
-from ..conftest import connect
-from . import chats
+from pytest_graphmind import InvariantError
+
+from ..conftest import MODEL, connect, needs_threads
+from ..server import use
+from . import chats, libraries
 from . import reported as agents
 from .chats import AsyncChat, Chat
 from .conftest import as_async
@@ -51,7 +56,6 @@ CAUGHT = {
         agents.AsksForAnAnswerAfterAPause, "pause-turn", f"{DEAD}:server-tool-unanswered", SEARCHING
     ),
     "instructor-2485": Case(agents.AsksAgainAboutTheLastCall, "bad-call", OPEN_CALL),
-    "inkeep-agents-1285": Case(flawed("checks no types"), "bad-call", WRONG),
     "crewAI-7449": Case(agents.TriesAnotherWayToCall, "tool-error", REPEATED),
     "langgraph-3126": Case(agents.ResumesTheWholeBatch, "cancel", REPEATED, BESIDE),
     "smolagents-2457": Case(agents.ThrowsTheBatchAway, "tool-error", REPEATED, BESIDE),
@@ -112,3 +116,38 @@ def test_the_fault_is_caught_and_the_mended_agent_is_clean(shop, case):
 @pytest.mark.parametrize("case", NO_HARM.values(), ids=NO_HARM)
 def test_a_design_choice_is_no_finding(shop, case):
     assert findings(shop, case.agent, case) == []
+
+
+def test_an_object_that_arrives_as_a_string(shop, monkeypatch):
+    """inkeep-agents-1285"""
+    schema = {"type": "object", "properties": {"order": {"type": "object"}}, "required": ["order"]}
+    monkeypatch.setitem(chats.VALIDATORS, "refund", jsonschema.Draft202012Validator(schema))
+    setting = {
+        "model_says": lambda body: [[use("refund", order={"id": "4471"})], "It is refunded."][
+            len(body["messages"]) // 2
+        ],
+        "refund": lambda order: "Refunded.",
+        "tools": [{"name": "refund", "input_schema": schema}],
+    }
+    case = Case(flawed("checks no types"), "bad-call", WRONG, setting)
+    [finding] = findings(shop, case.agent, case)
+    assert finding.id == WRONG and "order as a JSON string" in finding.summary
+    assert findings(shop, Chat, case) == []
+
+
+@needs_threads
+def test_a_fault_that_needs_no_mishap_fails_the_clean_run(shop):
+    """anthropic-sdk-python-1536"""
+    shop.server.respond, client = chats.model, connect(shop.server)
+
+    def scenario(gm, appends=False):
+        tools = gm.wrap_tools([*map(anthropic.beta_tool, libraries.TOOLS)], replay=["refund"])
+        asked = [{"role": "user", "content": chats.REQUEST}]
+        runner = client.beta.messages.tool_runner(model=MODEL, max_tokens=100, tools=tools, messages=asked)
+        for _ in runner:
+            if appends:
+                runner.append_messages({"role": "user", "content": "Be brief."})
+
+    assert shop.explore(scenario, mishaps=["tool-error"]).findings == []
+    with pytest.raises(InvariantError, match="run 1 fails with nothing planted"):
+        shop.explore(lambda gm: scenario(gm, appends=True))
