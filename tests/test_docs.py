@@ -53,6 +53,15 @@ def test_the_failure_in_the_readme_is_what_a_prompt_edit_prints(checkout):
     assert shown in result.stdout.str()
 
 
+def test_the_findings_in_the_readme_are_what_its_command_prints(checkout):
+    [block] = blocks(ROOT / "README.md", "console")
+    command, _, shown = block.removeprefix("$ pytest ").partition("\n")
+    result = checkout.runpytest_subprocess(*command.split(), timeout=240)
+    printed = " ".join(result.stdout.str().split())
+    assert [part for part in shown.split("...") if " ".join(part.split()) not in printed] == []
+    assert "found 2 faults" in printed
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))

@@ -103,6 +103,9 @@ class Findings:
             terminalreporter.section("graphmind explore")
             for line in self._lines():
                 terminalreporter.line(printable(line))
+        if number := len(self._faults):  # Otherwise the last line would be green, although the run fails.
+            report = pytest.CollectReport("", "passed", None, None)
+            terminalreporter.stats[count(number, "finding").split()[1]] = [report] * number
 
     def _lines(self) -> Iterator[str]:
         # Under xdist, tests arrive in no order.

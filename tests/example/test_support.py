@@ -1,4 +1,4 @@
-"""The tutorial. Read it from the top; `pytest tests/example` replays it with no key."""
+"""A tour of the plugin. Read it from the top; `pytest tests/example` replays it with no key."""
 
 import pytest
 
