@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from .._base.clock import monotonic
@@ -32,12 +33,17 @@ from .stand_in import NEUTRAL, TRY_AGAIN, Improviser
 from .witness import Witness
 
 _SETTLE_SECONDS = 1.0
+_FOLLOW_UP_SECONDS = 5
 # How many of a runaway's last calls show what it was doing.
 _TAIL = 24
 
 
 class Hang(Exception):
     """The run did not end in its time. The message says where it waits."""
+
+    def __init__(self, message: str, function: str = "") -> None:
+        super().__init__(message)
+        self.cause = function and f"in-{function.strip('<>')}"
 
 
 class Watch:
@@ -162,7 +168,9 @@ class Watch:
         for error in [*errors, *(each for each in latched if isinstance(each, InvariantError))]:
             if isinstance(error, Hang) and not runaway:
                 told, is_later = session.journal.explain(str(error)), self.said is not None
-                yield Harm("hang", node, run, "", str(error).partition("\n")[0].removesuffix("."), told, is_later)
+                yield Harm(
+                    "hang", node, run, error.cause, str(error).partition("\n")[0].removesuffix("."), told, is_later
+                )
             elif runaway or self._was_planted(error) or any(isinstance(each, ReplayError) for each in latched):
                 continue
             elif blame.is_assertion(error):
@@ -250,7 +258,7 @@ def watch_a_test(session: Session, text: str | None, then: Callable[[], object] 
             isinstance(escaped, KeyboardInterrupt) and not escaped.args
         ):
             return None
-        failed = []
+        failed: list[BaseException] = []
         try:
             then and then()
         except InvariantError as error:
@@ -260,10 +268,14 @@ def watch_a_test(session: Session, text: str | None, then: Callable[[], object] 
             text in turn.text for it in watch.histories.steps for turn in watch.histories.turns(it.request)
         )
         is_due = not was_said and watch.text_after(escaped) and not session.failures.closed
-        if text and is_due and (pending := watch.follow_up(text)):
-            job = Job(lambda: pending, "follow-up")
-            job.thread.start()
-            job.result()
+        if text and is_due:
+            say = partial(watch.follow_up, text)
+            # It is said from a thread of its own if the scenario had one, and from the test's if it can be.
+            if session.journal.jobs or (pending := say()):
+                job = Job(say if session.journal.jobs else lambda: pending, "follow-up")
+                job.thread.start()
+                job.thread.join(_FOLLOW_UP_SECONDS)
+                failed += [] if job.done() else [Hang(f"the follow-up hangs, after {_FOLLOW_UP_SECONDS} s")]
         return next((harm.error for harm in watch.harms(escaped, failed)), None)
 
     session.closing.watcher = worst_harm

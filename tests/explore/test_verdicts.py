@@ -188,4 +188,4 @@ def test_a_judge_of_a_changed_answer_still_gets_its_form_and_routine_effects_are
 
     findings = shop.explore(scenario, ["refusal"], accept=["*@judge"]).findings
     assert [finding.harm for finding in findings] == ["crash", "crash"]
-    assert len(grades) == 7  # The clean run, the follow-up alone, and the five refusals of the agent's steps.
+    assert len(grades) == 8  # The recording, the clean run, the follow-up alone, and five refusals of the agent's.
