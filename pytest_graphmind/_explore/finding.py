@@ -43,6 +43,7 @@ class Finding:
     session: Session
     # What left the scenario there without being the harm, and so has to be caught in a test.
     escaped: type[BaseException] | None = None
+    is_async: bool = False
     notes: list[str] = field(default_factory=list)
     runs: int = 1
     is_accepted: bool = False
@@ -91,12 +92,14 @@ class Finding:
     def pasted(self) -> list[str]:
         lines = self.arranging()
         if self.harm == "hang" and "limit_calls" not in self.script:
-            return [*lines, "graphmind.start(scenario, graphmind).result(timeout=5)"]
+            return [*lines, "graphmind.start(scenario, graphmind).exception(timeout=5)"]
+        call = "asyncio.run(scenario(graphmind))" if self.is_async else "scenario(graphmind)"
+        lines = ["import asyncio"] * self.is_async + lines
         if self.escaped is None:
-            return [*lines, "scenario(graphmind)"]
+            return [*lines, call]
         kind = self.escaped.__name__ if self.escaped.__module__ == "builtins" else None
         kind = kind or ("Exception" if issubclass(self.escaped, Exception) else "BaseException")
-        return [*lines, "try:", "    scenario(graphmind)", f"except {kind}:", "    pass  # The agent may give up."]
+        return [*lines, "try:", f"    {call}", f"except {kind}:", "    pass  # The agent may give up."]
 
 
 def describe(problem: BaseException, scrubber: Scrubber) -> list[str]:

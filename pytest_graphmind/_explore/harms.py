@@ -35,7 +35,7 @@ class Harm:
     @property
     def key(self) -> str:
         """The same for one cause. One line of code that fails is one cause, at whichever node the mishap was."""
-        return replace(self, node="").id if self.name in ("crash", "assertion") else self.id
+        return replace(self, node="").id if self.cause and self.name in ("crash", "assertion", "hang") else self.id
 
 
 def run_of(call: Call | None) -> str | None:

@@ -175,6 +175,9 @@ class Search:
             and not any(it is harm.error for it in blame.leaves(trial.escaped))
         ):
             finding.escaped = type(trial.escaped)
+        elif "cancel" in finding.mishaps and harm.name not in ("assertion", "crash"):
+            finding.escaped = BaseException if trial.is_async else KeyboardInterrupt
+        finding.is_async = trial.is_async
         if harm.in_follow_up and not plan.steps:
             finding.notes.append("follow_up() needs a function that still works once the scenario has returned.")
         finding.notes += [IN_A_THREAD] * any(harm.error is error for error in trial.in_threads)

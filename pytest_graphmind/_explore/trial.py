@@ -60,6 +60,8 @@ class Trial:
     With no plan it is the clean run, which only a plain replay's checks judge.
     """
 
+    is_async = False
+
     def __init__(self, session: Session, harness: object, plan: FaultPlan | None, usual: Usual) -> None:
         __tracebackhide__ = True
         self.session, self._harness, self.plan, self._usual = session, harness, plan, usual
@@ -86,6 +88,7 @@ class Trial:
         self.watch.begin(any(step.may_end_quietly for step in self.plan.steps) if self.plan else False)
         with self._catching():
             if inspect.isawaitable(pending := scenario()):
+                self.is_async = True
                 return self._play_async(pending)
         return self._go_on()
 

@@ -78,10 +78,12 @@ def run_here(scenario: Callable[[], object], timeout: float, trial: Trial) -> No
 
 def _hang(trial: Trial, timeout: float, threads: Iterable[threading.Thread], advice: str = "") -> Hang:
     lines, stacks = [f"{trial.hung()}: it had not ended after {timeout:g} s.{advice}"], all_stacks()
+    functions: list[str] = []
     for thread in threads:
         places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
         lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
-    return Hang("\n".join(dict.fromkeys(lines)))
+        functions += [frame.f_code.co_name for frame, _ in places if is_the_users(frame.f_code.co_filename)][-1:]
+    return Hang("\n".join(dict.fromkeys(lines)), min(functions, default=""))
 
 
 def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:

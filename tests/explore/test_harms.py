@@ -1,6 +1,7 @@
 """A careful agent has no finding. Each flaw is one finding, whose script shows it until the flaw is mended."""
 
 import contextlib
+import textwrap
 
 import pytest
 
@@ -9,7 +10,7 @@ from pytest_graphmind._explore.mishaps import MISHAPS
 
 from ..conftest import connect
 from . import chats
-from .conftest import arrange, as_async, play
+from .conftest import as_async
 
 SERVER_SIDE = {
     "tools": [*chats.DEFINITIONS, {"type": "web_search_20250305", "name": "web_search"}],
@@ -74,10 +75,11 @@ FLAWS = [
 
 
 def paste(shop, finding, scenario):
-    with GraphMind(base=shop.cassette) as gm:
-        arrange(finding.script, gm)
-        with contextlib.suppress(finding.escaped or (), chats.GaveUp):
-            play(scenario, gm)
+    """Runs the lines as they are printed. A mended agent may give up where the faulty one went on."""
+    printed = textwrap.dedent(str(finding).partition("To reproduce it in a test:\n")[2])
+    assert finding.script in printed
+    with GraphMind(base=shop.cassette) as gm, contextlib.suppress(chats.GaveUp):
+        exec(printed, {"graphmind": gm, "scenario": scenario})
 
 
 @pytest.mark.parametrize(("flaw", "style", "mishap", "id", "words"), FLAWS, ids=[f"{row[0]}-{row[2]}" for row in FLAWS])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 import time
 
 import anthropic
@@ -189,3 +190,28 @@ def test_a_judge_of_a_changed_answer_still_gets_its_form_and_routine_effects_are
     findings = shop.explore(scenario, ["refusal"], accept=["*@judge"]).findings
     assert [finding.harm for finding in findings] == ["crash", "crash"]
     assert len(grades) == 8  # The recording, the clean run, the follow-up alone, and five refusals of the agent's.
+
+
+def test_a_follow_up_that_hangs_is_one_finding_whose_script_ends(monkeypatch):
+    monkeypatch.setattr("pytest_graphmind._explore.watch._FOLLOW_UP_SECONDS", 0.3)
+    over = threading.Event()
+
+    def scenario(gm):
+        busy, tools = [], gm.wrap_tools({"look": int, "pay": int})
+
+        def say(text):
+            if busy:
+                return over.wait()
+            busy.append(text)
+            tools["look"](), tools["pay"]()
+            busy.clear()
+
+        gm.follow_up(say)
+        say("Hello")
+
+    with GraphMind(mode="replay") as gm:
+        [finding] = gm.explore(scenario, mishaps=["cancel"], accept="*", timeout=1).findings
+    assert (finding.id, finding.runs) == ("hang:tool:look:in-say", 2)
+    with pytest.raises(InvariantError, match="the follow-up hangs"), GraphMind(mode="replay") as gm:
+        exec("\n".join(finding.pasted()), {"graphmind": gm, "scenario": scenario})
+    over.set()
