@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -95,9 +96,17 @@ def _leave_behind(hung: threading.Thread, session: Session) -> None:
     hung.join(_GRACE_SECONDS)
     if hung.is_alive():
         # A loop that spins would slow every later test. A thread that is blocked never notices this.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(hung.ident or 0), ctypes.py_object(Runaway))
+        _raise_in(hung)
+        # Until some thread has taken such an error, Python 3.11 spins in any other that is being traced.
+        with contextlib.suppress(Runaway):
+            _raise_in(threading.current_thread())
+            time.sleep(0)
     session.failures.abandon(hung)
     # The scenario's threads are daemons, like its own, but at exit Python waits for a pool's workers even so.
     workers = concurrent.futures.thread._threads_queues
     for thread in [thread for thread in list(workers) if thread.daemon]:
         workers.pop(thread, None)  # type: ignore[attr-defined]
+
+
+def _raise_in(thread: threading.Thread) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Runaway))
