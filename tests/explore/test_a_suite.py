@@ -116,7 +116,9 @@ def test_each_cause_is_told_once_and_fails_the_run_until_it_is_accepted(run, pro
     result.assert_outcomes(passed=2)
     assert len(found(result)) == len(set(found(result)))
     result.stdout.fnmatch_lines(["graphmind: 1 test explored and * found so far; now at run 2 of *test_two"])
-    result.stdout.fnmatch_lines(["wrong-effect:tool:refund*", "crash:*", "  Also in test_it.py::test_one.", "*2 passed, 2 findings in *"])
+    result.stdout.fnmatch_lines(
+        ["wrong-effect:tool:refund*", "crash:*", "  Also in test_it.py::test_one.", "*2 passed, 2 findings in *"]
+    )
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     assert drawn(project) == found(result)
 
