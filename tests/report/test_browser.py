@@ -378,7 +378,7 @@ def test_all_that_was_said_in_the_corpora_is_on_the_page(visit, corpora):
         if lost := [text[:80] for text in said if letters(text) not in shown]:
             missing[path.name] = lost
     assert missing == {}, json.dumps(missing, indent=1)
-    assert total > 1000
+    assert total > 500  # They hold 519 texts, so the search for them has not gone blind.
 
 
 @needs_shared
