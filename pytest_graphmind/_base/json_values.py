@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+import msgspec
 import pydantic_core
 
 # Read-only containers, so that a `list[str]` is one too. At run time they are always lists and dicts.
@@ -23,6 +24,16 @@ def as_list(value: object) -> list[Json]:
 
 def objects_in(value: object) -> list[JsonObject]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def load_json(text: str | bytes) -> Json:
+    """The same value or error as from `json.loads`, sooner."""
+    value: Json
+    try:
+        value = msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError):
+        value = json.loads(text)  # It also reads NaN, and half of a surrogate pair.
+    return value
 
 
 def dump_json(value: Json) -> bytes:

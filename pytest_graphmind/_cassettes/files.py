@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .._base.diff import printable
-from .._base.json_values import Json
+from .._base.json_values import Json, load_json
 from ..errors import CassetteError
 
 MAX_BYTES = 256 * 1024 * 1024
@@ -111,7 +111,7 @@ def _refuse_pointer(text: str) -> None:
 
 def parse_json(text: str) -> Json:
     try:
-        value: Json = json.loads(text)
+        value = load_json(text)
     except json.JSONDecodeError as error:
         cut_short = error.msg.startswith("Unterminated") or _LAST_TOKEN.fullmatch(text, error.pos)
         cause = "the JSON stops short, so the file looks truncated" if cut_short else "this is not valid JSON"

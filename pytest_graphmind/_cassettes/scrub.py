@@ -79,6 +79,8 @@ class Scrubber:
 
     def learn_from(self, value: Json, is_public: bool = False) -> None:
         """Remembers those in what a tool takes or gives. What the model has chosen is public, unless it is a key."""
+        if value is None:
+            return
         credentials = secrets.Credentials(are_arguments=False)
         credentials.masked(value)
         for secret, may_be_data in credentials.found.items():

@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from .._base.json_values import Json, as_object
 from .._base.jsonable import HIDDEN, Sealed
@@ -45,9 +46,14 @@ def is_secret(name: str, value: object, in_url: bool = False) -> bool:
     return bool(re.fullmatch(r"(Bearer )?\S{6,}", value)) if level is Secrecy.LIKELY else level > Secrecy.LIKELY
 
 
+@lru_cache(256)
+def _is_secret_header(name: str) -> bool:
+    return bool(secrecy(name)) and not _HARMLESS_HEADER.search(name)
+
+
 def in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in headers:
-        if not secrecy(name) or _HARMLESS_HEADER.search(name):
+        if not _is_secret_header(name):
             continue
         if "cookie" in name.lower():
             cookies = value.split(";")

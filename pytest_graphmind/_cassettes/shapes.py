@@ -46,12 +46,17 @@ _SHAPES += [
     for domain in vocabulary.account_domains
 ]
 _MARKS = [mark for mark, _, _ in _SHAPES]
-_any_mark = re.compile("|".join(map(re.escape, _MARKS))).search
+# One character is found many times faster than a word, so each mark waits for the one that is rarest in a text.
+_BY_RAREST: dict[str, list[str]] = {}
+for _mark in _MARKS:
+    _BY_RAREST.setdefault(min(_mark, key=lambda letter: ("JABz9_-/:" + letter).index(letter)), []).append(_mark)
 
 
 def may_hold_one(text: str) -> bool:
-    # One search is quicker for a short text, and many plain ones for a long text.
-    return len(text) > 14 and (bool(_any_mark(text)) if len(text) < 300 else any(mark in text for mark in _MARKS))
+    for letter in _BY_RAREST if len(text) > 14 else ():
+        if letter in text and any(map(text.__contains__, _BY_RAREST[letter])):
+            return True
+    return False
 
 
 def without_known_shapes(text: str) -> str:

@@ -25,7 +25,7 @@ _VCR_PATCHES = (
 
 
 def goes_to_our_server(url: object) -> bool:
-    return any(f"{url}/".startswith(f"http://127.0.0.1:{port}/") for port in SERVERS.copy())
+    return bool(SERVERS) and any(f"{url}/".startswith(f"http://127.0.0.1:{port}/") for port in SERVERS.copy())
 
 
 @contextlib.contextmanager

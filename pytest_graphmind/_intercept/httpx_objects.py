@@ -6,8 +6,9 @@ import contextlib
 import datetime
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from functools import cache
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import chain
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _NO_TIME = datetime.timedelta(0)
 
 
+@lru_cache(64)
 def library_of(client_type: type) -> ModuleType | None:
     """Both libraries may be installed, so only the client in hand can say."""
     packages = (base.__module__.partition(".")[0] for base in client_type.__mro__)
@@ -95,7 +97,7 @@ def as_response(
     stream = body(delivery.stream) if delivery.stream else library.ByteStream(delivery.content)
     response = kind(delivery.status, headers=headers, stream=stream, **origin)
     if not delivery.stream:
-        response.read()
+        response.set_read(delivery.content)
     response.elapsed = _NO_TIME
     if live:
         with contextlib.suppress(RuntimeError):  # It is still open, or came from a mock transport.
@@ -113,9 +115,11 @@ def _types_of(library: ModuleType, is_async: bool) -> tuple[type, type]:
 
     class SyncBody(Body, library.SyncByteStream):  # type: ignore[name-defined,misc]
         def __iter__(self) -> Iterator[bytes]:
+            return chain.from_iterable(iter(self._pull, None))
+
+        def _pull(self) -> Iterable[bytes] | None:
             __tracebackhide__ = True
-            while (events := run_sync(self._relay.pull())) is not None:
-                yield from events
+            return run_sync(self._relay.pull())
 
         def close(self) -> None:
             run_sync(self._relay.close())
@@ -141,6 +145,10 @@ def _types_of(library: ModuleType, is_async: bool) -> tuple[type, type]:
         """Its bytes need no decoding or cutting, on which httpx would spend more than all the rest of a replay."""
 
         is_stream_consumed: bool
+        is_closed: bool
+
+        def set_read(self, content: bytes) -> None:
+            self._content, self.is_stream_consumed, self.is_closed = content, True, True
 
         def _take_stream(self, chunk_size: int | None) -> bool:
             fresh = chunk_size is None and not self.is_stream_consumed and not self.is_closed

@@ -14,6 +14,8 @@ from .owners import Patch, has_work_left, owner
 
 T = TypeVar("T")
 _lock = threading.RLock()
+# Each test may bring classes of its own.
+_MAX_MADE = 100
 
 
 class Patches(Generic[T]):
@@ -32,7 +34,10 @@ class Patches(Generic[T]):
         self._open: dict[Session, T] = {}
         self._closed: weakref.WeakSet[Session] = weakref.WeakSet()
         self._pins = 0
-        self._applied: list[tuple[object, str, object, object]] = []
+        # By the id of the replacement.
+        self._applied: dict[int, tuple[object, str, object, object]] = {}
+        # The latest original and replacement at each place, since the next test will need the same.
+        self._made: dict[tuple[object, str], tuple[object, object]] = {}
         self._all.append(self)
 
     def _apply_again(self) -> None:
@@ -47,10 +52,12 @@ class Patches(Generic[T]):
         for holder, name, replace in list(targets()):
             original = getattr(holder, name)
             # Someone else may have undone a patch, or put their own on top of it.
-            if not any(original is ours for *_, ours in self._applied):
-                own = vars(holder).get(name)
-                setattr(holder, name, replacement := replace(original))
-                self._applied.append((holder, name, own, replacement))
+            if id(original) not in self._applied:
+                made = self._made.get((holder, name))
+                if made is None or made[0] is not original:
+                    made = self._made[holder, name] = original, replace(original)
+                self._applied.setdefault(id(made[1]), (holder, name, vars(holder).get(name), made[1]))
+                setattr(holder, name, made[1])
 
     def start(self, session: Session, handler: T, targets: Callable[[], Iterable[Patch]]) -> None:
         with _lock:
@@ -88,13 +95,15 @@ class Patches(Generic[T]):
                 Patches._undo_if_idle(patches)
 
     def _undo_if_idle(self) -> None:
-        if self._open or self._pins or has_work_left(self._closed):
+        if not self._targets or self._open or self._pins or has_work_left(self._closed):
             return
         self._targets = None
         if self._watcher:
             self._watcher.stop()
+        if len(self._made) > _MAX_MADE:
+            self._made.clear()
         while self._applied:
-            holder, name, own, replacement = self._applied.pop()
+            holder, name, own, replacement = self._applied.popitem()[1]
             if vars(holder).get(name) is replacement:
                 delattr(holder, name) if own is None else setattr(holder, name, own)
 

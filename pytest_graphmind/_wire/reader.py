@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import msgspec
 
+from .._base.json_values import load_json
 from .._base.secret_names import Secrecy, secrecy
 from .dialects import DIALECTS, endpoint_of, route_of
 from .request import CONTENT, Part, Request
@@ -95,12 +96,12 @@ class RequestReader:
         return self._last[1]
 
     def _part(self, raw: msgspec.Raw) -> Part:
-        if (text := bytes(raw)) not in self._parts:
+        if (part := self._parts.get(text := bytes(raw))) is None:
             self._size += len(text) + 500
             if self._size > _MAX_REMEMBERED_BYTES:
                 self._parts, self._size = {}, 0
-            self._parts[text] = Part(json.loads(text.decode()), text)
-        return self._parts[text]
+            part = self._parts[text] = Part(load_json(text.decode()), text)
+        return part
 
 
 def _split(content: bytes, history_field: str) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw] | None]:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import itertools
 import threading
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import FrameType
+from typing import NamedTuple
 
 from ..._base.json_values import JsonObject
 from ..._base.stacks import flow
 
 
-@dataclass(slots=True)
-class _Lane:
+class _Lane(NamedTuple):
     owner: object
     thread: threading.Thread
     number: int
@@ -22,7 +21,8 @@ class _Lane:
     last_call: int
 
 
-_LANE: ContextVar[_Lane | None] = ContextVar("graphmind_lane", default=None)
+# Every call sets it, and a plain tuple is the quickest to make.
+_LANE: ContextVar[tuple[object, threading.Thread, int, Lanes, int] | None] = ContextVar("graphmind_lane", default=None)
 
 
 class Lanes:
@@ -31,17 +31,16 @@ class Lanes:
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
         self.has_forked = False
-        self._home = flow()
-        _LANE.set(_Lane(self._home, threading.current_thread(), 0, self, 0))
+        self._home, self._thread = flow(), threading.current_thread()
+        _LANE.set((self._home, self._thread, 0, self, 0))
 
     def enter(self, call_id: int, marks: JsonObject) -> None:
         """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
-        thread = threading.current_thread()
         owner = flow()
         if owner is self._home:
-            _LANE.set(_Lane(owner, thread, 0, self, call_id))
+            _LANE.set((owner, self._thread, 0, self, call_id))
             return
-        last = _LANE.get()
+        thread, last = threading.current_thread(), (lane := _LANE.get()) and _Lane(*lane)
         # A pool's thread keeps its context from one job to the next, which is no sign of cause.
         left_over = last and last.owner is not owner and last.thread is thread and isinstance(owner, FrameType)
         if last and (left_over or last.lanes is not self):

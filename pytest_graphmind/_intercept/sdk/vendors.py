@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -25,7 +26,13 @@ class Sdk(NamedTuple):
 
 
 def sdk_of(client: object) -> Sdk | None:
-    for base in type(client).__mro__:
+    kind: type = type(client)
+    return _sdk_of_type(kind)
+
+
+@lru_cache(64)
+def _sdk_of_type(kind: type) -> Sdk | None:
+    for base in kind.__mro__:
         if base.__module__ in BASES and base.__name__ in ("SyncAPIClient", "AsyncAPIClient"):
             return Sdk(base.__module__.partition(".")[0], base.__name__ == "AsyncAPIClient")
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from ..._base.json_values import Json, JsonObject, as_object, objects_in
 from ..frames import AwsFraming
@@ -70,8 +71,12 @@ def guessed_url(content: bytes, answer: Json) -> str:
 
 
 def versions(headers: Mapping[str, str]) -> Versions:
-    betas = headers.get("anthropic-beta", "").replace(",", " ").split()
-    return Versions(headers.get("anthropic-version"), tuple(_features(betas)))
+    return _versions(headers.get("anthropic-version"), headers.get("anthropic-beta", ""))
+
+
+@lru_cache(64)
+def _versions(version: str | None, betas: str) -> Versions:
+    return Versions(version, tuple(_features(betas.replace(",", " ").split())))
 
 
 def _features(betas: Iterable[object]) -> list[str]:
