@@ -165,7 +165,7 @@ SYNC, ASYNC = IO(), _AsyncIO()
 
 def run_sync(work: Awaitable[T]) -> T:
     __tracebackhide__ = True
-    coroutine = cast("Coroutine[object, None, T]", work)
+    coroutine: Coroutine[object, None, T] = work  # type: ignore[assignment]
     try:
         coroutine.send(None)
     except StopIteration as done:

@@ -35,10 +35,13 @@ class _Text(str):
     values: tuple[Value, ...] = ()
 
 
+_Fields = frozenset[tuple[str, _Text]]
+
+
 class Key(NamedTuple):
     method: str
     endpoint: str
-    fields: frozenset[tuple[str, _Text]]
+    fields: _Fields
     messages: tuple[_Text, ...] | None
     # None if they do not count.
     betas: tuple[str, ...] | None = None
@@ -65,7 +68,7 @@ class Matcher:
         self._forms: dict[str, _Forms] = {}
         self._plain: dict[Request, tuple[Key, JsonObject]] = {}
         self._unindexed: list[Request] = []
-        self._with_any_betas: set[Key] = set()
+        self._with_any_betas: set[object] = set()
 
     def fresh(self) -> Matcher:
         """For another recording, whose requests those of the run may stand for."""
@@ -101,20 +104,19 @@ class Matcher:
         if request.is_plain:
             return self._of_plain(request)[0]
         if self._unindexed:
-            self._with_any_betas.update(map(self._key, self._unindexed))
+            self._with_any_betas.update(map(self._texts_of, self._unindexed))
             self._unindexed = []
-        key = self._key(request)
-        has_any_betas = self._ignores_betas or (self._with_any_betas and key in self._with_any_betas)
+        _, _, fields, messages = compared = self._texts_of(request)
+        has_any_betas = self._ignores_betas or (self._with_any_betas and compared in self._with_any_betas)
         values: tuple[Value, ...] = ()
         if self.finder.kinds:
-            texts = [text for _, text in sorted(key.fields)]
-            values = tuple(chain.from_iterable(text.values for text in (*texts, *(key.messages or ()))))
-        return Key(key.method, key.endpoint, key.fields, key.messages, None if has_any_betas else request.betas, values)
+            texts = [text for _, text in sorted(fields)]
+            values = tuple(chain.from_iterable(text.values for text in (*texts, *(messages or ()))))
+        return Key(*compared, None if has_any_betas else request.betas, values)
 
-    def _key(self, request: Request) -> Key:
+    def _texts_of(self, request: Request) -> tuple[str, str, _Fields, tuple[_Text, ...] | None]:
         forms = self._of(request)
-        fields = [(name, text) for name, part in request.fields.items() if (text := forms.field_text(name, part))]
-        return Key(request.method, self._endpoint(request), frozenset(fields), forms.history(request))
+        return request.method, self._endpoint(request), forms.fields(request), forms.history(request)
 
     def conversation(self, request: Request) -> tuple[str, ...]:
         """The messages without their cache marks, which agents move along from turn to turn."""
@@ -181,6 +183,7 @@ class _Forms:
         # A request and its recording mostly have the very same text, which is then worked out once.
         self._texts: dict[tuple[str | int, bytes, bool], _Text] = {}
         self._last: dict[bool, tuple[list[Part], tuple[_Text, ...]]] = {}
+        self._last_fields: tuple[dict[str, Part], _Fields] = {}, frozenset()
 
     def field(self, name: str, part: Part, found: list[Value]) -> Json:
         if not self._dialect.counts_in_matching(name, part.value):
@@ -197,7 +200,13 @@ class _Forms:
             return None
         return self._finder.masked(self._dialect.comparable_message(message), found, self._dialect.VOCABULARY)
 
-    def field_text(self, name: str, part: Part) -> _Text:
+    def fields(self, request: Request) -> _Fields:
+        if request.fields != self._last_fields[0]:
+            texts = [(name, text) for name, part in request.fields.items() if (text := self._field_text(name, part))]
+            self._last_fields = request.fields, frozenset(texts)
+        return self._last_fields[1]
+
+    def _field_text(self, name: str, part: Part) -> _Text:
         """Empty for a field that does not count."""
         if (text := self._texts.get((name, part.text, False))) is None:
             value = self.field(name, part, found := list[Value]())

@@ -66,7 +66,7 @@ class ReplayState:
         self.in_teardown = False
         # Fresh harnesses have replayed the own cassette, so what this run leaves unplayed is not stale.
         self.lent = False
-        self._played: Counter[Key] = Counter()
+        self._played: dict[Key, int] = defaultdict(int)
         self._tool_calls: Counter[ToolKey] = Counter()
         # In the order of use. Each maps to whether the run reached it during teardown.
         self._exchanges: dict[Exchange, bool] = {}

@@ -104,6 +104,11 @@ def is_short_text(value: object) -> bool:
     return isinstance(value, str) and 0 < len(value) <= 256 and "\n" not in value and REDACTED not in value
 
 
+@lru_cache(256)
+def _names_a_login(name: str) -> bool:
+    return name == "auth" or secrecy(name.removesuffix("s")) >= Secrecy.CREDENTIAL
+
+
 class Credentials:
     """Finds those in what a tool takes or gives."""
 
@@ -114,7 +119,7 @@ class Credentials:
 
     def masked(self, value: Json, name: str = "", in_login: bool = False) -> Json:
         if isinstance(value, dict):
-            in_login = name == "auth" or secrecy(name.removesuffix("s")) >= Secrecy.CREDENTIAL
+            in_login = _names_a_login(name)
             # Headers and variables often come as a name and a value.
             label = value["name"] if isinstance(value.get("name"), str) else "value"
             return {key: self.masked(item, label if key == "value" else key, in_login) for key, item in value.items()}
@@ -127,7 +132,7 @@ class Credentials:
                     self.found.setdefault(item, True)
             return REDACTED if secrecy(name) >= Secrecy.CREDENTIAL else value
         if not isinstance(value, str):
-            return REDACTED if type(value) is int and secrecy(name) is Secrecy.KEY and self._are_arguments else value
+            return REDACTED if self._are_arguments and type(value) is int and secrecy(name) is Secrecy.KEY else value
         return self._mask(name, value, in_login or name == "auth") or self._inside(name, value)
 
     def _mask(self, name: str, value: str, is_suspect: bool) -> str | None:

@@ -30,7 +30,7 @@ def _is_a(tool: object, module: str, name: str) -> bool:
 
 
 def is_framework_tool(tool: object) -> bool:
-    return any(_is_a(tool, module, name) for module, name in _TOOL_CLASSES)
+    return not inspect.isfunction(tool) and any(_is_a(tool, module, name) for module, name in _TOOL_CLASSES)
 
 
 def framework_name(tool: Any) -> object:
@@ -73,7 +73,7 @@ def _strands_context(tool: object) -> list[str]:
 
 def context_parameters(function: Callable[..., object]) -> list[str]:
     """The parameters that a framework fills in. They differ on every run, and can hold the app's secrets."""
-    if not any(name in sys.modules for name in ("pydantic_ai", "langchain_core", "agents")):
+    if sys.modules.keys().isdisjoint(("pydantic_ai", "langchain_core", "agents")):
         return []
     try:
         hints = typing.get_type_hints(function, include_extras=True)

@@ -92,7 +92,8 @@ def wrap_tool(
         choices = {each: (by_member or {}).get(each, replay) for each in note_members(session, tool)}
         return _wrap_toolset(session, tool, choices)
     # A decorator around a wrapped tool copies its attributes, so the mark names what it is on.
-    marked, original, earlier_replay = inspect.getattr_static(tool, _WRAPPING, (None, None, None))
+    look_up = getattr if inspect.isfunction(tool) else inspect.getattr_static
+    marked, original, earlier_replay = look_up(tool, _WRAPPING, (None, None, None))
     if marked is tool:
         tool, replay = original, earlier_replay if replay is None else replay
     _check(tool)
@@ -176,18 +177,18 @@ def _gate(
         body = functools.partial(function, *args, **kwargs)
         return call_tool(session, Invocation(name, arguments, body, declared, served), io)
 
-    @functools.wraps(function)
     def sync_tool(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         return run_sync(gated(SYNC, args, kwargs))
 
-    @functools.wraps(function)
     async def async_tool(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         return await gated(ASYNC, args, kwargs)
 
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-    tool = async_tool if is_async else sync_tool
+    is_async = inspect.iscoroutinefunction(function) or (
+        not inspect.isfunction(function) and inspect.iscoroutinefunction(type(function).__call__)
+    )
+    tool = functools.update_wrapper(async_tool if is_async else sync_tool, function)
     setattr(tool, _GATED_BY, (session, name))
     return tool
 

@@ -90,7 +90,7 @@ class Turns:
             self._board.put(f"ended {owner_name(item)}", "yes")
 
     def tell_users(self, cassette: Path | None, failed: bool) -> None:
-        if cassette and (self._owners.run_records() or identity(cassette) in self._held):
+        if cassette and (self._owners.run_records() or (self._held and identity(cassette) in self._held)):
             self._board.put(f"failed {identity(cassette)}", "yes" * failed)
 
     def take(self, options: Options) -> tuple[Mode, list[str]]:

@@ -43,7 +43,7 @@ def unseen_tools(journal: Journal) -> set[str]:
 
 def misnamed_before(name: str, options: Options, journal: Journal, state: ReplayState) -> UsageError | None:
     """Before this tool's body runs. Other tools may be yet to come, unless a recording says which there are."""
-    if not isinstance(options.replay_tools, tuple) or set(options.replay_tools) <= journal.tools.gated:
+    if not isinstance(options.replay_tools, tuple) or journal.tools.gated.issuperset(options.replay_tools):
         return None
     is_all_known = options.mode == "replay" and state.has_recording
     return _misnamed([name], options, journal, state, is_all_known)
