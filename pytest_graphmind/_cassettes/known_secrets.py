@@ -5,6 +5,9 @@ One that may be mere data is masked as `<redacted>.` and a tag, so that a change
 
 A replay may need a secret sooner than it would meet it, as when a prompt holds what a later header does. So in a
 cassette the first kind has a tag too, after `~`. It does not count in matching, but the secret can be recognised by it.
+
+A guess is a secret that only the environment or a tool's free text gave away. It is masked after the `scrub` patterns,
+since a pattern for it also covers the dummy that another machine has in its place.
 """
 
 from __future__ import annotations
@@ -61,6 +64,7 @@ class _Secret(NamedTuple):
     text: str
     mask: str
     in_a_cassette: str
+    is_a_guess: bool = False
 
 
 class KnownSecrets:
@@ -71,28 +75,34 @@ class KnownSecrets:
         self._longest_first: list[_Secret] = []
         # The tagged masks of the cassettes whose secrets have not turned up yet.
         self._sought: frozenset[str] = frozenset()
-        self.has_met_tags = self.may_be_escaped = False
+        self.has_met_tags = self.may_be_escaped = self.has_guesses = False
 
-    def add(self, given: str, is_compared: bool = False) -> None:
+    def add(self, given: str, is_compared: bool = False, is_a_guess: bool = False) -> None:
         with self._lock:
-            if given in self._met:
+            if given in self._met and (is_a_guess or not any(secret.is_a_guess for secret in self._met[given])):
                 self._met[given] = self._met.pop(given)
             elif (mask := MASK.fullmatch(given)) and mask[1]:
                 self.has_met_tags = self.may_be_escaped = True
                 self._sought |= {given} - {secret.in_a_cassette for secret in self._longest_first}
             elif REDACTED not in given:
-                self._met[given] = _spellings(_SCHEME.sub("", given.strip()), is_compared)
+                if is_a_guess and (
+                    signs := [sign for sign in "~." if f"{REDACTED}{sign}{_tag(given)}" in self._sought]
+                ):
+                    is_compared = signs == ["."]  # The machine that recorded may have come by it the other way.
+                spellings = _spellings(_SCHEME.sub("", given.strip()), is_compared)
+                self._met[given] = [secret._replace(is_a_guess=is_a_guess) for secret in spellings]
+                self.has_guesses |= is_a_guess
                 self._met = dict(list(self._met.items())[-(self._memory or 0) :])
                 secrets = [secret for spellings in self._met.values() for secret in spellings]
                 self._longest_first = sorted(secrets, key=lambda secret: -len(secret.text))
                 self._sought -= {secret.in_a_cassette for secret in self._met[given]}
                 self.may_be_escaped |= not _NEVER_ESCAPED.fullmatch(given)
 
-    def masked(self, text: str, for_a_cassette: bool) -> str:
-        if self._sought:
+    def masked(self, text: str, for_a_cassette: bool, guesses: bool = False) -> str:
+        if self._sought and not guesses:
             self._seek(text)
-        for secret, mask, in_a_cassette in self._longest_first:
-            if secret in text:
+        for secret, mask, in_a_cassette, is_a_guess in self._longest_first:
+            if is_a_guess == guesses and secret in text:
                 text = text.replace(secret, in_a_cassette if for_a_cassette else mask)
         return text if for_a_cassette or REDACTED not in text else _HINT.sub("", text)
 

@@ -52,7 +52,6 @@ _COOKIE = re.compile(r"(?m)^([^=;\n]*)=([^;\n]+)")
 _IN_TEXT = re.compile(r'(?:^|[?&])([\w-]+)=([^&#\s"<>]+)|"([\w-]+)": ?"([^"\\]+)"|://[^/\s:@"]*(:)([^/\s@"]+)@')
 _FORM_PART = re.compile(r'(; name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]*)')
 _ANY_WORD, _DUMMY_WORD = r'[^\s/"]*', f"{REDACTED}|dummy|test|fake|"
-_WORD = re.compile(r"[A-Za-z]{0,19}\d{0,6}")
 _KEY_WORDS = {"key", "apikey", "token", "secret", "api", "sk", "pk", "access", "auth", "bearer", "my", "a", "value"}
 
 
@@ -74,9 +73,7 @@ def _is_placeholder(value: str) -> bool:
 
 
 def _reads_as_data(value: str) -> bool:
-    """Whether it is made of words and short numbers, like a path, a coupon or `tok_visa`, and not of random signs."""
-    words = re.split(r"[\W_]+", value)
-    return all(map(_WORD.fullmatch, words)) and not re.search("(?i)key|token|secret|passw", value)
+    return secrets.is_made_of_words(value) and not re.search("(?i)key|token|secret|passw", value)
 
 
 class Masker:

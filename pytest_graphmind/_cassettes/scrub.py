@@ -6,6 +6,7 @@ import contextlib
 import copy
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -16,7 +17,7 @@ from .._base.json_values import Json, JsonObject, as_object, whole_numbers
 from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
-from .._wire.dialects import DEFAULT, VOCABULARIES, dialect_of
+from .._wire.dialects import DEFAULT, KEY_VARIABLES, VOCABULARIES, dialect_of
 from .._wire.frames import Frame
 from .._wire.meaning import ModelReply
 from .._wire.pieces import rewritten
@@ -86,6 +87,17 @@ class Scrubber:
             if is_no_word and not (is_public and may_be_data):
                 self._known.add(secret, may_be_data)
 
+    def learn_from_outcome(self, value: Json) -> None:
+        """What a tool returns or raises is searched as free text too. A change to what is found there still shows."""
+        self.learn_from(value)
+        for secret in secrets.in_free_text(value):
+            self._known.add(secret, is_compared=True, is_a_guess=True)
+
+    def learn_from_environment(self) -> None:
+        self.learn(map(os.environ.get, KEY_VARIABLES))
+        for secret in secrets.in_environment():
+            self._known.add(secret, is_a_guess=True)
+
     def learn_from_talk(self, requests: Iterable[Request], replies: Iterable[ModelReply | None]) -> None:
         """Remembers those in the requests' fields, and in the calls and results of tools, wrapped or not."""
         seen: set[Part] = set()
@@ -95,7 +107,7 @@ class Scrubber:
                     self.redact_field(name, part.value)
             for part in {*(request.messages or ())} - seen:
                 turn = dialect_of(request).turn(part.value)
-                self.learn_from([report.text for report in turn.reports])
+                self.learn_from_outcome([report.text for report in turn.reports])
                 self.learn_from([call.input for call in turn.requests], is_public=True)
             seen.update(request.fields.values(), request.messages or ())
         self.learn_from([call.input for reply in replies if reply for call in reply.requests], is_public=True)
@@ -125,6 +137,8 @@ class Scrubber:
             text = shapes.without_known_shapes(text)
         for substitute in self.patterns:
             text = substitute(text)
+        if self._known.has_guesses and self._purpose != "replaying":
+            text = self._known.masked(text, for_a_cassette=self._purpose == "storing", guesses=True)
         return text
 
     def _unescaped(self, depth: int, match: re.Match[str]) -> str:

@@ -33,6 +33,46 @@ _NAMES_A_THING = re.compile(r"(?i)licen[cs]e|key[-_]?id$")
 # Only in a URL does this open something. Elsewhere it is of a function, a letter or a transaction.
 _SIGNED = re.compile(r"(?i)sig(nature)?$")
 _TOKEN = re.compile(r"(Bearer )?(?!0x)((?=\S*\d)[\w.~+/=:|%-]{12,}|[\w.~+/=:|%-]{20,})")
+_WORD = re.compile(r"[A-Za-z]{0,19}\d{0,6}")
+_UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
+# The sign is looked for first, and the name only then, which keeps a long text quick.
+_ASSIGNED = re.compile(r"""[=:] ?["']?([\w~+%-][\w.~+/%-]{10,510}[\w+/]=*)(?![\w(\[])""", re.ASCII)
+_ASSIGNED_TO = re.compile(r"""(?<![\w-])(?:(?<=([?&]))|)([\w-]+)["']? ?\Z""")
+_SETTING = re.compile(r"[A-Z\d_]+_TOKEN|Pwd")
+_IN_QUERY = re.compile(r"(?i)key|appid|token")
+
+
+def is_made_of_words(value: str) -> bool:
+    """Of words and short numbers, like a path, a coupon or `tok_visa`, and not of random signs."""
+    return all(map(_WORD.fullmatch, re.split(r"[\W_]+", value)))
+
+
+def _is_a_key(name: str, value: str, in_query: bool = False) -> bool:
+    """Where there is no field to go by, the name and the value must both look the part."""
+    if secrecy(name) >= Secrecy.CREDENTIAL:
+        is_named = not _NAMES_A_THING.search(name)
+    else:
+        is_token = _SETTING.fullmatch(name) and (name == "Pwd" or secrecy(name) is Secrecy.LIKELY)
+        is_named = bool(is_token or (in_query and _IN_QUERY.fullmatch(name))) and not _UUID.fullmatch(value)
+    return is_named and bool(_TOKEN.fullmatch(value)) and not value.startswith("/") and not is_made_of_words(value)
+
+
+def in_environment() -> list[str]:
+    return [
+        os.environ[name] for name in list(os.environ) if secrecy(name) and _is_a_key(name, os.environ.get(name, ""))
+    ]
+
+
+def in_free_text(value: Json) -> Iterator[str]:
+    """Such as the URL in an HTTP error, a `.env` file or a log."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from in_free_text(item)
+    elif isinstance(value, str):
+        for match in _ASSIGNED.finditer(value):
+            name = _ASSIGNED_TO.search(value, max(0, match.start() - 64), match.start())
+            if name and _is_a_key(name[2], match[1], in_query=bool(name[1])):
+                yield match[1]
 
 
 def is_secret(name: str, value: object, in_url: bool = False) -> bool:

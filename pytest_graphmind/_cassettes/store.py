@@ -64,11 +64,12 @@ def load_if_there(path: Path | None) -> Recording | None:
 def learn_from_tools(recording: Recording, scrubber: Scrubber) -> None:
     for result in recording.tool_results:
         scrubber.learn_from(result.arguments, is_public=True)
-        scrubber.learn_from(result.outcome)
+        scrubber.learn_from_outcome(result.outcome)
 
 
 def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
     scrubber.learn(recording.secrets)
+    scrubber.learn_from_environment()  # The test may have loaded a `.env` file by now.
     # A secret in the last request may stand in the first one's prompt.
     masker = Masker(scrubber)
     for item in recording.exchanges:

@@ -61,9 +61,9 @@ class Session:
         self.lock = lock = threading.RLock()
         self.reader = RequestReader()
         self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_WATCHING if policy.only_watches else None)
-        self.scrubber.learn(map(os.environ.get, KEY_VARIABLES))
         self.holds_plain_http = False
         state = self._open_recordings()
+        self.scrubber.learn_from_environment()
         # A recording that holds the tools' requests replays them, whether or not the test asked for that.
         self.http_is_implied = self.holds_plain_http and not options.http
         self.options = options = replace(options, http=options.http or self.holds_plain_http)
@@ -325,6 +325,7 @@ class Session:
 
     def stored_events(self) -> list[Envelope]:
         steps = [call for call in list(self.journal.calls) if isinstance(call, StepCall)]
+        self.scrubber.learn_from_environment()
         self.scrubber.learn_from_talk([step.request for step in steps], [step.reply for step in steps])
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
 

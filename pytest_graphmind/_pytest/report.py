@@ -199,7 +199,6 @@ def _is_replaceable(path: Path) -> bool:
 def _scrubber(node: pytest.Item | pytest.Session, of_harness: Scrubber | None) -> Scrubber:
     """The harness's. Where there is none, one with the patterns of the ini file and the markers."""
     from .._cassettes.scrub import Scrubber
-    from .._wire.dialects import KEY_VARIABLES
 
     scrubber = of_harness
     if scrubber is None:
@@ -208,7 +207,7 @@ def _scrubber(node: pytest.Item | pytest.Session, of_harness: Scrubber | None) -
         except (UsageError, AttributeError):  # Patterns that nobody can apply.
             scrubber = Scrubber()
     # A harness learns a key from the requests that it sees, and a test can fail before it makes one.
-    scrubber.learn(map(os.environ.get, KEY_VARIABLES))
+    scrubber.learn_from_environment()
     return scrubber
 
 

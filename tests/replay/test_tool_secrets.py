@@ -307,3 +307,86 @@ def test_patterns_add_up_and_reach_every_harness_and_the_report(project):
     assert '"<ini> OWN-2"' in (project.path / "unmarked.json").read_text()
     assert "INI-3" not in (project.path / "report.html").read_text()
     assert Scrubber().text("INI-4") == "INI-4"
+
+
+RANDOM, OTHER_RANDOM = f"q7Lw{CORE}Zx4k", "m2Rt9876543210Hy5j"
+
+
+@pytest.mark.parametrize("served", [False, True])
+@pytest.mark.parametrize("raises", [False, True])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "401 Client Error: Unauthorized for url: https://shop.invalid/a?q=1&api_key={}",
+        "Client error for url 'https://shop.invalid/weather?appid={}'.",
+        "DB_HOST=db\nDB_PASSWORD={}\n",
+        'export SHOP_TOKEN="{}"',
+        "shop:\n  client_secret: {}",
+        "cannot open Server=db;Pwd={};",
+    ],
+)
+def test_a_key_in_a_tools_free_text_is_not_stored_and_still_compared(words, raises, served, server, cassette):
+    def run(mode, key):
+        def look():
+            if raises:
+                raise OSError(words.format(key))
+            return words.format(key)
+
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            try:
+                told = gm.tool("look", look, replay=served)()
+            except OSError as error:
+                told = str(error)
+            say(gm, server, told)
+
+    run("record", RANDOM)
+    run("replay", RANDOM)
+    assert CORE not in written(cassette)
+    if not served:
+        with pytest.raises(ReplayError, match="differs"):
+            run("replay", OTHER_RANDOM)
+
+
+def test_code_and_ids_in_free_text_stay():
+    text = (
+        f"api_key = settings.OPENAI_API_KEY\npassword=make_{RANDOM}(user)\nnext: /a?page_token={RANDOM}\n"
+        f"commit: {RANDOM}\nCREDENTIALS=/run/{RANDOM}\nsee /a?key=3f2b8c1e-9d4a-4b7e-8c2f-1a2b3c4d5e6f"
+    )
+    scrubber = Scrubber()
+    scrubber.learn_from_outcome(text)
+    assert scrubber.text(text) == text
+
+
+@pytest.mark.parametrize("name", ["SHOP_API_KEY", "STORE_TOKEN"])
+@pytest.mark.parametrize("late", [False, True])
+def test_a_key_from_the_environment_is_not_stored(name, late, server, cassette, monkeypatch):
+    def run(mode, key, in_environment=True):
+        monkeypatch.setenv(name, key if in_environment and not (late and mode == "record") else "")
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            monkeypatch.setenv(name, key if in_environment else "")
+            assert key in say(gm, server, f"Use {key} for the shop.")
+
+    run("record", RANDOM)
+    run("replay", RANDOM)
+    run("replay", RANDOM, in_environment=False)
+    assert CORE not in written(cassette)
+    monkeypatch.setenv(name, OTHER_RANDOM)
+    with GraphMind(cassette=cassette) as gm:
+        say(gm, server, f"Use {OTHER_RANDOM} for the shop.")
+
+
+@pytest.mark.parametrize("recorded_with_it", [False, True])
+def test_only_one_machine_has_the_key_in_its_environment(recorded_with_it, server, cassette, monkeypatch):
+    for mode, has_it in (("record", recorded_with_it), ("replay", not recorded_with_it)):
+        monkeypatch.setenv("DB_PASSWORD", RANDOM if has_it else "")
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            say(gm, server, gm.tool("read", lambda: f"DB_PASSWORD={RANDOM}")())
+    assert CORE not in written(cassette)
+
+
+def test_a_pattern_for_a_key_still_covers_its_dummy(server, cassette, monkeypatch):
+    for mode, key in (("record", RANDOM), ("replay", "dummy")):
+        monkeypatch.setenv("SHOP_API_KEY", key)
+        with GraphMind(cassette=cassette, mode=mode, scrub={r"api_key=\w+": "api_key=X"}) as gm:
+            say(gm, server, gm.tool("get", lambda key=key: f"refused: /a?api_key={key}")())
+    assert CORE not in written(cassette)

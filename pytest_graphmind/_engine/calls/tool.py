@@ -132,7 +132,7 @@ class ToolWork:
 
     def _take(self, value: object) -> object:
         self.call.output, self.call.shown_output = value, jsonable(value, self.call.is_sealed)
-        self._session.scrubber.learn_from(self.call.shown_output)
+        self._session.scrubber.learn_from_outcome(self.call.shown_output)
         return value
 
     async def _run(self) -> object:
@@ -148,6 +148,9 @@ class ToolWork:
         )
         try:
             result = await (pending or self._io.call(self._body))
+        except Exception as error:
+            session.scrubber.learn_from_outcome(error_text(error))
+            raise
         finally:
             if inside:
                 ORIGIN.reset(inside)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +14,6 @@ from ..._cassettes.recording import Recording
 from ..._cassettes.scrub import Scrubber
 from ..._engine.state.calls import ToolCall
 from ..._engine.state.steps import StepCall
-from ..._wire.dialects import KEY_VARIABLES
 from ..._wire.request import Part
 from ..graph.nodes import Node, gather
 from . import talks
@@ -72,7 +70,7 @@ def of_recording(recording: Recording, scrubber: Scrubber) -> JsonObject:
 
 def new_scrubber() -> Scrubber:
     scrubber = Scrubber()
-    scrubber.learn(map(os.environ.get, KEY_VARIABLES))
+    scrubber.learn_from_environment()
     return scrubber
 
 
