@@ -85,10 +85,9 @@ class KnownSecrets:
                 self.has_met_tags = self.may_be_escaped = True
                 self._sought |= {given} - {secret.in_a_cassette for secret in self._longest_first}
             elif REDACTED not in given:
-                if is_a_guess and (
-                    signs := [sign for sign in "~." if f"{REDACTED}{sign}{_tag(given)}" in self._sought]
-                ):
-                    is_compared = signs == ["."]  # The machine that recorded may have come by it the other way.
+                # The machine that recorded may have come by a guess in the other way.
+                if is_a_guess and (stored := self._sought & {f"{REDACTED}~{_tag(given)}", compared_mask(given)}):
+                    is_compared = stored == {compared_mask(given)}
                 spellings = _spellings(_SCHEME.sub("", given.strip()), is_compared)
                 self._met[given] = [secret._replace(is_a_guess=is_a_guess) for secret in spellings]
                 self.has_guesses |= is_a_guess

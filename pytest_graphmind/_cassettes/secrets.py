@@ -58,9 +58,8 @@ def _is_a_key(name: str, value: str, in_query: bool = False) -> bool:
 
 
 def in_environment() -> list[str]:
-    return [
-        os.environ[name] for name in list(os.environ) if secrecy(name) and _is_a_key(name, os.environ.get(name, ""))
-    ]
+    suspects = {name: os.environ.get(name, "") for name in list(os.environ) if secrecy(name)}
+    return [value for name, value in suspects.items() if _is_a_key(name, value)]
 
 
 def in_free_text(value: Json) -> Iterator[str]:

@@ -39,10 +39,13 @@ class Raised(Generic[E]):
 def raises(journal: Journal, expected: type[E] | tuple[type[E], ...], match: str | None) -> Iterator[Raised[E]]:
     __tracebackhide__ = True
     raised, earlier, found = Raised[E](), journal.failures.errors, []
+    journal.failures.open_expectations += 1
     try:
         yield raised
     except expected as error:
         found.append(error)
+    finally:
+        journal.failures.open_expectations -= 1
     new = [error for error in journal.failures.errors if not any(error is old for old in earlier)]
     found += [error for error in new if isinstance(error, expected)]
     if not found:

@@ -18,6 +18,7 @@ from .names import owner_name
 from .owners import Owners
 from .renewals import save_and_compare
 from .reserves import Reserves
+from .stalls import Stalls
 from .summary import Summary
 from .turns import Turns
 from .verdict import FAILED, Verdict
@@ -44,6 +45,8 @@ class Lifecycle:
         # The test that is running or ran last, and how it is going.
         self.item: pytest.Item | None = None
         self.verdict = Verdict()
+        self._stalls = Stalls()
+        config.pluginmanager.register(self._stalls)
         config.add_cleanup(share_scrub(settings.usable_ini_scrub(config)))
 
     def open(self, item: pytest.Item, configured: object) -> GraphMind:
@@ -167,7 +170,9 @@ class Lifecycle:
         self._open_if_marked(item)
         verdict.began = verdict.in_body = True
         try:
-            yield
+            # The explorer has a time limit of its own.
+            with self._stalls.ending_one(None if self._lent else item.stash.get(SESSION, None)):
+                yield
             if not set_aside(item) and SESSION in item.stash:
                 item.stash[SESSION].closing.let_jobs_finish()
         except BaseException as error:

@@ -43,6 +43,9 @@ class Failures:
         self.forks = ForkReports()
         # Told of each call that is refused after the close, when an error would reach no test.
         self.on_late: Callable[[str], None] = lambda message: None
+        self.on_latch: Callable[[], None] = lambda: None
+        # How many `raises` blocks the test is in.
+        self.open_expectations = 0
         # Going on unobserved would skip a recording or a script, so a harness that has either clears this.
         self.fails_open = policy.only_watches
         # The kinds of error of ours that the test has expected.
@@ -68,6 +71,7 @@ class Failures:
         with self._lock:
             if not self.is_latched(error):
                 self._latched.append(error)
+                self.on_latch()
             if len(self._latched) > _MAX_REFUSALS and not self._policy.only_watches:
                 raise Runaway(f"the agent caught {_MAX_REFUSALS} errors of the harness and kept calling")
         return error
