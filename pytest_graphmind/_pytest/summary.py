@@ -32,7 +32,8 @@ _HEADINGS = {
     "pruned": "pruned, because no test uses them:",
 }
 _CURES = {
-    "drafted": "The next --graphmind-record goes on from them. To ask the model again, use --graphmind-rerecord.",
+    "drafted": "The next --graphmind-record goes on from them. To ask the model again, use --graphmind-rerecord.\n"
+    "Use that too after you mend a served tool, since a draft also holds what it returned or raised.",
     "unseen": "To cover every test, add `usefixtures = graphmind` to pytest's ini options.",
 }
 _ONLY_IF_ANY = {
@@ -85,10 +86,12 @@ class Summary:
             errors = [*session.failures.errors, *filter(None, [error])]
             if miss := stale.packed(session, errors, lambda: self._reserves.has_draft(session.options.cassette)):
                 lines["missed"] = miss
+        live = min(stats["live"], spares.drafted) if fate == "drafted" else stats["live"]
+        counts["lost"] = stats["live"] - live
         if fate == "drafted" or (fate == "lost" and stats["live"]):
             owner = session.scrubber.text(str(session.options.owner.name))
-            lines[fate] = f"{owner}: {count(stats['live'] + spares.from_drafts, 'call')}, because {obstacle}"
-        self._unsent.append({"counts": {**counts, fate: stats["live"], "harnesses": 1}, "lines": lines})
+            lines[fate] = f"{owner}: {count(live + spares.from_drafts, 'call')}, because {obstacle}"
+        self._unsent.append({"counts": {**counts, fate: live, "harnesses": 1}, "lines": lines})
 
     def _shown(self, path: Path) -> str:
         return relative(path, self._config.invocation_params.dir)

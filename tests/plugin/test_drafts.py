@@ -139,7 +139,8 @@ def test_tool(graphmind):
     ask("d"), graphmind.tool("flaky", flaky, replay=True)()
 """
     server.say("a", error(529), error(400, message="credit balance is too low"))
-    run(RECORD, source=source, failed=3, errors=0)
+    result = run(RECORD, source=source, failed=3, errors=0)
+    result.stdout.fnmatch_lines(["*2 kept as drafts, 2 live but not kept*", "  *::test_outage: 1 call, because *"])
     assert run(RECORD, changed=True, passed=3).paid == 2
 
 

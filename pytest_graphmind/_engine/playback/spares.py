@@ -76,6 +76,7 @@ class Spares:
         self._has_read_a_draft = False
         # How many requests they have answered.
         self.from_drafts = 0
+        self._paid: set[Exchange] = set()
 
     @cached_property
     def _spares(self) -> list[_Spare]:
@@ -160,6 +161,8 @@ class Spares:
     def note_paid(self, item: Item) -> None:
         """For a live answer that is complete."""
         self._known.add(item)
+        if isinstance(item, Exchange):
+            self._paid.add(item)
         if isinstance(item, ToolResult) or _is_an_answer(item):
             self._done.append(item)
             self.write()
@@ -182,6 +185,11 @@ class Spares:
     @property
     def has_draft(self) -> bool:
         return bool(self._drafts and (self._drafts.written or self._has_read_a_draft))
+
+    @property
+    def drafted(self) -> int:
+        """How many of this run's live answers its draft holds."""
+        return sum(item in self._paid for item in self._done[: self._drafts.written if self._drafts else 0])
 
     def note_saved(self) -> None:
         """A run that needed no draft leaves them, for they may be those of another branch."""
