@@ -80,7 +80,8 @@ class Witness:
         """Since the last call, nothing was raised, and no text returned but these of the model's."""
         words, texts = self._last_words, [text.strip() for text in texts if text.strip()]
         if isinstance(words, str):
-            is_the_models = not words or words.endswith(tuple(texts))
+            # A generator hands the text over in pieces.
+            is_the_models = not words or words.endswith(tuple(texts)) or any(words in text for text in texts[-1:])
         else:
             is_the_models = any(repr(text)[1:-1] in repr(words) for text in texts[-1:])
         was_raised = any(calls >= self._count_calls() for calls, _ in self._raised)

@@ -8,7 +8,7 @@ import pytest
 from pytest_graphmind import GraphMind, InvariantError
 from pytest_graphmind._explore.mishaps import MISHAPS
 
-from ..conftest import connect
+from ..conftest import ask, connect
 from . import chats
 from .conftest import as_async
 
@@ -110,3 +110,17 @@ def test_all_findings_come_at_once_and_can_be_accepted(shop):
         shop.explore(scenario, mishaps=mishaps, accept=[findings[0].id, "crash:*"])
     assert rest.value.script == findings[1].script
     assert len(shop.explore(scenario, mishaps=mishaps, accept="*").findings) == 3
+
+
+@pytest.mark.parametrize("warns", [False, True])
+def test_an_answer_that_is_passed_on_in_pieces(shop, warns):
+    shop.server.respond, client = lambda body: "Your money is on its way back to you.", connect(shop.server)
+
+    def pieces():
+        with client.messages.stream(**ask()) as stream:
+            yield from stream.text_stream
+            if warns and stream.get_final_message().stop_reason is None:
+                yield "[The connection was lost.]"
+
+    report = shop.explore(lambda gm: print(*pieces()), mishaps=["quiet-end"], accept="*")
+    assert [finding.id for finding in report.findings] == ([] if warns else ["silent:llm:step:broken-stream"])
