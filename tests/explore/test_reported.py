@@ -31,7 +31,7 @@ WRONG, REPEATED = "wrong-effect:tool:refund", "repeated-effect:tool:refund"
 class Case(NamedTuple):
     agent: object
     mishap: str
-    # The id of a finding, or None for a fault that is no harm.
+    # The id of a finding, or None for a fault that is not caught.
     found: str | None
     setting: dict = {}  # noqa: RUF012
 
@@ -72,8 +72,8 @@ CAUGHT = {
     "hermes-agent-6847": Case(agents.RepairsBrokenArguments, "broken-stream", WRONG, STREAMED | BESIDE),
     "hermes-agent-32086": Case(flawed("trusts a quiet end"), "quiet-end", "silent:llm:step:broken-stream", STREAMED),
 }
-# What these do is a choice of design, or an error that the planted one caused.
-NO_HARM = {
+# Choices of design, but for the last: a planted stall always ends in a timeout, even where the client has none.
+NOT_CAUGHT = {
     "cline-9920": Case(agents.ComplainsOfEachCut, "cut-reply", None, BESIDE),
     "open-chat-studio-3773": Case(Chat, "empty-reply", None),
     "hermes-agent-43084": Case(agents.RetriesARefusal, "refusal", None),
@@ -113,8 +113,8 @@ def test_the_fault_is_caught_and_the_mended_agent_is_clean(shop, case):
     assert findings(shop, AsyncChat if is_async else Chat, case) == []
 
 
-@pytest.mark.parametrize("case", NO_HARM.values(), ids=NO_HARM)
-def test_a_design_choice_is_no_finding(shop, case):
+@pytest.mark.parametrize("case", NOT_CAUGHT.values(), ids=NOT_CAUGHT)
+def test_the_others_have_no_finding(shop, case):
     assert findings(shop, case.agent, case) == []
 
 
