@@ -33,6 +33,9 @@ def pytest_configure(config):
     patch.setenv("GRAPHMIND_URL", url)
     for name in ("LOCAL_MODEL_COST_MAP", "LOCAL_ANTHROPIC_BETA_HEADERS", "OFFLINE_MODE"):
         patch.setenv(f"LITELLM_{name}", "True")  # It downloads nothing.
+    # LiteLLM installs this library, and freezegun sets off its lazy imports, of which one would dial the hub.
+    patch.setenv("HF_HUB_OFFLINE", "1")
+    patch.setenv("PYTEST_ADDOPTS", "-p no:huggingface_hub -p no:langsmith_plugin")
     patch.setenv("LITELLM_MODE", "PRODUCTION")  # It reads no .env file.
     patch.setattr(switches, "DEFAULT_URL", url)
     patch.setattr(subprocess.Popen, "__init__", start_child)

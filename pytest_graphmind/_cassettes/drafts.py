@@ -21,7 +21,10 @@ _PART = 16
 
 
 class Drafts:
-    """A folder of cassettes, named `<attempt>-<part>.json`. No attempt changes the files of another."""
+    """A folder of cassettes, named `<attempt>-<part>.json.gz`. No attempt changes the files of another.
+
+    They are compressed, so that a search of the project does not turn up answers that were never saved.
+    """
 
     def __init__(self, folder: Path, cassette: Path) -> None:
         self._folder, self._cassette = folder, cassette
@@ -33,7 +36,7 @@ class Drafts:
     def _attempts(self) -> dict[int, list[Path]]:
         """The newest first."""
         found = defaultdict(list)
-        for path in sorted(self._folder.glob(f"{'[0-9]' * 6}-*.json")):
+        for path in sorted(self._folder.glob(f"{'[0-9]' * 6}-*.json.gz")):
             found[int(path.name[:6])].append(path)
         return dict(reversed(found.items()))
 
@@ -60,7 +63,7 @@ class Drafts:
                 tool_results=[item for item in part if isinstance(item, ToolResult)],
             )
             text = format.encode(store.scrubbed(recording, scrubber.for_storing()))
-            files.replace_files({self._folder / f"{self._attempt:06}-{start // _PART:06}.json": text})
+            files.replace_files({self._folder / f"{self._attempt:06}-{start // _PART:06}.json.gz": text})
         self.written = len(items)
 
     @property

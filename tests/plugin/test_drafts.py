@@ -1,5 +1,6 @@
 """A paid call is paid once, and what was paid for never makes a run less true."""
 
+import gzip
 import os
 import signal
 import subprocess
@@ -55,7 +56,7 @@ def test_it(graphmind):
 """
     result = run(RECORD, source=PAYS_OUT + source, failed=1)
     result.stdout.fnmatch_lines(["*0 recorded, 2 kept as drafts*", "  test_it.py::test_it: 2 calls, because it failed"])
-    kept = "".join(path.read_text() for path in drafts(project))
+    kept = "".join(gzip.decompress(path.read_bytes()).decode() for path in drafts(project))
     assert "<card>" in kept and "4111111111111111" not in kept and KEY not in kept
     run(changed=True, failed=1).stdout.fnmatch_lines(["*has no recording*"])
 
