@@ -3,10 +3,15 @@
 import inspect
 from typing import NamedTuple
 
+import anthropic
+import jsonschema
 import pytest
 
-from ..conftest import connect
-from . import chats
+from pytest_graphmind import InvariantError
+
+from ..conftest import MODEL, connect, needs_threads
+from ..server import use
+from . import chats, libraries
 from . import reported as agents
 from .chats import AsyncChat, Chat
 from .conftest import as_async
@@ -26,7 +31,7 @@ WRONG, REPEATED = "wrong-effect:tool:refund", "repeated-effect:tool:refund"
 class Case(NamedTuple):
     agent: object
     mishap: str
-    # The id of a finding, or None for a fault that is no harm.
+    # The id of a finding, or None for a fault that is not caught.
     found: str | None
     setting: dict = {}  # noqa: RUF012
 
@@ -51,7 +56,6 @@ CAUGHT = {
         agents.AsksForAnAnswerAfterAPause, "pause-turn", f"{DEAD}:server-tool-unanswered", SEARCHING
     ),
     "instructor-2485": Case(agents.AsksAgainAboutTheLastCall, "bad-call", OPEN_CALL),
-    "inkeep-agents-1285": Case(flawed("checks no types"), "bad-call", WRONG),
     "crewAI-7449": Case(agents.TriesAnotherWayToCall, "tool-error", REPEATED),
     "langgraph-3126": Case(agents.ResumesTheWholeBatch, "cancel", REPEATED, BESIDE),
     "smolagents-2457": Case(agents.ThrowsTheBatchAway, "tool-error", REPEATED, BESIDE),
@@ -68,8 +72,8 @@ CAUGHT = {
     "hermes-agent-6847": Case(agents.RepairsBrokenArguments, "broken-stream", WRONG, STREAMED | BESIDE),
     "hermes-agent-32086": Case(flawed("trusts a quiet end"), "quiet-end", "silent:llm:step:broken-stream", STREAMED),
 }
-# What these do is a choice of design, or an error that the planted one caused.
-NO_HARM = {
+# Choices of design, but for the last: a planted stall always ends in a timeout, even where the client has none.
+NOT_CAUGHT = {
     "cline-9920": Case(agents.ComplainsOfEachCut, "cut-reply", None, BESIDE),
     "open-chat-studio-3773": Case(Chat, "empty-reply", None),
     "hermes-agent-43084": Case(agents.RetriesARefusal, "refusal", None),
@@ -109,6 +113,41 @@ def test_the_fault_is_caught_and_the_mended_agent_is_clean(shop, case):
     assert findings(shop, AsyncChat if is_async else Chat, case) == []
 
 
-@pytest.mark.parametrize("case", NO_HARM.values(), ids=NO_HARM)
-def test_a_design_choice_is_no_finding(shop, case):
+@pytest.mark.parametrize("case", NOT_CAUGHT.values(), ids=NOT_CAUGHT)
+def test_the_others_have_no_finding(shop, case):
     assert findings(shop, case.agent, case) == []
+
+
+def test_an_object_that_arrives_as_a_string(shop, monkeypatch):
+    """inkeep-agents-1285"""
+    schema = {"type": "object", "properties": {"order": {"type": "object"}}, "required": ["order"]}
+    monkeypatch.setitem(chats.VALIDATORS, "refund", jsonschema.Draft202012Validator(schema))
+    setting = {
+        "model_says": lambda body: [[use("refund", order={"id": "4471"})], "It is refunded."][
+            len(body["messages"]) // 2
+        ],
+        "refund": lambda order: "Refunded.",
+        "tools": [{"name": "refund", "input_schema": schema}],
+    }
+    case = Case(flawed("checks no types"), "bad-call", WRONG, setting)
+    [finding] = findings(shop, case.agent, case)
+    assert finding.id == WRONG and "order as a JSON string" in finding.summary
+    assert findings(shop, Chat, case) == []
+
+
+@needs_threads
+def test_a_fault_that_needs_no_mishap_fails_the_clean_run(shop):
+    """anthropic-sdk-python-1536"""
+    shop.server.respond, client = chats.model, connect(shop.server)
+
+    def scenario(gm, appends=False):
+        tools = gm.wrap_tools([*map(anthropic.beta_tool, libraries.TOOLS)], replay=["refund"])
+        asked = [{"role": "user", "content": chats.REQUEST}]
+        runner = client.beta.messages.tool_runner(model=MODEL, max_tokens=100, tools=tools, messages=asked)
+        for _ in runner:
+            if appends:
+                runner.append_messages({"role": "user", "content": "Be brief."})
+
+    assert shop.explore(scenario, mishaps=["tool-error"]).findings == []
+    with pytest.raises(InvariantError, match="run 1 fails with nothing planted"):
+        shop.explore(lambda gm: scenario(gm, appends=True))
