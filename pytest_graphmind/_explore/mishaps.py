@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.diff import count
 from .._base.event_log import STEP
 from .._engine.checks.closing import Arranged, Asserted
 from .._engine.gates.cancel import PLANTED
@@ -116,7 +117,7 @@ class Failure(_AtACall):
             place = "in the stream of" if fault.after else "just after" if self.after_body else "at the start of"
             return f"the user cancels {place} {who}"
         if fault.kind == "end_stream":
-            return f"the stream of {who} ends with no error after {fault.after} events"
+            return f"the stream of {who} ends with no error after {count(fault.after or 0, 'event')}"
         once = self.times == 1 and fault.after is None and not self.lasting
         return f"{who} fails with {fault!r}{' once' if once else ''}"
 

@@ -113,8 +113,9 @@ def _attempt(replayed: Session, test: Rerun, search: Search, plan: FaultPlan | N
     problem = trial.leave(replayed, problem, checks=plan is None) or problem
     if _ends_pytest(trial.escaped):
         raise trial.escaped  # type: ignore[misc]
-    if problem:
-        said = describe(problem, session.scrubber)[0]
+    # The test's own errors are ignored, so one that stops it before any call would pass for a harmless run.
+    if problem or (plan and not (session.journal.calls or trial.script.steps)):
+        said = describe(problem, session.scrubber)[0] if problem else "a later run made no call"
         raise NotExplored(f"it does not repeat itself, so its fixtures may not reset all state ({said})")
     trial.harms = [harm for harm in trial.harms if harm.name != "assertion"]
     return trial

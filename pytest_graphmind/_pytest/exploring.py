@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import signal
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,17 @@ class Exploring:
     def pytest_runtest_logreport(self) -> None:
         self._logged += 1
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, object, object]:
+        """pytest takes an interrupt in a fixture for its own end, and could never set that fixture up again."""
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        except BaseException as error:
+            if fixturedef.cached_result is None:
+                fixturedef.cached_result = None, fixturedef.cache_key(request), (error, error.__traceback__)
+            raise
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         is_ours = settings.uses_graphmind(item) or "graphmind_factory" in getattr(item, "fixturenames", ())
@@ -68,7 +79,8 @@ class Exploring:
         """The report, or why there is none."""
         from .._explore.reruns import NotExplored, explore_again, obstacle
 
-        if (replayed := item.stash.get(SESSION, None)) is None:
+        replayed = item.stash.get(SESSION, None)
+        if replayed is None or ("graphmind_factory" in item.fixturenames and not replayed.journal.calls):
             return "its calls belong to a wider fixture"
         if reason := obstacle(replayed):
             return reason

@@ -158,6 +158,25 @@ async def test_it(graphmind):
     project.runpytest_inprocess().stdout.fnmatch_lines(["*RequestRefused*", "*1 failed*"])
 
 
+def test_an_agent_in_a_fixture_is_explored_as_one_in_the_test_is(run):
+    source = """
+@pytest.fixture
+def answer(graphmind):
+    return chat(graphmind, "checks no types", "expects a text").say("Refund")
+
+def test_first(answer):
+    assert answer == "It is paid."
+
+def test_second(answer):
+    assert answer == "It is paid."
+"""
+    result = run(source)
+    result.assert_outcomes(passed=2)
+    assert {name.partition(":")[0] for name in found(result)} == {"wrong-effect", "crash"}
+    result.stdout.fnmatch_lines(["  Also in test_it.py::test_second.", "graphmind: explored 2 tests in *"])
+    result.stdout.no_fnmatch_line("*never happened*")
+
+
 def test_what_cannot_be_explored_is_skipped_with_its_reason(run):
     source = """
 COUNT = []
@@ -178,15 +197,31 @@ def test_state(graphmind):
 
 def test_fails(graphmind):
     assert False
+
+STOCK = [1, 2, 3]
+
+def test_used_up(graphmind):
+    STOCK.pop()
+    chat(graphmind).say("Refund")
+
+@pytest.fixture(scope="module")
+def answer(graphmind_factory):
+    with graphmind_factory("wide") as gm:
+        return chat(gm).say("Refund")
+
+def test_wide(graphmind, answer):
+    pass
 """
     result = run(source)
-    result.assert_outcomes(passed=4, failed=1)
+    result.assert_outcomes(passed=6, failed=1)
     told = dict(re.findall(r"skipped, because (.*):\n +test_it.py::test_(\w+)", result.stdout.str()))
     reasons = {test: reason for reason, test in told.items()}
     assert "scripts its own" in reasons["scripted"]
     assert "cannot see its tools (refund)" in reasons["unseen"]
     assert (reasons["no_recording"], reasons["fails"]) == ("it has no recording", "it did not pass")
     assert "does not repeat itself" in reasons["state"]
+    assert "a later run made no call" in reasons["used_up"]
+    assert "wider fixture" in reasons["wide"]
     result.stdout.fnmatch_lines(["graphmind: no test was explored"])
 
 
