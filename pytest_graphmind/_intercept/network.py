@@ -17,7 +17,9 @@ import weakref
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache, partial
+from subprocess import Popen
 from types import FrameType
+from typing import Any
 from urllib.parse import urlsplit
 
 from .._base.diff import printable
@@ -30,6 +32,8 @@ from .patches import Patches
 
 NETWORK: Patches[None] = Patches()
 _LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo")
+# Among the arguments of `Popen.__init__`.
+_PLACE_OF_ENV = 11
 # What switches off each library that sends traces by itself, by the start of its modules' names.
 _TRACERS = {
     "agents.tracing": "OPENAI_AGENTS_DISABLE_TRACING=1",
@@ -73,6 +77,27 @@ def targets() -> Iterator[Patch]:
             yield socket.socket, name, partial(_sending, place)
     for name in ("send", "write"):
         yield ssl.SSLSocket, name, partial(_sending, None)
+    yield Popen, "__init__", _starting
+
+
+def _starting(original: Callable[..., None]) -> Callable[..., None]:
+    """A child's sockets are out of sight, but its SDKs take their address from its environment."""
+
+    @functools.wraps(original)
+    def __init__(*args: object, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        session = NETWORK.owner()
+        is_replay = session and NETWORK.is_open(session) and not session.policy.may_go_live
+        if session and is_replay and len(args) <= _PLACE_OF_ENV:
+            from .server.dead_end import diverted
+
+            given = os.environ if kwargs.get("env") is None else kwargs["env"]
+            environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+            if variables := diverted(session, environment, partial(is_closed_to, session), _asking_line()):
+                kwargs["env"] = environment | variables
+        original(*args, **kwargs)
+
+    return __init__
 
 
 def _lookup(original: Callable[..., object]) -> Callable[..., object]:

@@ -18,6 +18,7 @@ from .response import Response
 DEFAULT: Dialect = anthropic
 DIALECTS: dict[str, Dialect] = {"anthropic": anthropic, "chat": chat, "responses": responses}
 VOCABULARIES = [anthropic.VOCABULARY, chat.VOCABULARY]
+ACCESSES = {vocabulary.access.url: vocabulary.access for vocabulary in VOCABULARIES}
 KEY_VARIABLES = [name for vocabulary in VOCABULARIES for name in vocabulary.key_variables]
 # The default takes whatever the others leave.
 _OTHERS = [dialect for dialect in DIALECTS.values() if dialect is not DEFAULT]

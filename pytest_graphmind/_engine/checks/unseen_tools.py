@@ -57,6 +57,7 @@ def unserved_at_the_end(options: Options, journal: Journal, state: ReplayState) 
         return UsageError(
             printable(f"replay_tools= should have served {name}, but the agent ran it where the harness has no gate.")
             + f"\n{_wrapping_advice(name, options)}"
+            + "\nIf a child process runs it, nothing can serve it: make it harmless there, and leave it out here."
         )
     ran = unseen | {call.name for call in list(journal.calls) if call.kind == "tool" and call.executions}
     return _misnamed(ran, options, journal, state, is_all_known=True) if ran or not options.capture else None

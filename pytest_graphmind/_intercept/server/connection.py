@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from http.client import responses
 
 import h11
@@ -13,8 +13,16 @@ from ..._cassettes.compression import unpack
 from ..._cassettes.files import MAX_BYTES, Unreadable
 from ..._engine.calls.upstream import Headers, Outgoing
 
+HOST = "127.0.0.1"
 _READ_BYTES = 65536
 _TOO_LARGE = "its body is larger than 256 MB, which is the limit"
+
+
+def past_proxies(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables with which a child comes straight to `HOST`."""
+    unproxied = ",".join(filter(None, [HOST, environment.get("no_proxy") or environment.get("NO_PROXY")]))
+    unproxied = "*" if unproxied.endswith(",*") else unproxied  # That counts only if it stands alone.
+    return {"NO_PROXY": unproxied, "no_proxy": unproxied}
 
 
 class Connection:

@@ -13,16 +13,15 @@ from ..._base.clock import monotonic
 from ..._engine.calls.upstream import Outgoing
 from ..._engine.session import Session
 from ..._wire.dialect import Dialect
-from ..._wire.dialects import DIALECTS
+from ..._wire.dialects import ACCESSES
 from ..._wire.meaning import Access
 from ...errors import UsageError
 from ..direct import SERVERS
 from .accounts import Account
-from .connection import Connection
+from .connection import HOST, Connection, past_proxies
 from .guest import Guest
 from .upstream import Pool
 
-HOST = "127.0.0.1"
 # How long closing waits for calls that are under way.
 _CLOSING_SECONDS = 5.0
 
@@ -33,8 +32,7 @@ class Server:
     def __init__(self, url: str) -> None:
         self.url = url
         # The environment is read now, because a test may go on to put `env` into it.
-        accesses = {dialect.VOCABULARY.access.url: dialect.VOCABULARY.access for dialect in DIALECTS.values()}
-        self._usual = {api: Account(access, os.environ) for api, access in accesses.items() if api}
+        self._usual = {api: Account(access, os.environ) for api, access in ACCESSES.items()}
         self._accounts = list(self._usual.values())
 
     @property
@@ -48,9 +46,7 @@ class Server:
         covers: dict[str, str] = {}
         for account in self._usual.values():
             covers |= account.covers({**os.environ, **covers}, self.url)
-        unproxied = ",".join(filter(None, [HOST, os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
-        unproxied = "*" if unproxied.endswith(",*") else unproxied  # That counts only if it stands alone.
-        return covers | self.pointers | {"NO_PROXY": unproxied, "no_proxy": unproxied}
+        return covers | self.pointers | past_proxies(os.environ)
 
     def open_account(self, access: Access, environment: Mapping[str, str]) -> Account:
         """For a caller that has an address and a key of its own."""
