@@ -50,6 +50,14 @@ def differences(old: object, new: object, path: Path = ()) -> Iterator[Differenc
         yield Difference(path, old, new)
 
 
+def places(value: object, path: Path = ()) -> Iterator[tuple[Path, object]]:
+    """Every value with its path. An object or an array comes after what it holds."""
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from places(item, (*path, step))
+    yield path, value
+
+
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """The length of the start that two sequences share."""
     pairs = enumerate(zip(first, second, strict=False))

@@ -21,6 +21,10 @@ def as_list(value: object) -> list[Json]:
     return value if isinstance(value, list) else []
 
 
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
 def objects_in(value: object) -> list[JsonObject]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from .._base.diff import ABSENT, Difference, changed_words, differences
 from .._base.json_values import Json, as_object
-from .._wire.dialects import dialect_of, reply_in
-from .._wire.meaning import ModelReply
 from .._wire.prices import Bill
 from ..errors import ReplayError
 from .misses import sides_of
@@ -59,7 +57,7 @@ def _affected(exchanges: list[Exchange], change: Difference | None, state: Repla
         text = json.dumps(body)
         if holds_the_change(body, text) or any(trace in text for trace in reversed(traces)):
             found.append(exchange)
-            if reply := _reply(exchange):
+            if reply := exchange.reply:
                 traces += map(_inside_json, filter(None, [reply.id, reply.text, *(use.id for use in reply.requests)]))
     return found
 
@@ -85,17 +83,13 @@ def _inside_json(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
-def _reply(exchange: Exchange) -> ModelReply | None:
-    return reply_in(exchange.response, dialect_of(exchange.request)) if exchange.request.is_step else None
-
-
 def _asked(exchanges: Iterable[Exchange]) -> Counter[str]:
-    replies = filter(None, map(_reply, dict.fromkeys(exchanges)))
+    replies = filter(None, (exchange.reply for exchange in dict.fromkeys(exchanges)))
     return Counter(use.name for reply in replies for use in reply.requests)
 
 
 def _bill(exchange: Exchange, old_model: Json, new_model: Json) -> Bill:
     request = exchange.request
-    if old_model == request.model != new_model and isinstance(new_model, str) and (reply := _reply(exchange)):
+    if old_model == request.model != new_model and isinstance(new_model, str) and (reply := exchange.reply):
         return Bill.of(new_model, reply.usage, request.host)
     return Bill.of_exchange(request, exchange.response)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import difflib
-import itertools
 from collections.abc import Callable, Container, Iterator
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from .._base.diff import ABSENT, Difference, clip, count, differences, printable, shared_length, show
 from .._base.json_values import Json
-from .._wire.dialects import dialect_of, reply_in
+from .._wire.dialects import dialect_of
 from .._wire.meaning import ToolRequest
 from .._wire.request import Request
 from ..errors import Reason, ReplayError
@@ -130,14 +129,13 @@ class Misses:
                 reports = dialect_of(request).turn((request.messages or [])[at].value).reports
                 found = [report.id for report in reports if tuple(rest[: len(report.place)]) == report.place]
                 earlier = (dialect_of(request).turn(part.value) for part in (request.messages or [])[:at][::-1])
-                asked = itertools.chain(*(turn.requests for turn in earlier), self._recorded_requests())
+                asked = chain(*(turn.requests for turn in earlier), self._recorded_requests())
                 return next((use.name for use in asked if use.id in found), None)
         return None
 
     def _recorded_requests(self) -> Iterator[ToolRequest]:
         """A server-held history repeats no call, so only the replies can say whose result something is."""
-        exchanges = [each for each in self._state.main.recording.exchanges if each.request.is_step]
-        replies = (reply_in(each.response, dialect_of(each.request)) for each in exchanges)
+        replies = (exchange.reply for exchange in self._state.main.recording.exchanges)
         return (use for reply in replies if reply for use in reply.requests)
 
     def _file(self, file: IndexedCassette) -> list[str]:

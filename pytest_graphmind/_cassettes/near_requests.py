@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 
-from .._base.diff import Path
-from .._base.json_values import Json
+from .._base.diff import Path, places
 from .._wire.request import Request
 from .match import Matcher
 from .shapes import REDACTED
 
-_Leaves = dict[Path, Json]
+_Leaves = dict[Path, object]
 
 
 class NearRequests:
@@ -28,7 +27,8 @@ class NearRequests:
 
     def _leaves(self, request: Request) -> _Leaves:
         # An older recording does not say the headers.
-        return dict(_walk({**self._matcher.comparable(request), "headers": None}, ()))
+        found = places({**self._matcher.comparable(request), "headers": None})
+        return {path: value for path, value in found if _is_leaf(value)}
 
     def to(self, request: Request) -> list[Request]:
         leaves = self._leaves(request)
@@ -36,14 +36,10 @@ class NearRequests:
         return [recorded for _, recorded in sorted(found)]
 
 
-def _walk(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
-    if isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _walk(item, (*path, step))
-    elif value is not None and value == value:  # NaN equals nothing.
-        yield path, value
+def _is_leaf(value: object) -> bool:
+    return not isinstance(value, dict | list | None) and value == value  # NaN equals nothing.
 
 
-def _public(leaves: _Leaves, secret: Container[Path]) -> frozenset[tuple[Path, Json]]:
+def _public(leaves: _Leaves, secret: Container[Path]) -> frozenset[tuple[Path, object]]:
     """A secret may also be missing from the recording."""
     return frozenset((path, leaf) for path, leaf in leaves.items() if leaf != REDACTED and path not in secret)

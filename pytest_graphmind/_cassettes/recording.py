@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .._base.json_values import Json
+from .._wire.dialects import dialect_of, reply_in
+from .._wire.meaning import ModelReply
 from .._wire.request import Request
 from .._wire.response import Response
 
@@ -30,6 +32,11 @@ class Exchange:
     optional: bool = False
     # While recording: the response says more of the network or the account than of the request.
     is_outage: bool = False
+
+    @property
+    def reply(self) -> ModelReply | None:
+        """The model's, if this is a step. It is read anew each time."""
+        return reply_in(self.response, dialect_of(self.request)) if self.request.is_step else None
 
 
 @dataclass(eq=False)

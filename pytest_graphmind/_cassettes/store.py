@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .._wire.dialects import dialect_of, reply_in
 from .._wire.request import Part
 from ..errors import CassetteError, GraphMindWarning
 from . import files, format, values, vcr_layouts
@@ -78,7 +77,7 @@ def scrubbed(recording: Recording, scrubber: Scrubber) -> Recording:
     learn_from_tools(recording, scrubber)
     scrubber.learn_from_talk(
         [item.request for item in recording.exchanges if not item.request.is_plain] + recording.unanswered,
-        (reply_in(item.response, dialect_of(item.request)) for item in recording.exchanges if item.request.is_step),
+        (item.reply for item in recording.exchanges),
     )
     done: dict[tuple[str, Part], Part] = {}
     return Recording(

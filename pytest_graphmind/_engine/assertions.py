@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from .._base.diff import printable, show
+from .._base.diff import count, printable, show
 from .._base.json_values import JsonObject, as_object
 from .._base.jsonable import jsonable, unsealed
 from .._cassettes.arguments import fingerprint, with_defaults
@@ -22,7 +22,6 @@ from .gates.table import Gates
 from .session import Session
 from .state.calls import Call, ToolCall
 from .state.journal import Journal
-from .state.steps import StepCall
 
 E = TypeVar("E", bound=BaseException)
 _LISTED = 12
@@ -92,14 +91,13 @@ def check_visible(journal: Journal, node: str) -> None:
     wrapped = journal.tool_names - unseen
     if name in wrapped or (name != "*" and any(call.node == node for call in calls)):
         return
-    steps = [call for call in calls if isinstance(call, StepCall)]
     if name == "*":
         if not unseen:
             return
         node = f"tool:{min(unseen)}"
     elif any(
         tool.runs_on_server and tool.name == name
-        for step in steps
+        for step in journal.steps
         for tool in dialect_of(step.request).tools(step.request)
     ):
         return
@@ -163,10 +161,10 @@ def usage(journal: Journal, max_input_tokens: int | None, max_output_tokens: int
     for kind, limit in limits.items():
         if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
             raise UsageError(f"max_{kind}_tokens= is a number of tokens, not {limit!r}")
-        if (count := used[f"{kind}_tokens"]) > limit:
-            problems.append(f"{count} {kind} tokens, over the limit of {limit}")
+        if (tokens := used[f"{kind}_tokens"]) > limit:
+            problems.append(f"{tokens} {kind} tokens, over the limit of {limit}")
     if problems:
-        raise InvariantError(f"{steps} model call{'s' * (steps != 1)} used {', and '.join(problems)}")
+        raise InvariantError(f"{count(steps, 'model call')} used {', and '.join(problems)}")
 
 
 def _listed(names: list[str]) -> str:

@@ -46,7 +46,6 @@ from .state.origin import ORIGIN, ORIGINS, Origin
 from .state.policy import Policy
 from .state.runs import Runs
 from .state.scope import OPEN_HARNESSES, SCOPE, Scope
-from .state.steps import StepCall
 
 _SECRETS_WHEN_WATCHING = 64
 
@@ -324,7 +323,7 @@ class Session:
         return self.failures.forks.in_child and self.policy.saves and self.runs.in_served_tool()
 
     def stored_events(self) -> list[Envelope]:
-        steps = [call for call in list(self.journal.calls) if isinstance(call, StepCall)]
+        steps = self.journal.steps
         self.scrubber.learn_from_talk([step.request for step in steps], [step.reply for step in steps])
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
 

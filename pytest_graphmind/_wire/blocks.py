@@ -47,7 +47,3 @@ class Block:
     citations: tuple[Citation, ...] = ()
     on_server: bool = False
     failed: bool = False
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else ""

@@ -148,9 +148,8 @@ class Vocabulary(NamedTuple):
     repeated: tuple[str, ...]
     # The field that names the reply which a server-held history continues from.
     thread: str
-    # The variables from which the vendor's SDKs take their credentials, the usual one first, and their address.
+    # The variables from which the vendor's SDKs take their credentials, the usual one first.
     key_variables: tuple[str, ...]
-    url_variable: str
     # The field of the system prompt, and that of a tool's definition which describes its arguments.
     instructions: str
     schema: str

@@ -1,7 +1,8 @@
-"""Changing the texts of a stream, although what is to change may be cut across its events."""
+"""The texts of a stream: cutting one into pieces, and changing one although it is cut across events."""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import cast
@@ -10,6 +11,10 @@ from .._base.json_values import Json, as_object
 from .dialect import Dialect
 from .frames import Frame, event_of, in_place_of
 from .meaning import Channel
+
+
+def word_by_word(text: Json) -> list[str]:
+    return re.findall(r"\s*\S+|\s+", text) if isinstance(text, str) else []
 
 
 def rewritten(

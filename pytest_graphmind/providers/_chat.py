@@ -6,20 +6,20 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from .._base.json_values import Json, JsonObject, objects_in
+from .._base.json_values import Json, JsonObject, as_text, objects_in
 from .._wire.meaning import ToolRequest
 from .._wire.openai import chat
+from .._wire.openai.blocks import STOP_REASONS
 from .._wire.openai.chat.messages import THINKING
 from ..errors import UsageError
 from ..rules import _request as wire
 from ..rules._binding import digest
 from ..rules._openai import LONGEST_CHAT_ID
-from ..rules._request import Block, Data, as_object, as_text, blocks_of
+from ..rules._request import Block, Data, as_object, blocks_of
 from ..rules._vendors import OPENAI
 from ._shape import room_for
 from ._types import Request
 
-_STOP_REASONS = {"stop": "end_turn", "tool-calls": "tool_use", "length": "max_tokens", "content-filter": "refusal"}
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 # Each is for the budgets from its number up.
 _EFFORTS = (("high", 16384), ("medium", 4096), ("low", 0))
@@ -137,7 +137,7 @@ def as_message(completion: JsonObject) -> JsonObject | None:
         "id": completion.get("id"),
         "model": reply.model,
         "content": content,
-        "stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.stop_reason),
+        "stop_reason": STOP_REASONS.get(reply.finish_reason, reply.stop_reason),
         "usage": reply.usage.counts(),
     }
 

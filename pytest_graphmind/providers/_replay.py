@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from .._base.json_values import JsonObject
+from .._base.json_values import JsonObject, as_text
 from ..errors import UnsafeThinkingReplayError, UsageError
 from ..rules import _request as wire
 from ..rules._binding import Prefix, digest, essence, signature, thinking_with_prefixes
@@ -183,7 +183,7 @@ class _Pass:
         if thinking := turn.of_type(*wire.THINKING):
             message["content"] = [block.data for block in turn.blocks if block.type not in wire.THINKING]
         self.messages[index] = message
-        reply_id, fingerprint = (wire.as_text(evidence.get(key)) or None for key in ("id", "fingerprint"))
+        reply_id, fingerprint = (as_text(evidence.get(key)) or None for key in ("id", "fingerprint"))
         source = (self.provider, self.model, reply_id, fingerprint)
         self.omissions += [ThinkingOmission(index, block.index or 0, reason, *source) for block in thinking]
 

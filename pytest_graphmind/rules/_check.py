@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, get_args
 
+from .._base.json_values import as_text
 from ..errors import UsageError
 from . import _caching, _messages, _openai, _parameters, _tools
 from ._catalog import Violation, rule_names
 from ._evidence import Evidence
-from ._request import Data, Request, as_text
+from ._request import Data, Request
 from ._vendors import ANTHROPIC, OPENAI
 
 Api = Literal["messages", "chat", "responses"]

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .._base.json_values import as_text
 from ._binding import Prefix, digest, signature, thinking_with_prefixes
 from ._catalog import Violation, violation
-from ._request import THINKING, Block, Data, Request, Turn, as_list, as_object, as_text, blocks_of
+from ._request import THINKING, Block, Data, Request, Turn, as_list, as_object, blocks_of
 
 _EDGE = "<edge>"
 _OTHER = "<other>"

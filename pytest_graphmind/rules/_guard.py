@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
+from .._base.json_values import as_text
 from ..errors import (
     GraphMindWarning,
     RequestRefused,
@@ -16,7 +17,7 @@ from ..errors import (
 )
 from ._catalog import Violation, rule_names
 from ._check import Api, Checker
-from ._request import as_object, as_text
+from ._request import as_object
 
 _SHOWN = 5
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+from .._base.json_values import as_text
 from ._catalog import Violation, violation
 from ._messages import wrong_type
-from ._request import Block, Data, as_list, as_object, as_text, blocks_of, shown
+from ._request import Block, Data, as_list, as_object, blocks_of, shown
 
 LONGEST_CHAT_ID, _LONGEST_RESPONSES_ID = 40, 64
 _CALLS = ("function_call", "custom_tool_call")

@@ -10,6 +10,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from .._base.json_values import as_text
 from ._models import Model, find_model, is_claude
 
 Data = Mapping[str, object]  # A caller's body may hold any mapping, and tuples.
@@ -29,10 +30,6 @@ def as_object(value: object) -> Data:
 
 def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else []
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else ""
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..._base.diff import Difference, Path, printable
+from ..._base.diff import Difference, Path, places, printable
 from ..._base.json_values import Json
 from ..._options import VOLATILE_NAMES, VolatileKind
 from ..._wire.request import Request
@@ -21,16 +21,14 @@ def unbound(
         return [], []
     was, sent = conflict.recorded.text, conflict.now.text
     before = dict(_texts(old))
-    places = (path for path, text in _texts(new) if sent in text and was in before.get(path, was))
+    paths = (path for path, text in _texts(new) if sent in text and was in before.get(path, was))
     expected = run.bindings.current(conflict.recorded) if was == sent else was
-    return [Difference(next(places, ()), expected, sent)], [f"  volatile= does not cover this: {conflict.reason}"]
+    return [Difference(next(paths, ()), expected, sent)], [f"  volatile= does not cover this: {conflict.reason}"]
 
 
-def _texts(value: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    if isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(item, (*path, step))
-    yield path, " ".join(value) if isinstance(value, dict) else "" if isinstance(value, list) else str(value)
+def _texts(whole: Json) -> Iterator[tuple[Path, str]]:
+    for path, value in places(whole):
+        yield path, " ".join(value) if isinstance(value, dict) else "" if isinstance(value, list) else str(value)
 
 
 def cure_for_request(run: VolatileRun, request: Request, waiting: Iterable[Request]) -> list[str]:

@@ -143,9 +143,8 @@ class VolatileRun:
         if not (self.is_on and request.is_step and (continued := dialect_of(request).continued_reply(request))):
             return False
         steps = [old for old in self._as_played if old.request.is_step]
-        replies = (reply_in(old.response, dialect_of(old.request)) for old in steps)
         is_changed = any(self._as_played[old] is not old for old in steps)
-        return is_changed and any(reply and reply.id == continued for reply in replies)
+        return is_changed and any((reply := old.reply) and reply.id == continued for old in steps)
 
     def in_this_runs_values(self, exchange: Exchange) -> Exchange:
         """A file must have one value for one thing, in what was replayed as in what was new."""

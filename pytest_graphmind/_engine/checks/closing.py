@@ -102,12 +102,13 @@ class Closing:
         return departures(self._journal, self._playback)
 
     @property
+    def _is_exempt(self) -> bool:
+        return self.nothing_is_due or self._options.allow_unplayed or self._playback.state.lent
+
+    @property
     def is_on_course(self) -> bool:
         """Whether the run should have made all of its recorded calls."""
-        state = self._playback.state
-        if self.nothing_is_due or self._options.allow_unplayed or state.lent:
-            return False
-        return self.departures <= state.main.recording.departures - {ABORTED}
+        return not self._is_exempt and self.departures <= self._playback.state.main.recording.departures - {ABORTED}
 
     def shortfall(self, final: bool = True) -> ReplayError | None:
         """What is due, but was never called."""
@@ -117,8 +118,7 @@ class Closing:
             return None
         if not self.is_on_course:
             # Calls from several threads or tasks come in no fixed order, so none of them counts as passed over.
-            is_exempt = self.nothing_is_due or self._options.allow_unplayed or state.lent
-            exchanges, results = [] if is_exempt or self._journal.lanes.has_forked else state.skipped(), []
+            exchanges, results = [] if self._is_exempt or self._journal.lanes.has_forked else state.skipped(), []
         if due := [exchange for exchange in exchanges if final or not exchange.in_teardown]:
             return misses.unplayed(due)
         return next((misses.unserved(result) for result in results if final or not result.in_teardown), None)

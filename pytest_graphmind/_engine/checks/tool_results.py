@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from ..._base.diff import printable, show
 from ..._base.jsonable import error_text
@@ -85,7 +84,7 @@ def _crossed_results(calls: Sequence[ToolCall], step: StepCall, scrubber: Scrubb
 def _shifted_results(tools: Sequence[ToolCall], step: StepCall, scrubber: Scrubber) -> Iterator[Mistake]:
     """A call that failed has no result, and an agent that pairs by position gives it its neighbour's."""
     latest = {call.instance_id: call for call in tools}
-    newest = itertools.takewhile(lambda turn: not turn.by_model, _turns(step))
+    newest = takewhile(lambda turn: not turn.by_model, _turns(step))
     sent = {latest[report.id]: report for turn in newest for report in turn.reports if report.id in latest}
     failed = [call for call in sent if call.status == "error"]
     for call in failed:

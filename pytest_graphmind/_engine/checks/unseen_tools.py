@@ -13,16 +13,11 @@ from ..._wire.meaning import ToolRequest
 from ..._wire.request import Request
 from ...errors import UsageError
 from ..state.journal import Journal
-from ..state.steps import StepCall
-
-
-def _steps(journal: Journal) -> list[StepCall]:
-    return [call for call in list(journal.calls) if isinstance(call, StepCall)]
 
 
 def carried_out(journal: Journal) -> list[ToolRequest]:
     """The model's tool calls of which the agent has reported a result."""
-    steps = _steps(journal)
+    steps = journal.steps
     messages = {part: dialect_of(step.request) for step in steps for part in step.request.messages or ()}
     done = {
         report.id
@@ -76,7 +71,7 @@ def _misnamed(
     if not (unknown := set(names) - journal.tools.gated - state.served_tools):
         return None
     recorded = (exchange.request for file in (state.own, state.base) for exchange in file.recording.exchanges)
-    known = journal.tools.gated | _offered([*recorded, *(step.request for step in _steps(journal))])
+    known = journal.tools.gated | _offered([*recorded, *(step.request for step in journal.steps)])
     for name in sorted(unknown - known):
         near = difflib.get_close_matches(name, bodies, n=1, cutoff=0.8)
         # The ini file names the tools of all tests.

@@ -271,11 +271,11 @@ class Playback:
         if orphan := self.spares.orphan_holding(request):
             return self.misses.renamed(self.misses.name(request, number), orphan, number)
         if not self.state.has_recording:
-            what = self.misses.name(attempt.request, attempt.number)
-            return self.misses.no_cassette(what, attempt.number, attempt.request.is_plain)
-        is_branch = self.branches.explains(attempt.request)
-        miss = self.misses.request(attempt.request, attempt.number, is_branch, self.branches.changed_the_run)
-        if attempt.request.is_step and any(not entry.used or callable(entry.answer) for entry in self._scripted):
+            what = self.misses.name(request, number)
+            return self.misses.no_cassette(what, number, request.is_plain)
+        is_branch = self.branches.explains(request)
+        miss = self.misses.request(request, number, is_branch, self.branches.changed_the_run)
+        if request.is_step and any(not entry.used or callable(entry.answer) for entry in self._scripted):
             miss.args = (
                 f"{miss}\nThe queued answer was not used, because no fault or decision of this test explains the "
                 "difference.\nIf the test itself causes it, pass answer(..., anywhere=True).",

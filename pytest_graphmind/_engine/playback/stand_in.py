@@ -14,7 +14,7 @@ from ..._cassettes.branches import Branches
 from ..._cassettes.match import Key
 from ..._cassettes.recording import Exchange, ToolResult
 from ..._cassettes.replay_state import ReplayState
-from ..._wire.dialects import DEFAULT, as_reply, dialect_of, reply_in
+from ..._wire.dialects import DEFAULT, as_reply, dialect_of
 from ..._wire.meaning import ModelReply, Reply
 from ..._wire.request import Part, Request
 from ..state.calls import ToolCall
@@ -81,10 +81,7 @@ class StandIn:
     def _as_recorded(self) -> dict[Exchange, ModelReply]:
         """The recorded steps that the model answered to their end."""
         exchanges = [*self._state.base.recording.exchanges, *self._state.own.recording.exchanges]
-        replies = {
-            each: reply_in(each.response, dialect_of(each.request)) for each in exchanges if each.request.is_step
-        }
-        return {each: reply for each, reply in replies.items() if reply and reply.stop_reason}
+        return {each: reply for each in exchanges if (reply := each.reply) and reply.stop_reason}
 
     def _repeat(self, exchange: Exchange, keep_ids: bool = True) -> Reply:
         return dialect_of(exchange.request).repeated(self._replies[exchange].raw, keep_ids)

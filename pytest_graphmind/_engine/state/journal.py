@@ -61,6 +61,10 @@ class Journal:
         """The tools whose calls pass a gate. `checks.unseen_tools` tells which others the agent has run."""
         return self.tools.gated
 
+    @property
+    def steps(self) -> list[StepCall]:
+        return [call for call in list(self.calls) if isinstance(call, StepCall)]
+
     # Any call
 
     def start(self, call: Call, details: JsonObject) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ..._base.json_values import Json, as_list, as_object
+from ..._base.json_values import Json, as_list, as_object, as_text
 from ..._cassettes.recording import Exchange
 from ..._engine.state.steps import StepAttempt, StepCall
-from ..._wire.blocks import Block, Kind, Speaker, as_text
+from ..._wire.blocks import Block, Kind, Speaker
 from ..._wire.dialects import DIALECTS, dialect_of, dialect_of_event, reply_in
 from ..._wire.meaning import Usage
 from ..._wire.request import Part, Request, Route

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..._base.json_values import JsonObject, as_list, as_object, objects_in
 from ..frames import EXCEPTION_TYPE, Frame
 from ..meaning import Channel, EventKind, News, Piece, ToolRequest
+from ..pieces import word_by_word
 from ..request import Request
 from .messages import blocks_of, tool_request
 from .replies import CutArguments
@@ -33,6 +33,10 @@ _KINDS: dict[object, EventKind] = {
 _IN_THE_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
 _BESIDE_THE_DELTA = ("context_management",)
 _INCOMPLETE = "incomplete_"
+
+
+def delta_event(kind: str, index: int, text: str) -> Frame:
+    return {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: text}}
 
 
 def event_kind(frame: Frame) -> EventKind:
@@ -150,7 +154,7 @@ def events_of(body: JsonObject, request: Request | None = None) -> Iterator[Fram
         start, deltas = _split_block(block) if index < len(blocks) else _split_incomplete(block)
         yield {"type": "content_block_start", "index": index, "content_block": start}
         for kind, text in deltas:
-            yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: text}}
+            yield delta_event(kind, index, text)
         yield {"type": "content_block_stop", "index": index, **({} if index < len(blocks) else {"incomplete": True})}
     yield {"type": "message_delta", "delta": ending, "usage": usage, **beside}
     yield {"type": "message_stop"}
@@ -166,7 +170,7 @@ def _split_incomplete(item: JsonObject) -> tuple[JsonObject, list[tuple[str, str
 
 def _split_block(block: JsonObject) -> tuple[JsonObject, list[tuple[str, str]]]:
     def words(kind: str, text: str) -> list[tuple[str, str]]:
-        return [(kind, word) for word in re.findall(r"\s*\S+|\s+", text)]
+        return [(kind, word) for word in word_by_word(text)]
 
     match block:
         case {"type": "text", "text": str(text)}:

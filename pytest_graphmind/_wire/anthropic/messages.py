@@ -130,17 +130,19 @@ def reply(body: JsonObject) -> ModelReply:
         for index, block in enumerate(blocks)
         if block.get("type") in ("server_tool_use", "mcp_tool_use")
     ]
-    ended = [_server_result(block) for block in blocks if block.get("tool_use_id")]
+    ended = [
+        ServerToolResult(str(id), block.get("content"), has_failed(block))
+        for block in blocks
+        if (id := block.get("tool_use_id"))
+    ]
     usage = _total_usage(as_object(body.get("usage")))
     return ModelReply(
         body, str(body.get("id")), body.get("model"), text_of(body), requests, started, ended, stop, reason, usage
     )
 
 
-def _server_result(block: JsonObject) -> ServerToolResult:
-    output = block.get("content")
-    failed = bool(block.get("is_error")) or str(as_object(output).get("type")).endswith("_error")
-    return ServerToolResult(str(block["tool_use_id"]), output, failed)
+def has_failed(result: JsonObject) -> bool:
+    return bool(result.get("is_error")) or str(as_object(result.get("content")).get("type")).endswith("_error")
 
 
 def _total_usage(usage: JsonObject) -> Usage:

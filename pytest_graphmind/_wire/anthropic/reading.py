@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ..._base.json_values import Json, JsonObject, as_object, objects_in
-from ..blocks import Block, Citation, Kind, Speaker, as_text
+from ..._base.json_values import Json, JsonObject, as_object, as_text, objects_in
+from ..blocks import Block, Citation, Kind, Speaker
 from ..request import Request
+from .messages import has_failed
 
 _SPEAKERS = {"assistant": Speaker.MODEL, "system": Speaker.SYSTEM}
 _PLUMBING = ("type", "cache_control", "signature")
@@ -53,7 +54,6 @@ def _block(block: Json, speaker: Speaker) -> Block:
 
 def _result(block: JsonObject, speaker: Speaker, on_server: bool) -> Block:
     content = block.get("content")
-    failed = bool(block.get("is_error")) or str(as_object(content).get("type")).endswith("_error")
     texts, found, rest = [], [], []
     for item in content if isinstance(content, list) else [content]:
         match item:
@@ -64,7 +64,7 @@ def _result(block: JsonObject, speaker: Speaker, on_server: bool) -> Block:
             case _ if item is not None:
                 rest.append(item)
     id, value = str(block.get("tool_use_id")), rest[0] if len(rest) == 1 else rest or None
-    return Block(Kind.RESULT, speaker, "\n".join(texts), "", id, value, tuple(found), on_server, failed)
+    return Block(Kind.RESULT, speaker, "\n".join(texts), "", id, value, tuple(found), on_server, has_failed(block))
 
 
 def _citation(cited: JsonObject) -> Citation:

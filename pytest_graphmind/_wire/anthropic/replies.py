@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pydantic import BaseModel
@@ -132,8 +132,11 @@ def repeated(body: JsonObject, keep_ids: bool) -> Reply:
     if keep_ids:  # The next request of a server-held thread names the reply's.
         # Its tokens were counted when it was played.
         return replace(as_reply({**body, "usage": None}), id=str(body.get("id") or "") or None)
-    kept = [block for block in blocks_of(body) if block.get("type") in ("text", "tool_use")]
-    return reply(*({**block, "id": None} if "id" in block else block for block in kept))
+    return without_ids(block for block in blocks_of(body) if block.get("type") in ("text", "tool_use"))
+
+
+def without_ids(blocks: Iterable[JsonObject]) -> Reply:
+    return reply(*({**block, "id": None} if "id" in block else block for block in blocks))
 
 
 def render(reply: Reply, model: str | None, number: int) -> JsonObject:

@@ -18,7 +18,6 @@ VOCABULARY = Vocabulary(
     repeated=("system", "tools"),
     thread="thread",
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    url_variable="ANTHROPIC_BASE_URL",
     instructions="system",
     schema="input_schema",
     usual_stops=("end_turn", "tool_use"),

@@ -9,7 +9,7 @@ from typing import cast
 
 from ..._base.json_values import Json, as_object
 from ..frames import Frame, Row, checked_frame
-from .events import DELTA_FIELDS
+from .events import DELTA_FIELDS, delta_event
 
 _PER_LINE = 16
 
@@ -29,7 +29,7 @@ def packed(frames: list[Frame]) -> list[Json]:
 def _as_run(frame: Frame) -> list[Json] | None:
     match frame:
         case {"index": index, "delta": {"type": str(kind), **rest}} if type(index) is int and kind in DELTA_FIELDS:
-            if type(text := as_object(rest).get(DELTA_FIELDS[kind])) is str and _delta(kind, index, text) == frame:
+            if type(text := as_object(rest).get(DELTA_FIELDS[kind])) is str and delta_event(kind, index, text) == frame:
                 return [kind, index, text]
     return None
 
@@ -48,9 +48,5 @@ def _row(head: list[Json], lines: list[list[str]]) -> Row:
     texts = [*chain.from_iterable(lines)]
     match head:
         case [str(kind), int(index)] if kind in DELTA_FIELDS and all(lines) and set(map(type, texts)) == {str}:
-            return Row(partial(_delta, kind, index), texts)
+            return Row(partial(delta_event, kind, index), texts)
     raise ValueError("a row of deltas in its response is not a delta type, an index and texts")
-
-
-def _delta(kind: str, index: int, text: str) -> Frame:
-    return {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: text}}

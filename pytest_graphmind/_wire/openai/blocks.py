@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..._base.json_values import Json, JsonObject, as_object, objects_in
-from ..anthropic.replies import as_reply, reply
+from ..anthropic.replies import as_reply, without_ids
 from ..meaning import ModelReply, Reply, ToolRequest, Usage
 
-_STOPS = {"stop": "end_turn", "tool-calls": "tool_use", "length": "max_tokens", "content-filter": "refusal"}
+STOP_REASONS = {"stop": "end_turn", "tool-calls": "tool_use", "length": "max_tokens", "content-filter": "refusal"}
 
 
 def content_blocks(content: Json) -> list[Json]:
@@ -72,11 +72,11 @@ def whole_reply(said: ModelReply, blocks: Iterable[Json]) -> Reply:
     """A reply that is given as the API wrote it. Its own dialect sends it so, and another sends its text and calls."""
     kept = [others(block, "citations") for block in objects_in([*blocks]) if block.get("type") in ("text", "tool_use")]
     usage = {"usage": counts} if (counts := said.usage.counts()) else {}
-    portable = as_reply({"content": kept, "stop_reason": _STOPS.get(said.finish_reason), **usage})
+    portable = as_reply({"content": kept, "stop_reason": STOP_REASONS.get(said.finish_reason), **usage})
     return replace(portable, verbatim=said.raw, source=repr(said.raw))
 
 
 def repeated_reply(whole: Reply, keep_ids: bool) -> Reply:
     if keep_ids:
         return replace(whole, id=str(as_object(whole.verbatim).get("id") or "") or None)
-    return reply(*({**block, "id": None} if "id" in block else block for block in whole.blocks))
+    return without_ids(whole.blocks)

@@ -16,7 +16,6 @@ VOCABULARY = Vocabulary(
     repeated=("instructions", "tools"),
     thread="previous_response_id",
     key_variables=("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY"),
-    url_variable="OPENAI_BASE_URL",
     instructions="instructions",
     schema="parameters",
     usual_stops=("stop", "tool_calls", "function_call", "completed"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,10 +16,6 @@ _PADDING = "obfuscation"
 
 def is_done(frame: Frame) -> bool:
     return isinstance(frame, str) and fields_of(frame)[1].lstrip().startswith("[DONE]")
-
-
-def word_by_word(text: Json) -> list[str]:
-    return re.findall(r"\s*\S+|\s+", text) if isinstance(text, str) else []
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...._base.diff import Path
 from ...._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from ...frames import Frame, Framing, event_of, in_place_of
 from ...meaning import Channel, EventKind, News, Piece, ToolRequest
+from ...pieces import word_by_word
 from ...request import Request
 from ..content import text_of
 from ..errors import error_body
-from ..streams import DONE, Rows, is_done, word_by_word
+from ..streams import DONE, Rows, is_done
 from .messages import THINKING, call_request, requests_of
 
 _CHANNELS: dict[str, Channel] = {"content": "text", "refusal": "text", **dict.fromkeys(THINKING, "reasoning")}
 # The texts that come in pieces. Any other is sent whole, and some hosts send it again with each chunk.
 _JOINED = frozenset({*_CHANNELS, "arguments", "input", "transcript", "data"})
-_Path = tuple[str | int, ...]
 
 
 def _deltas(frame: Frame) -> list[JsonObject]:
@@ -41,7 +42,7 @@ def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
     return [request for delta in _deltas(frame) for request in requests_of(delta) if request.name]
 
 
-def _places(event: JsonObject) -> Iterator[tuple[_Path, Piece]]:
+def _places(event: JsonObject) -> Iterator[tuple[Path, Piece]]:
     """Each text that a chunk adds, with where it stands."""
     for at, choice in enumerate(as_list(event.get("choices"))):
         delta, path = as_object(as_object(choice).get("delta")), ("choices", at, "delta")
@@ -74,7 +75,7 @@ def with_texts(frame: Frame, texts: list[str]) -> Frame:
     return in_place_of(frame, event)
 
 
-def _replaced(value: Any, path: _Path, text: str) -> Any:
+def _replaced(value: Any, path: Path, text: str) -> Any:
     copied = value.copy()
     copied[path[0]] = _replaced(value[path[0]], path[1:], text) if path[1:] else text
     return copied

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from ...._base.json_values import JsonObject, as_object, objects_in
 from ...frames import Frame, Framing, event_of, in_place_of
 from ...meaning import Channel, EventKind, News, Piece, ToolRequest
+from ...pieces import word_by_word
 from ...request import Request
 from ..errors import error_body
-from ..streams import Rows, word_by_word
-from .items import kind_of, request_of
+from ..streams import Rows
+from .items import OWN_CALLS, kind_of, request_of
 
 # The field that each event's text goes to: of the item, or of a part in one of the item's lists.
 _TEXTS: dict[str, tuple[Channel, str, str, str]] = {
@@ -31,7 +32,6 @@ _KINDS: dict[str, EventKind] = {
     **dict.fromkeys(("response.failed", "error"), "error"),
     **dict.fromkeys(("keepalive", "ping"), "ping"),
 }
-_OWN_CALLS = ("function_call", "custom_tool_call")
 
 
 def event_kind(frame: Frame) -> EventKind:
@@ -44,7 +44,7 @@ def opened_tool_requests(frame: Frame) -> list[ToolRequest]:
     """A host may send a call whole, and so any event that holds one may be the first."""
     event = event_of(frame)
     items = [as_object(event.get("item")), *objects_in(as_object(event.get("response")).get("output"))]
-    return [request_of(item, 0) for item in items if item.get("type") in _OWN_CALLS]
+    return [request_of(item, 0) for item in items if item.get("type") in OWN_CALLS]
 
 
 def pieces(frame: Frame) -> list[Piece]:
@@ -108,7 +108,7 @@ class ResponseBuilder:
         if kind.startswith("response.output_item.") and (fields := as_object(event.get("item"))):
             item = self._item(event, fields) or self._add(event, fields)
             item.fields, item.texts = fields, {}
-            if kind.endswith(".done") and fields.get("type") in _OWN_CALLS:
+            if kind.endswith(".done") and fields.get("type") in OWN_CALLS:
                 return [request_of(fields, self._items.index(item))]
         elif response := as_object(event.get("response")):
             self._response |= response

@@ -7,6 +7,7 @@ from ...meaning import ModelReply, ServerToolResult, ToolReport, ToolRequest, Tu
 from ..content import INSTRUCTING, comparable_content, text_of, tool_request, usage_of
 
 _FINISH_REASONS = {"completed": "stop", "max_output_tokens": "length", "content_filter": "content-filter"}
+OWN_CALLS = ("function_call", "custom_tool_call")
 # What a call was given, by the field that holds it, and the fields that say nothing of how it ended.
 _GIVEN = ("arguments", "input", "action", "actions", "operation", "queries", "code")
 _PLUMBING = ("type", "id", "call_id", "name", "status", "execution", "server_label")
@@ -28,7 +29,7 @@ def is_output(item: JsonObject) -> bool:
 
 def is_hosted(item: JsonObject) -> bool:
     """Whether the vendor runs this call. Only a call that the agent has to answer needs a `call_id`."""
-    if kind_of(item) in ("function_call", "custom_tool_call"):
+    if kind_of(item) in OWN_CALLS:
         return False
     return item.get("execution") == "server" or not (item.get("call_id") or kind_of(item) == "local_shell_call_output")
 
