@@ -41,6 +41,11 @@ class Response:
         return cls(status, headers, raw=content)
 
     @property
+    def is_unavailable(self) -> bool:
+        """Its status says more of the server or the account than of the request."""
+        return self.status in (401, 429) or self.status >= 500
+
+    @property
     def frames(self) -> list[Frame] | None:
         """A new list, with one for each event."""
         return None if self.events is None else unrolled(self.events)

@@ -100,7 +100,7 @@ class LiveAttempt:
         session = self._session
         optional = session.policy.saves and session.runs.may_be_in_a_served_tool()
         self._exchange, status = Exchange(self._request, self.response, optional=optional), self.response.status
-        if status in (401, 429) or status >= 500:
+        if self.response.is_unavailable:
             self._exchange.is_outage = True
             self._note_outage(f"got HTTP {status} as its last answer{' (is the key right?)' * (status == 401)}")
         session.playback.keep(self._exchange, self._is_kept, set_aside)

@@ -191,9 +191,9 @@ class Spares:
 
 def _is_an_answer(exchange: Exchange) -> bool:
     """The API charges nothing for a refusal, which may be about the account. A tool's 404 is an answer."""
-    status = exchange.response.status
-    is_refused = (status in (401, 429) or status >= 500) if exchange.request.is_plain else status >= 400
-    return not (is_refused or exchange.is_outage or exchange.response.ended in ("cut", "timeout"))
+    response = exchange.response
+    is_refused = response.is_unavailable if exchange.request.is_plain else response.status >= 400
+    return not (is_refused or exchange.is_outage or response.ended in ("cut", "timeout"))
 
 
 def _broke_off(item: Item) -> bool:

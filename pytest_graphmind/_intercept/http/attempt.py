@@ -202,7 +202,7 @@ class Attempt:
         """A service's error may be what the test is about, so it is recorded, but not in place of a cassette."""
         status, ended, cassette = exchange.response.status, exchange.response.ended, self._session.options.cassette
         is_broken = ended in ("cut", "timeout")
-        if (is_broken or status in (401, 429) or status >= 500) and cassette and cassette.exists():
+        if (is_broken or exchange.response.is_unavailable) and cassette and cassette.exists():
             exchange.is_outage = True
             cause = "a stream that broke off" if is_broken else f"HTTP {status} as its last answer"
             self._playback.outages.insert(0, (self._request, f"got {cause} (to record that, delete {shown(cassette)})"))
