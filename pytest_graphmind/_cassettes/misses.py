@@ -319,7 +319,7 @@ def _cures(first: Difference, is_plain: bool) -> list[str]:
     if not is_plain:
         if first.path[0] == "betas":
             return ['Betas count in matching. If these cannot change the reply, pass ignore=["betas"].']
-        is_null = {type(first.old), type(first.new)} == {type(None), type(ABSENT)} and "input" not in first.path
+        is_null = {type(first.old), type(first.new)} == {type(None), type(ABSENT)} and "input" not in first.path[1:]
         return ["A null counts unless the API is known to take it. Leave the field out of the request."] * is_null
     if first.path[0] == "headers":
         return [f'If that header varies by itself, or is a credential, pass ignore=["{first.where}"].']

@@ -26,7 +26,7 @@ from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
 from .._cassettes.volatile_values.finder import Finder
 from .._options import BUILT_BY_HAND, OPENED_FILES, Options
-from .._wire.dialects import KEY_VARIABLES
+from .._wire.dialects import KEY_VARIABLES, dialect_of
 from .._wire.faults import Fault
 from .._wire.reader import RequestReader
 from ..errors import CassetteError, UsageError
@@ -261,9 +261,14 @@ class Session:
                 self.failures.note_judged()
 
     @property
+    def _on_disk(self) -> Recording:
+        """What its own file holds, whether or not this run plays that."""
+        return self._unread or self.playback.state.own.recording
+
+    @property
     def holds_late_calls(self) -> bool:
         """Whether its file has calls that came after a test's body, or after a fixture's `yield`."""
-        old = self._unread or self.playback.state.own.recording
+        old = self._on_disk
         return any(item.in_teardown for item in old.exchanges) or any(item.in_teardown for item in old.tool_results)
 
     def stop_short(self) -> None:
@@ -310,9 +315,13 @@ class Session:
     def _refuse_a_keyless_loss(self, path: Path) -> None:
         """An agent may look for its key by itself, and give up quietly before it makes any call."""
         __tracebackhide__ = True
-        if path.exists() and not (self.journal.call_count or any(map(os.environ.get, KEY_VARIABLES))):
+        if self.journal.call_count or not path.exists():
+            return
+        recorded = (request for request in self._on_disk.requests if not request.is_plain)
+        vendors = {dialect_of(request).VOCABULARY.key_variables for request in recorded} or {tuple(KEY_VARIABLES)}
+        if missing := sorted(names[0] for names in vendors if not any(map(os.environ.get, names))):
             raise CassetteError(
-                f"nothing was saved, because the run made no call and {KEY_VARIABLES[0]} is not set.\n"
+                f"nothing was saved, because the run made no call and {missing[0]} is not set.\n"
                 f"If the test no longer needs {files.shown(path)}, delete that file.",
                 path=path,
             )

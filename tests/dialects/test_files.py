@@ -173,3 +173,19 @@ def test_events_with_no_names_are_read_and_scrubbed_and_stay_nameless(server, ca
             assert len(list(Responses().open_stream(connect_openai(server)))) == 3
     assert (str(gm.graph).splitlines()[-1], gm.usage.output_tokens) == ('  says: "<card>"', 2)
     assert "event:" not in cassette.read_text()
+
+
+@each_plain
+@pytest.mark.parametrize("mode", ["record", "rerecord"])
+def test_only_its_own_vendors_key_lets_a_run_without_calls_remove_a_recording(api, mode, recorded, monkeypatch):
+    own, other = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"][:: 1 if api.name == "messages" else -1]
+    monkeypatch.delenv(own, raising=False)
+    monkeypatch.setenv(other, "dummy")
+    with pytest.raises(CassetteError, match=f"made no call and {own}"), GraphMind(cassette=recorded, mode=mode):
+        pass
+    assert recorded.exists()
+    monkeypatch.delenv(other)
+    monkeypatch.setenv(own, "dummy")
+    with GraphMind(cassette=recorded, mode=mode):
+        pass
+    assert not recorded.exists()

@@ -143,3 +143,16 @@ def test_a_fallback_to_another_vendor_has_one_cassette_and_one_graph(second, ser
     assert [path.name for path in cassette.parent.glob("*.json")] == [cassette.name]
     endpoints = {call["request"]["endpoint"] for call in json.loads(cassette.read_text())["calls"]}
     assert endpoints == {"/v1/messages", server.requests[0].path}
+
+
+@each_plain
+def test_a_miss_over_a_null_in_the_history_says_that_it_counts(api, server, cassette):
+    def ask(**more):
+        history = [{"role": "user", "content": "Weather?", **more}]
+        api.resource(api.client(server)).create(**api.request(history))
+
+    server.say("Sunny.")
+    with GraphMind(cassette=cassette, mode="record"):
+        ask()
+    with pytest.raises(ReplayError, match="A null counts"), GraphMind(cassette=cassette):
+        ask(status=None)

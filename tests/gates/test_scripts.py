@@ -100,3 +100,8 @@ def test_an_error_in_the_tests_own_function_is_not_the_agents_to_hide(arrange):
 def test_misuse_is_named_at_once(misuse, words, gm):
     with pytest.raises(UsageError, match=words):
         misuse(gm)
+
+
+def test_retries_have_a_limit():
+    with pytest.raises(UsageError, match="would never end"), GraphMind(mode="replay") as gm:
+        gm.on("tool:pay", "error").retry(times=None)

@@ -39,6 +39,8 @@ class Decisions:
         return self._add(*[injection(self._chain.target.node, value)] * (times or 1))
 
     def retry(self, times: int = 1) -> Self:
+        if times is None:
+            raise UsageError("retry(times=None) would never end if the call keeps failing; give a number")
         check_count("times", times)
         return self._add(*[RETRY] * times)
 
