@@ -19,6 +19,9 @@ class Flavor:
         self.name = name
         self.is_async = name != "threads"
 
+    def __repr__(self):
+        return self.name
+
     def run(self, function):
         if self.is_async:
             return anyio.run(function, backend=self.name)
