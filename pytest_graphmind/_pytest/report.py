@@ -61,12 +61,13 @@ class Report:
         report = yield
         session = item.stash.get(SESSION, None)
         compared, self._compared = self._compared, None
+        # For any test, since its body may yet ask for the harness.
+        if call.when == "setup":
+            item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
         if not (session or uses_graphmind(item)):
             return report
         from .._views.report import outcomes
 
-        if call.when == "setup":
-            item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
         if report.longrepr:
             failure = outcomes.Failure(*self._failure(report, item, call))
             item.stash[_FAILURES].append(_with_operands(failure, call, compared))

@@ -142,6 +142,17 @@ def test_counts(graphmind):
         assert [secret for secret in ("hunter2", "key-123456789") if secret in html] == []
 
 
+def test_a_test_that_asks_for_the_harness_in_its_body_is_listed(run):
+    tests = """
+def test_late(request):
+    request.getfixturevalue("graphmind")
+    say("Hi")
+"""
+    [test] = data_of(run(tests))["tests"]
+    assert test["outcome"] == "failed"
+    assert "no recording" in test["failures"][0]["message"]
+
+
 def test_a_failed_subtest_fails_its_test(run):
     if not hasattr(pytest, "Subtests"):
         pytest.skip("this pytest has no subtests")
