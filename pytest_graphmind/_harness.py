@@ -12,11 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ._base.io import ASYNC, IO, SYNC, run_sync
-from ._base.jsonable import jsonable
 from ._debugger.saving import save_events
 from ._engine import assertions
 from ._engine.calls.run import RunScope
-from ._engine.checks.closing import Asserted
 from ._engine.gates.hold import HeldGate, Hold
 from ._engine.gates.order import FinishingOrder
 from ._engine.gates.pause import Pause, Target, check_count, check_node
@@ -35,7 +33,7 @@ from ._options import Arguments, Options, seconds
 from ._wire.faults import Fault
 from ._wire.meaning import Reply
 from .errors import UsageError
-from .events import _PAYLOADS, Event
+from .events import Event
 
 if TYPE_CHECKING:
     from ._debugger.link import Link
@@ -325,26 +323,12 @@ class GraphMind:
 
     @property
     def stats(self) -> Counts:
-        journal = self._session.journal
-        stats, tools, calls = journal.stats, journal.tool_sources, journal.call_numbers
-        counts = {name: stats[name] for name in ("requests", "live", "recorded", "scripted", "fault")}
-        counts |= {"tools_run": tools["live"], "tools_served": tools["recorded"], "pauses": stats["pauses"]}
-        counts |= {"model_calls": calls["llm"], "tool_calls": calls["tool"]}
-        return Counts({**counts, "held": len(self._session.gates.machine.paused), "events": journal.log.seq})
+        return self._session.stats
 
     def emit(self, type: str, payload: Mapping[str, object] | None = None) -> None:
         """Adds an event of your own to the current run."""
         __tracebackhide__ = True
-        data = jsonable({} if payload is None else payload)
-        if not isinstance(type, str) or not isinstance(data, dict):
-            raise UsageError(f"emit() takes a type name and a mapping, not {type!r} and {payload!r}")
-        if type in _PAYLOADS:
-            try:
-                _PAYLOADS[type].model_validate(data)
-            except ValueError as error:
-                raise UsageError(f"that is not the payload of a {type} event: {error}") from None
-        if not self._session.failures.closed:
-            self._session.emit(type, data)
+        self._session.emit_checked(type, payload)
 
     def save_events(self, path: str | os.PathLike[str]) -> Path:
         """Writes the events so far, scrubbed, for `pytest-graphmind script`, `push` and `report`."""
@@ -354,13 +338,13 @@ class GraphMind:
     def assert_no_requests_during_holds(self) -> None:
         """Fails if any request left, from any call, while a call was held."""
         __tracebackhide__ = True
-        self._note_assertion("assert_no_requests_during_holds")
+        self._session.closing.note_assertion("assert_no_requests_during_holds")
         assertions.no_requests_during_holds(self._session.gates)
 
     def assert_order(self, *nodes: str) -> None:
         """Fails unless these nodes started in this order. Others may come between."""
         __tracebackhide__ = True
-        self._note_assertion("assert_order", *nodes)
+        self._session.closing.note_assertion("assert_order", *nodes)
         assertions.order(self._session.journal, nodes)
 
     def assert_at_most_once(self, node: str, *, by: Collection[str] | None = None) -> None:
@@ -369,18 +353,15 @@ class GraphMind:
         With `by`, only the arguments of these names are compared.
         """
         __tracebackhide__ = True
-        self._note_assertion("assert_at_most_once", node, by=by)
+        self._session.closing.note_assertion("assert_at_most_once", node, by=by)
         assertions.at_most_once(self._session, node, by)
 
     def assert_usage(self, *, max_input_tokens: int | None = None, max_output_tokens: int | None = None) -> None:
         __tracebackhide__ = True
-        self._note_assertion("assert_usage", max_input_tokens=max_input_tokens, max_output_tokens=max_output_tokens)
+        self._session.closing.note_assertion(
+            "assert_usage", max_input_tokens=max_input_tokens, max_output_tokens=max_output_tokens
+        )
         assertions.usage(self._session.journal, max_input_tokens, max_output_tokens)
-
-    def _note_assertion(self, method: str, *args: object, **keywords: object) -> None:
-        if self._session.options.exploring:
-            given = {name: value for name, value in keywords.items() if value is not None}
-            self._session.closing.asserted.append(Asserted(method, args, given))
 
     # The debugger
 

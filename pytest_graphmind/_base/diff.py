@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -66,6 +66,13 @@ def show(value: object, width: int = 100) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(items: Sequence[str], limit: int, wrap: Callable[[str], str] = str, noun: str = "") -> list[str]:
+    """As many as the limit allows, and then how many more there are."""
+    more = len(items) - limit
+    rest = count(more, f"more {noun}") if noun else f"{more:,} more"
+    return [*map(wrap, items[:limit]), *[f"and {rest}"] * (more > 0)]
 
 
 def clip(text: str, width: int) -> str:

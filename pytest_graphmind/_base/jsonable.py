@@ -20,7 +20,7 @@ _MAX_DEPTH = 64
 _MAX_CONTAINERS = 200_000
 # An argument may be an object from which half the program can be reached.
 _MAX_CONTAINERS_INSIDE = 20_000
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 HIDDEN = "<hidden>"
 
 
@@ -113,13 +113,13 @@ class _Walk:
         if isinstance(value, int | float):
             return int(value) if isinstance(value, int) else float(value)
         # An address would make equal runs look different.
-        text, addresses = _ADDRESS.subn("", repr(value))
+        text, addresses = ADDRESS.subn("", repr(value))
         is_vague = addresses or isinstance(value, io.IOBase | objects.Drawn) or hasattr(type(value), "__array__")
         return self._sealed(text, lambda: objects.contents(value)) if is_vague and self._looks_inside else text
 
     def _ranked(self, item: object) -> tuple[str, str, Json]:
         snapshot = self.snapshot(item)
-        return _ADDRESS.sub("", repr(item)), repr(opened(snapshot)), snapshot
+        return ADDRESS.sub("", repr(item)), repr(opened(snapshot)), snapshot
 
     def _fields(self, value: object, fields: dict[str, object]) -> dict[str, object]:
         for name in objects.hidden_fields(value) & fields.keys():

@@ -34,13 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             status: int = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
-    except GraphMindError as error:
-        tell(printable(str(error)))
-        return _BAD_INPUT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
         return _READER_LEFT
-    except OSError as error:
+    except (GraphMindError, OSError) as error:
         tell(printable(str(error)))
         return _BAD_INPUT
     except KeyboardInterrupt:

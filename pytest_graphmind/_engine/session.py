@@ -30,6 +30,7 @@ from .._wire.dialects import KEY_VARIABLES
 from .._wire.faults import Fault
 from .._wire.reader import RequestReader
 from ..errors import CassetteError, UsageError
+from ..events import _PAYLOADS
 from .checks.closing import Closing
 from .gates.cancel import PlannedCancel
 from .gates.hold import HeldGate
@@ -44,6 +45,7 @@ from .state.jobs import Job
 from .state.journal import Journal
 from .state.origin import ORIGIN, ORIGINS, Origin
 from .state.policy import Policy
+from .state.records import Counts
 from .state.runs import Runs
 from .state.scope import OPEN_HARNESSES, SCOPE, Scope
 from .state.steps import StepCall
@@ -327,6 +329,28 @@ class Session:
         steps = [call for call in list(self.journal.calls) if isinstance(call, StepCall)]
         self.scrubber.learn_from_talk([step.request for step in steps], [step.reply for step in steps])
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
+
+    @property
+    def stats(self) -> Counts:
+        stats, tools, calls = self.journal.stats, self.journal.tool_sources, self.journal.call_numbers
+        counts = {name: stats[name] for name in ("requests", "live", "recorded", "scripted", "fault")}
+        counts |= {"tools_run": tools["live"], "tools_served": tools["recorded"], "pauses": stats["pauses"]}
+        counts |= {"model_calls": calls["llm"], "tool_calls": calls["tool"]}
+        return Counts({**counts, "held": len(self.gates.machine.paused), "events": self.journal.log.seq})
+
+    def emit_checked(self, type: str, payload: Mapping[str, object] | None) -> None:
+        """For an event of the user's own."""
+        __tracebackhide__ = True
+        data = jsonable({} if payload is None else payload)
+        if not isinstance(type, str) or not isinstance(data, dict):
+            raise UsageError(f"emit() takes a type name and a mapping, not {type!r} and {payload!r}")
+        if type in _PAYLOADS:
+            try:
+                _PAYLOADS[type].model_validate(data)
+            except ValueError as error:
+                raise UsageError(f"that is not the payload of a {type} event: {error}") from None
+        if not self.failures.closed:
+            self.emit(type, data)
 
     # For providers
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ from typing import Protocol
 import pytest
 
 from .._base.clock import monotonic
+from .._base.names import short_hash
 
 _POLL_SECONDS = 0.02
 # Longer than xdist takes to hand a worker its next test.
@@ -61,7 +61,7 @@ class SharedBoard(Board):
         self._busy = folder / f"{worker}.busy"
 
     def _file(self, key: str, kind: str = "note") -> Path:
-        return self._folder / f"{hashlib.sha256(key.encode(errors='backslashreplace')).hexdigest()[:32]}.{kind}"
+        return self._folder / f"{short_hash(key, 32)}.{kind}"
 
     def get(self, key: str) -> str | None:
         file = self._file(key)

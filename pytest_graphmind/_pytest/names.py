@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import unicodedata
@@ -11,6 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
+
+from .._base.names import short_hash
 
 _MAX_NAME = 100
 _UNSAFE = re.compile(r"[^A-Za-z0-9_\[\]=,+@.-]|\.\.+")
@@ -66,6 +67,12 @@ def owner_name(item: pytest.Item) -> str:
     return address(item, item.config.rootpath, name_of(item))
 
 
+def parts_of(owner: str) -> tuple[str, ...]:
+    """Its file, its classes and its function."""
+    file, _, rest = owner.partition("::")
+    return file, *rest.partition("[")[0].split("::")
+
+
 def _own_name(item: pytest.Item, name: str | None = None) -> str:
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return ".".join([*classes, name or name_of(item)])
@@ -77,18 +84,14 @@ def _portable(name: str, hashed: bool = False) -> str:
         return name
     # Windows reserves such a name whatever follows its first dot.
     safe = safe.replace(".", "_") if _RESERVED.fullmatch(safe) else safe
-    return f"{safe[:_MAX_NAME]}-{_short_hash(name)}"
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{safe[:_MAX_NAME]}-{short_hash(name)}"
 
 
 def default_folder(config: pytest.Config, test_file: Path) -> Path:
     root, stem = config.rootpath, test_file.name.removesuffix(".py")
     if test_file.is_relative_to(root):
         return cassette_dir(config).joinpath(*map(_portable, (*test_file.relative_to(root).parent.parts, stem)))
-    return cassette_dir(config) / f"{_portable(stem)}-{_short_hash(relative(test_file, root))}"
+    return cassette_dir(config) / f"{_portable(stem)}-{short_hash(relative(test_file, root))}"
 
 
 def former_path(item: pytest.Item) -> Path:

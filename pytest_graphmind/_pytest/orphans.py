@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from .._base.diff import shared_length
-from .names import cassette_dir, default_folder, identity, owner_name
+from .names import cassette_dir, default_folder, identity, owner_name, parts_of
 from .owners import Owners, stored_owner
 from .unused import Census
 
@@ -36,13 +36,13 @@ class Orphans:
     def _find(self) -> list[Path]:
         plans = {owner_name(item): self._owners.plan(item) for item in self._owners.collected}
         used = {file for plan in plans.values() for file in (plan.cassette, plan.base)}
-        holders = {_parts(owner)[:-1] for owner in plans}
-        functions = set(map(_parts, plans))
+        holders = {parts_of(owner)[:-1] for owner in plans}
+        functions = set(map(parts_of, plans))
         found = []
         for path in sorted(cassette_dir(self._config).rglob("*.json")):
             if identity(path) in used or path.is_symlink() or not (owner := self._former_owner(path)):
                 continue
-            file, *classes, function = parts = _parts(owner)
+            file, *classes, function = parts = parts_of(owner)
             if plan := plans.get(owner):
                 is_gone = plan.is_certain
             elif parts[:-1] in holders:
@@ -69,9 +69,3 @@ class Orphans:
     def _read_words(self, file: str) -> set[str]:
         path = self._config.rootpath / file
         return set(re.findall(r"\w+", path.read_text("utf-8", "replace"))) if path.is_file() else set()
-
-
-def _parts(owner: str) -> tuple[str, ...]:
-    """Its file, its classes and its function."""
-    file, _, rest = owner.partition("::")
-    return file, *rest.partition("[")[0].split("::")

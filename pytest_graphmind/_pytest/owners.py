@@ -17,7 +17,7 @@ import pytest
 from .._options import Options
 from ..errors import UsageError
 from . import settings
-from .names import Names, identity, named_path, owner_name, relative
+from .names import Names, identity, named_path, owner_name, parts_of, relative
 
 _LONGEST_FIRST_EVENT = 1 << 20
 
@@ -146,8 +146,8 @@ class Roll:
 
 
 def _function(owner: str) -> tuple[str, str]:
-    file, _, rest = owner.partition("::")
-    return file, rest.partition("[")[0].rpartition("::")[2]
+    file, *_, function = parts_of(owner)
+    return file, function
 
 
 def _has_no_cases(item: pytest.Item) -> bool:

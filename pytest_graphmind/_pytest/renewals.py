@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from .._base.diff import printable
+from .._base.names import without_file
 from ..errors import CassetteError
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def summary_lines(packs: list[str]) -> Iterator[str]:
     from .._views.behaviour.overview import Overview
 
     found = unpacked(packs)
-    short = {name: name.partition("::")[2] or name for name in found}
+    short = {name: without_file(name) for name in found}
     uses = Counter(short.values())
     overview = Overview(
         item._replace(name=short[name] if uses[short[name]] == 1 else name) for name, item in found.items()

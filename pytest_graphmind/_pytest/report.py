@@ -14,6 +14,11 @@ from _pytest.terminal import TerminalReporter
 
 from .._base.diff import count
 from .._base.stacks import is_the_users
+from .._cassettes import files
+from .._views.report import outcomes, page
+from .._views.report.outcomes import Failure
+from .._views.report.renewals import entries, summary
+from .._views.report.texts import link
 from ..errors import CassetteError, UsageError
 from . import renewals, settings
 from .exploring import EXPLORED
@@ -25,9 +30,8 @@ if TYPE_CHECKING:
     from .._cassettes.scrub import Scrubber
     from .._engine.session import Session
     from .._explore.report import ExploreReport
-    from .._views.report.outcomes import Failure
 
-_FAILURES = pytest.StashKey[list["Failure"]]()
+_FAILURES = pytest.StashKey[list[Failure]]()
 _SNAPSHOTS = pytest.StashKey[list[tuple[object, object]]]()
 _FAILED = ("failed", "error")
 _NO_RUN = "No run was captured here. pytest's own output has the details."
@@ -40,7 +44,7 @@ class Report:
         self._path = config.invocation_params.dir / os.path.expanduser(given)
         self._is_worker = hasattr(config, "workerinput")
         # `--graphmind-report tests/test_x.py` takes the tests for the report's name.
-        if not self._is_worker and self._path.exists() and not _is_replaceable(self._path):
+        if not self._is_worker and self._path.exists() and not page.is_replaceable(self._path):
             raise pytest.UsageError(
                 f"--graphmind-report would replace {given}; "
                 "it is no report of ours, so give another name, such as graphmind.html, or delete it"
@@ -66,10 +70,9 @@ class Report:
             item.stash[_FAILURES], item.stash[_SNAPSHOTS] = [], []
         if not (session or uses_graphmind(item)):
             return report
-        from .._views.report import outcomes
 
         if report.longrepr:
-            failure = outcomes.Failure(*self._failure(report, item, call))
+            failure = Failure(*self._failure(report, item, call))
             item.stash[_FAILURES].append(_with_operands(failure, call, compared))
             item.stash[_SNAPSHOTS] = list(_failed_snapshots(item)) or item.stash[_SNAPSHOTS]
         if call.when == "teardown":
@@ -118,9 +121,6 @@ class Report:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._is_worker or self._config.getoption("collectonly"):
             return
-        from .._cassettes import files
-        from .._views.report import page
-        from .._views.report.renewals import summary
 
         scrubber = _scrubber(session, None)
         # Other tests are listed only if they failed, so that the page never looks greener than the run.
@@ -170,10 +170,10 @@ def _add_reruns(test: dict[str, Any], explored: ExploreReport | str, scrubber: S
         test["sections"], test["entries"] = drawn(explored, test["name"], scrubber, of_suite=True)
 
 
-def _each_once(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _each_once(found: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Many tests of a suite can show one finding."""
     alike = defaultdict(list)
-    for at, entry in enumerate(entries):
+    for at, entry in enumerate(found):
         alike[entry["name"] if entry.pop("of_suite", False) else at].append(entry)
     for first, *others in alike.values():
         first["facts"] += [f"also in {count(len(others), 'other test')}"] * bool(others)
@@ -181,20 +181,12 @@ def _each_once(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _add_renewal(test: dict[str, Any], renewal: renewals.Renewal, scrubber: Scrubber) -> None:
-    from .._views.report.renewals import entries
-    from .._views.report.texts import link
 
     comparison, old, new = renewal
     test["renewed"] = renewals.packed(renewal)
     for entry in entries(comparison, old.recording, new.recording, scrubber) if old else ():
         test.setdefault("entries", []).append(entry)
         test["links"] = [link("Compare with the old recording", str(entry["name"]))]
-
-
-def _is_replaceable(path: Path) -> bool:
-    from .._views.report.page import is_replaceable
-
-    return is_replaceable(path)
 
 
 def _scrubber(node: pytest.Item | pytest.Session, of_harness: Scrubber | None) -> Scrubber:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
+from .._base.names import short_hash
 from .names import identity, relative
 from .orphans import Orphans
 
@@ -48,8 +48,7 @@ class Reserves:
     def _folder(self, cassette: Path) -> Path | None:
         """None without pytest's cache. Its name does not depend on where the project lies, as in CI."""
         name = relative(identity(cassette), Path(identity(self._config.rootpath)))
-        digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
-        return root / digest if (root := self._root()) else None
+        return root / short_hash(name, 32) if (root := self._root()) else None
 
     def _make_root(self) -> Path | None:
         if (store := getattr(self._config, "cache", None)) is None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import pytest
 
-from .settings import uses_graphmind
+from .settings import flag, uses_graphmind
 
 if TYPE_CHECKING:
     from syrupy.assertion import SnapshotAssertion
@@ -163,8 +163,6 @@ class Snapshots:
         from .._views.graph.extension import explain_inequality
 
         # A test that fails saves no recording, so the next run has to record again.
-        flags = [
-            f"--graphmind-{mode}" for mode in ("record", "rerecord") if self._config.getoption(f"graphmind_{mode}")
-        ]
-        ours = explain_inequality(left, right, " ".join([*flags, "--snapshot-update"]))
+        recording = f"--graphmind-{mode} " if (mode := flag(self._config)) else ""
+        ours = explain_inequality(left, right, f"{recording}--snapshot-update")
         return [ours, *others] if ours else others

@@ -55,6 +55,11 @@ class Closing:
         self.watcher: Callable[[BaseException | None], BaseException | None] | None = None
         self._harm: BaseException | None = None
 
+    def note_assertion(self, method: str, *args: object, **keywords: object) -> None:
+        if self._options.exploring:
+            given = {name: value for name, value in keywords.items() if value is not None}
+            self.asserted.append(Asserted(method, args, given))
+
     def look_for_harm(self, error: BaseException | None) -> None:
         __tracebackhide__ = True
         watcher, self.watcher = self.watcher, None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from ..httpx_objects import as_response
 from ..httpx_upstream import HttpxUpstream
 from ..network import check_not_in_a_replay
 from .proxy import Credentials
-from .vendors import PACKAGES, Sdk, SdkClient, imported, sdk_of_client
+from .vendors import Sdk, SdkClient, sdk_of_client
 
 if TYPE_CHECKING:
     import httpx2 as httpx
@@ -50,12 +49,3 @@ class SdkUpstream(HttpxUpstream):
         body = as_object(event.get("error") or as_object(event.get("response")).get("error")) or event
         error: Exception = sdk.module("_exceptions").APIError(str(body.get("message")), self.request, body=body)
         return error
-
-
-def is_sdk_error(error: BaseException) -> bool:
-    """In a stream, older SDKs let through the error of their HTTP library, or of Bedrock's decoder."""
-    api_errors = tuple(kind for package in PACKAGES for kind in imported(package, "APIError"))
-    if isinstance(error, api_errors) or type(error).__module__.startswith("httpx"):
-        return True
-    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return modules[-1:] == ["anthropic.lib.bedrock._stream_decoder"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
-from ..._base.diff import count
+from ..._base.diff import count, first_few
 from ..._base.json_values import JsonObject
 from ..._wire.prices import Bill, money
 from .comparison import Comparison
@@ -24,11 +24,11 @@ def verdict_lines(overview: Overview, names_added: bool = True) -> Iterator[str]
     for verdict, names in overview.names.items():
         head = f"{len(names):>{width}} {verdict}"
         if verdict == "changed" and names:
-            told = [f"{'; '.join(_first(it.changes, _CHANGES))} ({', '.join(it.names)})" for it in overview.groups]
+            told = [f"{'; '.join(first_few(it.changes, _CHANGES))} ({', '.join(it.names)})" for it in overview.groups]
             yield from [f"{head}: {told[0]}"] if len(told) == 1 else [f"{head}:", *_indented(told, width)]
         elif names:
             is_named = verdict == "removed" or (verdict == "added" and names_added)
-            yield f"{head}: {', '.join(_first(names, _NAMES))}" if is_named else head
+            yield f"{head}: {', '.join(first_few(names, _NAMES))}" if is_named else head
 
 
 def cost_lines(overview: Overview) -> list[str]:
@@ -47,16 +47,12 @@ def text(comparisons: Iterable[Comparison]) -> Iterator[str]:
     if overview.settings:
         yield "the requests differ in:"
         settings = [f"{change} ({count(number, 'cassette')})" for change, number in overview.settings]
-        yield from _indented(_first(settings, _SETTINGS), 1)
+        yield from _indented(first_few(settings, _SETTINGS), 1)
     yield from cost_lines(overview)
 
 
 def _indented(lines: Iterable[str], width: int) -> list[str]:
     return [f"{' ' * width} {line}" for line in lines]
-
-
-def _first(items: Sequence[str], limit: int, wrap: Callable[[str], str] = str) -> list[str]:
-    return [*map(wrap, items[:limit]), *[f"and {len(items) - limit:,} more"] * (len(items) > limit)]
 
 
 def markdown(comparisons: Iterable[Comparison]) -> Iterator[str]:
@@ -80,18 +76,18 @@ def _markdown_parts(overview: Overview) -> Iterator[list[str]]:
     if overview.groups:
         yield ["", "**Changed**", ""]
     for group in overview.groups:
-        names = ", ".join(_first(group.names, _NAMES, _code))
-        yield [f"- {'; '.join(_first(group.changes, _CHANGES, _code))}", f"  - {names}"]
+        names = ", ".join(first_few(group.names, _NAMES, _code))
+        yield [f"- {'; '.join(first_few(group.changes, _CHANGES, _code))}", f"  - {names}"]
     for verdict in ("added", "removed"):
         if listed := overview.names[verdict]:
-            yield ["", f"**{verdict.capitalize()}:** {', '.join(_first(listed, _NAMES, _code))}"]
+            yield ["", f"**{verdict.capitalize()}:** {', '.join(first_few(listed, _NAMES, _code))}"]
     if overview.settings:
         settings = [f"{_code(change)} in {count(number, 'cassette')}" for change, number in overview.settings]
-        yield ["", "**The requests differ in**", "", *(f"- {line}" for line in _first(settings, _SETTINGS))]
+        yield ["", "**The requests differ in**", "", *(f"- {line}" for line in first_few(settings, _SETTINGS))]
     for item in overview.comparisons:
         if item.verdict == "changed" and item.lines:
             # Each line begins with words of ours, so none can close the fence.
-            lines = _first([line.removeprefix("  ") for line in item.lines[1:]], _LINES_OF_ONE_CASSETTE)
+            lines = first_few([line.removeprefix("  ") for line in item.lines[1:]], _LINES_OF_ONE_CASSETTE)
             opening = ["", "<details><summary>", "", _code(item.name), "", "</summary>", ""]
             yield [*opening, "```diff", *lines, "```", "", "</details>"]
 

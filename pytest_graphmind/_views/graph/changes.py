@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..._base.diff import ABSENT, Difference, clip, differences, printable, shared_length, show
+from ..._base.diff import ABSENT, Difference, clip, differences, first_few, printable, shared_length, show
 from ..._base.json_values import Json
 from . import outline
 from .outline import GraphEntry, label, worded
@@ -54,8 +54,7 @@ def summarise(stored: str, received: str) -> list[str]:
         found = changes(outline.loads(stored), outline.loads(received))
     except ValueError as error:
         return [f"the stored graph cannot be read: {error}"]
-    more = len(found) - _LISTED_CHANGES
-    return found[:_LISTED_CHANGES] + [f"and {more} more changes"] * (more > 0) or ["the graph's text has changed"]
+    return first_few(found, _LISTED_CHANGES, noun="change") or ["the graph's text has changed"]
 
 
 def explain(stored: str, received: str) -> list[str]:
@@ -215,9 +214,7 @@ def _fact(subject: str, fact: str, before: list[Json], after: list[Json]) -> str
 
 
 def _fields(old: Json, new: Json, word: Callable[[Difference], str] | None = None, comma: str = "; ") -> str:
-    found = list(differences(old, new))
-    more = len(found) - _LISTED_FIELDS
-    return comma.join([*map(word or _field, found[:_LISTED_FIELDS]), *[f"and {more} more"] * (more > 0)])
+    return comma.join(first_few([*map(word or _field, differences(old, new))], _LISTED_FIELDS))
 
 
 def _brief_field(difference: Difference) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import unicodedata
 from collections import defaultdict
@@ -20,6 +19,7 @@ from syrupy.types import PropertyFilter, PropertyMatcher, PropertyPath, Snapshot
 from ..._base.diff import printable
 from ..._base.json_values import Json, as_object
 from ..._base.jsonable import jsonable
+from ..._base.names import short_hash
 from ..._cassettes.scrub import CONTENTS, UNSEEN
 from ...errors import UsageError
 from . import changes, outline
@@ -65,7 +65,7 @@ def tell_apart(items: list[pytest.Item]) -> None:
 
 def _digest(text: str) -> str:
     """In brackets, where syrupy still sees whose name it is."""
-    return f"[~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:8]}]"
+    return f"[~{short_hash(text)}]"
 
 
 def _unique_name(test: PyTestLocation) -> str:

@@ -8,15 +8,14 @@ from dataclasses import dataclass, replace
 
 from ... import errors
 from ..._base.json_values import Json, as_list, as_object
+from ..._base.jsonable import ADDRESS, HIDDEN
 from ..._wire.dialects import VOCABULARIES
 from .nodes import Node, Raised, reported_result, stages
 from .outline import GraphEntry, clipped
 
-HIDDEN = "<hidden>"
 _KINDS = {"agent": "run", "llm": "step", "tool": "tool", "asked": "asks for"}
 _USUAL_STOPS = [None, *(stop for words in VOCABULARIES for stop in words.usual_stops)]
 _ID = re.compile("|".join([*(words.tool_call_id for words in VOCABULARIES), "run_[A-Za-z0-9_]+"]))
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SERVER_NOISE = re.compile("|".join(words.server_noise for words in VOCABULARIES))
 
 
@@ -98,7 +97,7 @@ class Describer:
     def _incidents(self, node: Node) -> Iterator[tuple[str, Json]]:
         for item in node.incidents:
             if isinstance(item, Raised):
-                name, message = item.name, _ADDRESS.sub("", item.message)
+                name, message = item.name, ADDRESS.sub("", item.message)
                 # Our own messages name files, and the SDK's hold request ids.
                 in_full = node.kind == "tool" and message and self._view.results is not True
                 text = f"{name}: {self._steady(message)}" if in_full and name not in errors.__all__ else name

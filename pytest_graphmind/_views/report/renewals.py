@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ..._base.diff import count
 from ..._base.json_values import Json, JsonObject
+from ..._base.names import without_file
 from ..._cassettes.recording import Recording
 from ..._cassettes.scrub import Scrubber
 from ..._wire.prices import Bill, money
@@ -30,7 +31,7 @@ def entries(comparison: Comparison, old: Recording, new: Recording, scrubber: Sc
     return [
         {
             "name": _name(comparison.name),
-            "title": _short(comparison.name),
+            "title": without_file(comparison.name),
             "group": _GROUP,
             "facts": [comparison.name.partition("::")[0]],
             "outcome": comparison.verdict,
@@ -46,13 +47,13 @@ def summary(comparisons: Iterable[Comparison]) -> list[JsonObject]:
     if all(each.verdict == "added" for each in overview.comparisons):
         return []
     groups: list[list[Json]] = [
-        [[*group.changes], [link(_short(name), _name(name)) for name in group.names]] for group in overview.groups
+        [[*group.changes], [link(without_file(name), _name(name)) for name in group.names]] for group in overview.groups
     ]
     settings: list[list[Json]] = [[text, count(number, "cassette")] for text, number in overview.settings]
     cassettes: list[list[Json]] = [
         [
             {"text": each.verdict},
-            link(_short(each.name), _name(each.name) if each.verdict in _DRAWN else each.name),
+            link(without_file(each.name), _name(each.name) if each.verdict in _DRAWN else each.name),
             *_differences(each.old, each.new),
         ]
         for each in sorted(overview.comparisons, key=lambda each: (each.verdict != "changed", each.verdict))
@@ -72,10 +73,6 @@ def summary(comparisons: Iterable[Comparison]) -> list[JsonObject]:
 
 def _name(test: str) -> str:
     return f"{test} (recorded again)"
-
-
-def _short(test: str) -> str:
-    return test.partition("::")[2] or test
 
 
 _FIGURES = ("Calls", "Tokens in", "Tokens out", "Cost")
