@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from .._base.json_values import Json, as_object
 from .._base.jsonable import HIDDEN, Sealed
@@ -33,6 +34,45 @@ _NAMES_A_THING = re.compile(r"(?i)licen[cs]e|key[-_]?id$")
 # Only in a URL does this open something. Elsewhere it is of a function, a letter or a transaction.
 _SIGNED = re.compile(r"(?i)sig(nature)?$")
 _TOKEN = re.compile(r"(Bearer )?(?!0x)((?=\S*\d)[\w.~+/=:|%-]{12,}|[\w.~+/=:|%-]{20,})")
+_WORD = re.compile(r"[A-Za-z]{0,19}\d{0,6}")
+_UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
+# The sign is looked for first, and the name only then, which keeps a long text quick.
+_ASSIGNED = re.compile(r"""[=:] ?["']?([\w~+%-][\w.~+/%-]{10,510}[\w+/]=*)(?![\w(\[])""", re.ASCII)
+_ASSIGNED_TO = re.compile(r"""(?<![\w-])(?:(?<=([?&]))|)([\w-]+)["']? ?\Z""")
+_SETTING = re.compile(r"[A-Z\d_]+_TOKEN|Pwd")
+_IN_QUERY = re.compile(r"(?i)key|appid|token")
+
+
+def is_made_of_words(value: str) -> bool:
+    """Of words and short numbers, like a path, a coupon or `tok_visa`, and not of random signs."""
+    return all(map(_WORD.fullmatch, re.split(r"[\W_]+", value)))
+
+
+def _is_a_key(name: str, value: str, in_query: bool = False) -> bool:
+    """Where there is no field to go by, the name and the value must both look the part."""
+    if secrecy(name) >= Secrecy.CREDENTIAL:
+        is_named = not _NAMES_A_THING.search(name)
+    else:
+        is_token = _SETTING.fullmatch(name) and (name == "Pwd" or secrecy(name) is Secrecy.LIKELY)
+        is_named = bool(is_token or (in_query and _IN_QUERY.fullmatch(name))) and not _UUID.fullmatch(value)
+    return is_named and bool(_TOKEN.fullmatch(value)) and not value.startswith("/") and not is_made_of_words(value)
+
+
+def in_environment() -> list[str]:
+    suspects = {name: os.environ.get(name, "") for name in list(os.environ) if secrecy(name)}
+    return [value for name, value in suspects.items() if _is_a_key(name, value)]
+
+
+def in_free_text(value: Json) -> Iterator[str]:
+    """Such as the URL in an HTTP error, a `.env` file or a log."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from in_free_text(item)
+    elif isinstance(value, str):
+        for match in _ASSIGNED.finditer(value):
+            name = _ASSIGNED_TO.search(value, max(0, match.start() - 64), match.start())
+            if name and _is_a_key(name[2], match[1], in_query=bool(name[1])):
+                yield match[1]
 
 
 def is_secret(name: str, value: object, in_url: bool = False) -> bool:
@@ -45,9 +85,14 @@ def is_secret(name: str, value: object, in_url: bool = False) -> bool:
     return bool(re.fullmatch(r"(Bearer )?\S{6,}", value)) if level is Secrecy.LIKELY else level > Secrecy.LIKELY
 
 
+@lru_cache(256)
+def _is_secret_header(name: str) -> bool:
+    return bool(secrecy(name)) and not _HARMLESS_HEADER.search(name)
+
+
 def in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in headers:
-        if not secrecy(name) or _HARMLESS_HEADER.search(name):
+        if not _is_secret_header(name):
             continue
         if "cookie" in name.lower():
             cookies = value.split(";")
@@ -98,6 +143,11 @@ def is_short_text(value: object) -> bool:
     return isinstance(value, str) and 0 < len(value) <= 256 and "\n" not in value and REDACTED not in value
 
 
+@lru_cache(256)
+def _names_a_login(name: str) -> bool:
+    return name == "auth" or secrecy(name.removesuffix("s")) >= Secrecy.CREDENTIAL
+
+
 class Credentials:
     """Finds those in what a tool takes or gives."""
 
@@ -108,7 +158,7 @@ class Credentials:
 
     def masked(self, value: Json, name: str = "", in_login: bool = False) -> Json:
         if isinstance(value, dict):
-            in_login = name == "auth" or secrecy(name.removesuffix("s")) >= Secrecy.CREDENTIAL
+            in_login = _names_a_login(name)
             # Headers and variables often come as a name and a value.
             label = value["name"] if isinstance(value.get("name"), str) else "value"
             return {key: self.masked(item, label if key == "value" else key, in_login) for key, item in value.items()}
@@ -121,7 +171,7 @@ class Credentials:
                     self.found.setdefault(item, True)
             return REDACTED if secrecy(name) >= Secrecy.CREDENTIAL else value
         if not isinstance(value, str):
-            return REDACTED if type(value) is int and secrecy(name) is Secrecy.KEY and self._are_arguments else value
+            return REDACTED if self._are_arguments and type(value) is int and secrecy(name) is Secrecy.KEY else value
         return self._mask(name, value, in_login or name == "auth") or self._inside(name, value)
 
     def _mask(self, name: str, value: str, is_suspect: bool) -> str | None:
