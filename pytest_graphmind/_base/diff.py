@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -50,6 +50,14 @@ def differences(old: object, new: object, path: Path = ()) -> Iterator[Differenc
         yield Difference(path, old, new)
 
 
+def places(value: object, path: Path = ()) -> Iterator[tuple[Path, object]]:
+    """Every value with its path. An object or an array comes after what it holds."""
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from places(item, (*path, step))
+    yield path, value
+
+
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """The length of the start that two sequences share."""
     pairs = enumerate(zip(first, second, strict=False))
@@ -66,6 +74,13 @@ def show(value: object, width: int = 100) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(items: Sequence[str], limit: int, wrap: Callable[[str], str] = str, noun: str = "") -> list[str]:
+    """As many as the limit allows, and then how many more there are."""
+    more = len(items) - limit
+    rest = count(more, f"more {noun}") if noun else f"{more:,} more"
+    return [*map(wrap, items[:limit]), *[f"and {rest}"] * (more > 0)]
 
 
 def clip(text: str, width: int) -> str:

@@ -26,10 +26,11 @@ from .._cassettes.scrub import Scrubber
 from .._cassettes.store import load_if_there
 from .._cassettes.volatile_values.finder import Finder
 from .._options import BUILT_BY_HAND, OPENED_FILES, Options
-from .._wire.dialects import KEY_VARIABLES
+from .._wire.dialects import KEY_VARIABLES, dialect_of
 from .._wire.faults import Fault
 from .._wire.reader import RequestReader
 from ..errors import CassetteError, UsageError
+from ..events import _PAYLOADS
 from .checks.closing import Closing
 from .gates.cancel import PlannedCancel
 from .gates.hold import HeldGate
@@ -44,9 +45,9 @@ from .state.jobs import Job
 from .state.journal import Journal
 from .state.origin import ORIGIN, ORIGINS, Origin
 from .state.policy import Policy
+from .state.records import Counts
 from .state.runs import Runs
 from .state.scope import OPEN_HARNESSES, SCOPE, Scope
-from .state.steps import StepCall
 
 _SECRETS_WHEN_WATCHING = 64
 
@@ -262,9 +263,14 @@ class Session:
                 self.failures.note_judged()
 
     @property
+    def _on_disk(self) -> Recording:
+        """What its own file holds, whether or not this run plays that."""
+        return self._unread or self.playback.state.own.recording
+
+    @property
     def holds_late_calls(self) -> bool:
         """Whether its file has calls that came after a test's body, or after a fixture's `yield`."""
-        old = self._unread or self.playback.state.own.recording
+        old = self._on_disk
         return any(item.in_teardown for item in old.exchanges) or any(item.in_teardown for item in old.tool_results)
 
     def stop_short(self) -> None:
@@ -311,9 +317,13 @@ class Session:
     def _refuse_a_keyless_loss(self, path: Path) -> None:
         """An agent may look for its key by itself, and give up quietly before it makes any call."""
         __tracebackhide__ = True
-        if path.exists() and not (self.journal.call_count or any(map(os.environ.get, KEY_VARIABLES))):
+        if self.journal.call_count or not path.exists():
+            return
+        recorded = (request for request in self._on_disk.requests if not request.is_plain)
+        vendors = {dialect_of(request).VOCABULARY.key_variables for request in recorded} or {tuple(KEY_VARIABLES)}
+        if missing := sorted(names[0] for names in vendors if not any(map(os.environ.get, names))):
             raise CassetteError(
-                f"nothing was saved, because the run made no call and {KEY_VARIABLES[0]} is not set.\n"
+                f"nothing was saved, because the run made no call and {missing[0]} is not set.\n"
                 f"If the test no longer needs {files.shown(path)}, delete that file.",
                 path=path,
             )
@@ -324,10 +334,32 @@ class Session:
         return self.failures.forks.in_child and self.policy.saves and self.runs.in_served_tool()
 
     def stored_events(self) -> list[Envelope]:
-        steps = [call for call in list(self.journal.calls) if isinstance(call, StepCall)]
+        steps = self.journal.steps
         self.scrubber.learn_from_environment()
         self.scrubber.learn_from_talk([step.request for step in steps], [step.reply for step in steps])
         return event_file.stored_form(self.journal.log.snapshot(), self.scrubber)
+
+    @property
+    def stats(self) -> Counts:
+        stats, tools, calls = self.journal.stats, self.journal.tool_sources, self.journal.call_numbers
+        counts = {name: stats[name] for name in ("requests", "live", "recorded", "scripted", "fault")}
+        counts |= {"tools_run": tools["live"], "tools_served": tools["recorded"], "pauses": stats["pauses"]}
+        counts |= {"model_calls": calls["llm"], "tool_calls": calls["tool"]}
+        return Counts({**counts, "held": len(self.gates.machine.paused), "events": self.journal.log.seq})
+
+    def emit_checked(self, type: str, payload: Mapping[str, object] | None) -> None:
+        """For an event of the user's own."""
+        __tracebackhide__ = True
+        data = jsonable({} if payload is None else payload)
+        if not isinstance(type, str) or not isinstance(data, dict):
+            raise UsageError(f"emit() takes a type name and a mapping, not {type!r} and {payload!r}")
+        if type in _PAYLOADS:
+            try:
+                _PAYLOADS[type].model_validate(data)
+            except ValueError as error:
+                raise UsageError(f"that is not the payload of a {type} event: {error}") from None
+        if not self.failures.closed:
+            self.emit(type, data)
 
     # For providers
 
