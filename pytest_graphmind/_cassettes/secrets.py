@@ -36,7 +36,7 @@ _TOKEN = re.compile(r"(Bearer )?(?!0x)((?=\S*\d)[\w.~+/=:|%-]{12,}|[\w.~+/=:|%-]
 _WORD = re.compile(r"[A-Za-z]{0,19}\d{0,6}")
 _UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 # The sign is looked for first, and the name only then, which keeps a long text quick.
-_ASSIGNED = re.compile(r"""[=:] ?["']?([\w~+%-][\w.~+/%-]{10,510}[\w+/]=*)(?![\w(\[])""", re.ASCII)
+_ASSIGNED = re.compile(r"""[=:,](?<![^"'],) ?["']?([\w~+%-][\w.~+/%-]{10,510}[\w+/]=*)(?![\w(\[])""", re.ASCII)
 _ASSIGNED_TO = re.compile(r"""(?<![\w-])(?:(?<=([?&]))|)([\w-]+)["']? ?\Z""")
 _SETTING = re.compile(r"[A-Z\d_]+_TOKEN|Pwd")
 _IN_QUERY = re.compile(r"(?i)key|appid|token")
@@ -63,7 +63,10 @@ def in_environment() -> list[str]:
 
 
 def in_free_text(value: Json) -> Iterator[str]:
-    """Such as the URL in an HTTP error, a `.env` file or a log."""
+    """Such as the URL in an HTTP error, a `.env` file, a log or a pair of a name and a value."""
+    match value:
+        case [str(label), str(text)] if _is_a_key(label, text):
+            yield text
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from in_free_text(item)

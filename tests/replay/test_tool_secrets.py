@@ -347,6 +347,17 @@ def test_a_key_in_a_tools_free_text_is_not_stored_and_still_compared(words, rais
             run("replay", OTHER_RANDOM)
 
 
+@pytest.mark.parametrize("served", [False, True])
+def test_a_key_in_a_pair_is_not_stored(served, server, cassette):
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            say(gm, server, str(gm.tool("rows", lambda: [("password", RANDOM)], replay=served)()))
+    assert CORE not in written(cassette)
+    scrubber, text = Scrubber(), str([("password", RANDOM)])
+    scrubber.learn_from_outcome(text)
+    assert CORE not in scrubber.text(text)
+
+
 def test_code_and_ids_in_free_text_stay():
     text = (
         f"api_key = settings.OPENAI_API_KEY\npassword=make_{RANDOM}(user)\nnext: /a?page_token={RANDOM}\n"
