@@ -13,16 +13,11 @@ from ..._wire.meaning import ToolRequest
 from ..._wire.request import Request
 from ...errors import UsageError
 from ..state.journal import Journal
-from ..state.steps import StepCall
-
-
-def _steps(journal: Journal) -> list[StepCall]:
-    return [call for call in list(journal.calls) if isinstance(call, StepCall)]
 
 
 def carried_out(journal: Journal) -> list[ToolRequest]:
     """The model's tool calls of which the agent has reported a result."""
-    steps = _steps(journal)
+    steps = journal.steps
     messages = {part: dialect_of(step.request) for step in steps for part in step.request.messages or ()}
     done = {
         report.id
@@ -43,7 +38,7 @@ def unseen_tools(journal: Journal) -> set[str]:
 
 def misnamed_before(name: str, options: Options, journal: Journal, state: ReplayState) -> UsageError | None:
     """Before this tool's body runs. Other tools may be yet to come, unless a recording says which there are."""
-    if not isinstance(options.replay_tools, tuple) or set(options.replay_tools) <= journal.tools.gated:
+    if not isinstance(options.replay_tools, tuple) or journal.tools.gated.issuperset(options.replay_tools):
         return None
     is_all_known = options.mode == "replay" and state.has_recording
     return _misnamed([name], options, journal, state, is_all_known)
@@ -76,7 +71,7 @@ def _misnamed(
     if not (unknown := set(names) - journal.tools.gated - state.served_tools):
         return None
     recorded = (exchange.request for file in (state.own, state.base) for exchange in file.recording.exchanges)
-    known = journal.tools.gated | _offered([*recorded, *(step.request for step in _steps(journal))])
+    known = journal.tools.gated | _offered([*recorded, *(step.request for step in journal.steps)])
     for name in sorted(unknown - known):
         near = difflib.get_close_matches(name, bodies, n=1, cutoff=0.8)
         # The ini file names the tools of all tests.
