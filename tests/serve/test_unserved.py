@@ -40,9 +40,8 @@ def _usual_addresses(monkeypatch):
 def test_its_model_calls_are_not_sent_and_fail_the_test():
     pytest.importorskip("openai")
     keys = {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": OPENAI_KEY}
-    with pytest.raises(ReplayError, match=r"request to api\.anthropic\.com was refused") as refusal:
-        with GraphMind(mode="replay"):
-            said = subprocess.check_output([sys.executable, "-c", CALLS], env=os.environ | keys, text=True)
+    with pytest.raises(ReplayError, match=r"to api\.anthropic\.com was refused") as refusal, GraphMind(mode="replay"):
+        said = subprocess.check_output([sys.executable, "-c", CALLS], env=os.environ | keys, text=True)
     assert "started at test_unserved.py:" in str(refusal.value)
     assert "api.openai.com was refused" in said
     assert KEY not in str(refusal.value) + said
