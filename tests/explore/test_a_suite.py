@@ -243,7 +243,7 @@ def test_it(graphmind):
     chats.Chat(anthropic.Anthropic(), {"refund": or_wait_for_ever}).say("Refund")
 """
     result = run(source, runner=lambda *arguments: project.runpytest_subprocess(*arguments, "-p", "hasty", timeout=200))
-    result.stdout.fnmatch_lines(["hang:tool:refund", "*waiting at test_it.py:* in <lambda>*"])
+    result.stdout.fnmatch_lines(["hang:tool:refund:in-lambda", "*waiting at test_it.py:* in <lambda>*"])
     result.stdout.re_match_lines([r"  tool bodies run: refund: \d+"])
 
 
