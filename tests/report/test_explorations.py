@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from pytest_graphmind import GraphMind, InvariantError
+from pytest_graphmind import GraphMind, InvariantError, reply, tool_use
 from pytest_graphmind._explore.search import Search
 from pytest_graphmind._views.report import recordings
 
@@ -37,3 +37,19 @@ def test_each_mishap_is_marked_in_the_transcript_of_its_run(server, cassette, mo
             unmarked.append(str(trial.script.steps[0]))
     assert not unmarked, "\n".join(unmarked)
     assert len(mishaps) >= 14
+
+
+def test_a_cut_call_that_the_agent_sends_back_mended_is_drawn_once(graphmind):
+    create = pytest.importorskip("openai").OpenAI().chat.completions.create
+    graphmind.answer(reply(tool_use("refund", '{"order": "B7"'), stop_reason="max_tokens"), "Done.")
+    history = [{"role": "user", "content": "Refund B7."}]
+    [call] = create(model="m", messages=history).choices[0].message.tool_calls
+    call.function.arguments += "}"
+    history += [
+        {"role": "assistant", "tool_calls": [call.to_dict()]},
+        {"role": "tool", "tool_call_id": call.id, "content": "paid"},
+    ]
+    create(model="m", messages=history)
+
+    [drawn] = items_in(json.loads(json.dumps(recordings.of_session(graphmind._session))), "tool")
+    assert "paid" in str(drawn)

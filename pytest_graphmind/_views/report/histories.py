@@ -64,6 +64,9 @@ class Histories:
         held = self._by_reply.get(dialect.continued_reply(request) or "")
         conversation = held or self._continued(history) or Conversation()
         blocks, dropped = _unseen(sent, conversation, is_held=bool(held))
+        # An agent may mend a call's arguments before it sends the call back.
+        asked = {(call.id, call.name) for call in conversation.open_calls if call.id}
+        blocks = [block for block in blocks if not (block.kind is Kind.CALL and (block.id, block.name) in asked)]
         settings = {name: part.value for name, part in request.fields.items()}
         settings = {name: value for name, value in settings.items() if name != dialect.VOCABULARY.instructions}
         texts = [block.text for block in instructions]
