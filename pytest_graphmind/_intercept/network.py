@@ -89,7 +89,7 @@ def _starting(original: Callable[..., None]) -> Callable[..., None]:
         session = NETWORK.owner()
         is_replay = session and NETWORK.is_open(session) and not session.policy.may_go_live
         if session and is_replay and len(args) <= _PLACE_OF_ENV:
-            from .server.dead_end import diverted
+            from .dead_end import diverted
 
             given = os.environ if kwargs.get("env") is None else kwargs["env"]
             environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}

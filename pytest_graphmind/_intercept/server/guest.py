@@ -21,8 +21,8 @@ from ..._wire.dialects import DEFAULT, DIALECTS, route_of
 from ..._wire.frames import Framing, framing_for
 from ..._wire.reader import split_url
 from ...errors import GraphMindError, ReplayError
+from ..child_connection import Connection
 from .accounts import Account
-from .connection import Connection
 from .upstream import HOP_HEADERS, ChildUpstream, Pool
 
 _STRANGER = "a request without the server's dummy key was not forwarded. Let the program take its key from the server"

@@ -16,9 +16,9 @@ from ..._wire.dialect import Dialect
 from ..._wire.dialects import ACCESSES
 from ..._wire.meaning import Access
 from ...errors import UsageError
+from ..child_connection import HOST, Connection, past_proxies
 from ..direct import SERVERS
 from .accounts import Account
-from .connection import HOST, Connection, past_proxies
 from .guest import Guest
 from .upstream import Pool
 

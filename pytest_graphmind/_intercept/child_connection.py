@@ -9,9 +9,9 @@ from http.client import responses
 
 import h11
 
-from ..._cassettes.compression import unpack
-from ..._cassettes.files import MAX_BYTES, Unreadable
-from ..._engine.calls.upstream import Headers, Outgoing
+from .._cassettes.compression import unpack
+from .._cassettes.files import MAX_BYTES, Unreadable
+from .._engine.calls.upstream import Headers, Outgoing
 
 HOST = "127.0.0.1"
 _READ_BYTES = 65536

@@ -11,13 +11,13 @@ import threading
 from collections.abc import Callable, Mapping
 from urllib.parse import urlsplit
 
-from ..._base.diff import printable
-from ..._cassettes.files import Unreadable
-from ..._engine.session import Session
-from ..._engine.state.failures import Runaway
-from ..._wire.dialects import ACCESSES
-from ...errors import ReplayError
-from .connection import HOST, Connection, past_proxies
+from .._base.diff import printable
+from .._cassettes.files import Unreadable
+from .._engine.session import Session
+from .._engine.state.failures import Runaway
+from .._wire.dialects import ACCESSES
+from ..errors import ReplayError
+from .child_connection import HOST, Connection, past_proxies
 
 _lock = threading.Lock()
 _open: dict[Session, _DeadEnd] = {}
