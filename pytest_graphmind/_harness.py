@@ -18,7 +18,7 @@ from ._engine.calls.run import RunScope
 from ._engine.gates.hold import HeldGate, Hold
 from ._engine.gates.order import FinishingOrder
 from ._engine.gates.pause import Pause, Target, check_count, check_node
-from ._engine.gates.scripts import DecisionChain, Decisions
+from ._engine.gates.scripts import Decisions
 from ._engine.session import Session
 from ._engine.state.calls import Point
 from ._engine.state.records import CallRecord, Counts, SentRequest
@@ -181,8 +181,7 @@ class GraphMind:
     def on(self, node: str, point: Point = "before", *, call: int | None = None, where: _Where = None) -> Decisions:
         """Scripts decisions for a gate: `gm.on("tool:search", "error").retry(times=2).inject([])`."""
         __tracebackhide__ = True
-        self._session.arrange(chain := DecisionChain(self._session.gates.machine, Target(node, point, call, where)))
-        return Decisions(chain)
+        return Decisions(self._session.script(Target(node, point, call, where)))
 
     def hold(
         self,

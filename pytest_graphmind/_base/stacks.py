@@ -68,6 +68,10 @@ def flow() -> object:
     return (thread is not threading.main_thread() and pool_job()) or thread
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def is_the_users(file: str) -> bool:
     """Neither ours nor a library's, in whichever environment that is installed."""
     return not file.startswith(_NOT_THE_USERS) and not {"site-packages", "dist-packages"} & set(Path(file).parts)
@@ -77,6 +81,6 @@ def users_line(frames: Iterable[FrameType]) -> str | None:
     """The first of these places that is neither in a library nor ours."""
     for frame in frames:
         if is_the_users(file := frame.f_code.co_filename):
-            source = linecache.getline(file, frame.f_lineno).strip()
+            source = linecache.getline(file, frame.f_lineno or 0).strip()  # A loop's jump back has no line.
             return printable(f"{Path(file).name}:{frame.f_lineno} in {frame.f_code.co_name}: {source}")
     return None

@@ -152,6 +152,11 @@ class Session:
         self._claim_context()
         return True
 
+    def script(self, target: Target) -> DecisionChain:
+        __tracebackhide__ = True
+        self.arrange(chain := DecisionChain(self.gates.machine, target))
+        return chain
+
     def plant(
         self,
         node: str,

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Iterator
 from types import TracebackType
 
-from .._base.stacks import is_the_users
+from .._base.stacks import is_the_users, package_of
 from .._engine.state.failures import Runaway
 from ..errors import GraphMindError, InvariantError
 
@@ -37,10 +37,6 @@ def _entries(error: BaseException) -> list[TracebackType]:
     return entries
 
 
-def _package(entry: TracebackType) -> str:
-    return str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
-
-
 def is_assertion(error: BaseException) -> bool:
     """One of the scenario's own. An `assert` in the agent is its way to raise."""
     if isinstance(error, InvariantError) or type(error).__name__ == "Failed":
@@ -49,7 +45,7 @@ def is_assertion(error: BaseException) -> bool:
     if not (isinstance(error, AssertionError) and own):
         return False
     last = _entries(error)[-1]
-    is_direct = last.tb_frame is own[-1] or _package(last) in ("unittest", "numpy", "pandas")
+    is_direct = last.tb_frame is own[-1] or package_of(last.tb_frame) in ("unittest", "numpy", "pandas")
     return is_direct and (own[-1].f_globals is own[0].f_globals or "@pytest_ar" in own[-1].f_globals)
 
 
@@ -62,19 +58,26 @@ def is_crash(error: BaseException) -> bool:
     code = last.tb_frame.f_code
     if is_raised_by_us(error):
         return isinstance(error, TypeError)  # A call did not fit the tool's signature.
-    if _package(last) in sys.stdlib_module_names or code.co_name in _OPERATORS:
-        return _package(last) not in ("asyncio", "concurrent")
+    if package_of(last.tb_frame) in sys.stdlib_module_names or code.co_name in _OPERATORS:
+        return package_of(last.tb_frame) not in ("asyncio", "concurrent")
     return dis.opname[code.co_code[last.tb_lasti]] not in _MEANT
 
 
+def ends_pytest(error: BaseException | None) -> bool:
+    """A Ctrl-C that was planted has a text."""
+    return type(error).__name__ == "Exit" or (isinstance(error, KeyboardInterrupt) and not error.args)
+
+
 def is_raised_by_us(error: BaseException) -> bool:
-    return any(_package(last) == "pytest_graphmind" for last in _entries(error)[-1:])
+    return any(package_of(last.tb_frame) == "pytest_graphmind" for last in _entries(error)[-1:])
 
 
 def place_of(error: BaseException) -> traceback.FrameSummary | None:
     """The innermost line of the user's, or else of a library's."""
     entries = [
-        entry for entry in _entries(error) if _package(entry) not in (*sys.stdlib_module_names, "pytest_graphmind")
+        entry
+        for entry in _entries(error)
+        if package_of(entry.tb_frame) not in (*sys.stdlib_module_names, "pytest_graphmind")
     ]
     own = [entry for entry in entries if is_the_users(entry.tb_frame.f_code.co_filename)]
     # The scenario is always the user's, and says nothing of a crash in the library that it calls.
@@ -90,7 +93,7 @@ def trim(error: BaseException | None, seen: set[int]) -> None:
     plumbing = {"pytest_graphmind", "anthropic", "openai", "httpx", "httpx2", "anyio", "trio", *sys.stdlib_module_names}
     kept = None
     for each in reversed(_entries(error)):
-        if _package(each) not in plumbing:
+        if package_of(each.tb_frame) not in plumbing:
             kept = TracebackType(kept, each.tb_frame, each.tb_lasti, each.tb_lineno)
     error.__traceback__ = kept
     grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._base.diff import count
 from .._base.json_values import Json, JsonObject
+from .._base.names import without_file
 from .._cassettes.scrub import Scrubber
 from .._views.report import recordings
 from .._views.report.texts import item, link, table
@@ -58,7 +59,7 @@ def _of_finding(finding: Finding, test: str, scrubber: Scrubber, of_suite: bool)
     return {
         "name": safe(finding.key) if of_suite else f"{test} ({safe(finding.id)})",
         "title": safe(finding.id),
-        "group": "Findings" if of_suite else f"Found in {test.partition('::')[2] or test}",
+        "group": "Findings" if of_suite else f"Found in {without_file(test)}",
         "outcome": "accepted" if finding.is_accepted else "finding",
         "rank": f"{HARMS.index(finding.harm)} {safe(finding.id)}",
         "of_suite": of_suite,

@@ -6,16 +6,17 @@ import ast
 import builtins
 import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .._base.diff import clip, printable
 from .._base.jsonable import error_text
+from .._base.stacks import is_the_users
 from .._cassettes.scrub import Scrubber
 from .._engine.session import Session
 from ..errors import GraphMindError
 from . import blame
 from .harms import Harm
 from .mishaps import FaultPlan
-from .watchdog import last_own_line
 
 _SHOWN_LINES = 20
 IN_A_THREAD = (
@@ -110,5 +111,8 @@ def describe(problem: BaseException, scrubber: Scrubber) -> list[str]:
         text = (name + scrubber.text(error_text(error))).removesuffix(": ")
         lines += [printable(clip(line, 240)) for line in text.split("\n")[:_SHOWN_LINES]]
         if not isinstance(error, GraphMindError):
-            lines += [f"  at {line}" for line in last_own_line(traceback.extract_tb(error.__traceback__))]
+            own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_the_users(frame.filename)]
+            lines += [
+                printable(f"  at {Path(it.filename).name}:{it.lineno} in {it.name}: {it.line}") for it in own[-1:]
+            ]
     return lines

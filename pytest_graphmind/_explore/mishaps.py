@@ -11,7 +11,7 @@ from .._base.event_log import STEP
 from .._engine.checks.closing import Arranged, Asserted
 from .._engine.gates.cancel import PLANTED
 from .._engine.gates.pause import Pause, Target
-from .._engine.gates.scripts import DecisionChain, Decisions
+from .._engine.gates.scripts import Decisions
 from .._engine.session import Session
 from .._engine.state.calls import Point
 from .._wire.faults import Fault, connection_error, http_error, timeout, too_long
@@ -142,10 +142,9 @@ class Injection(_AtACall):
         return isinstance(self.value, Reply) and not self.value.blocks
 
     def arrange(self, session: Session) -> Arranged:
-        chain = DecisionChain(session.gates.machine, Target(self.node, "before", *self._calls(self.lasting)))
+        chain = session.script(Target(self.node, "before", *self._calls(self.lasting)))
         value = self.value if self.node == STEP else ast.literal_eval(repr(self.value))  # The agent may change it.
         Decisions(chain).inject(value, None if self.lasting else 1)
-        session.arrange(chain)
         return chain
 
     @property
@@ -172,9 +171,8 @@ class HugeResult(_AtACall):
 
     def arrange(self, session: Session) -> Arranged:
         session.plant(STEP, too_long(_MOST_BYTES), None, None, None, False)
-        chain = DecisionChain(session.gates.machine, Target(self.node, "before", self.call, None))
+        chain = session.script(Target(self.node, "before", self.call, None))
         Decisions(chain).inject(self._around(_FILLER * _FILLERS))
-        session.arrange(chain)
         return chain
 
     @property
@@ -195,9 +193,8 @@ class Abort(_AtACall):
     mishap = "abort"
 
     def arrange(self, session: Session) -> Arranged:
-        chain = DecisionChain(session.gates.machine, Target(self.node, self.point, self.call, None))
+        chain = session.script(Target(self.node, self.point, self.call, None))
         Decisions(chain).abort()
-        session.arrange(chain)
         return chain
 
     @property

@@ -111,17 +111,13 @@ def _attempt(replayed: Session, test: Rerun, search: Search, plan: FaultPlan | N
             session.release_holds()
         on_interrupt.pop_all()
     problem = trial.leave(replayed, problem, checks=plan is None) or problem
-    if _ends_pytest(trial.escaped):
+    if blame.ends_pytest(trial.escaped):
         raise trial.escaped  # type: ignore[misc]
     if problem:
         said = describe(problem, session.scrubber)[0]
         raise NotExplored(f"it does not repeat itself, so its fixtures may not reset all state ({said})")
     trial.harms = [harm for harm in trial.harms if harm.name != "assertion"]
     return trial
-
-
-def _ends_pytest(error: BaseException | None) -> bool:
-    return type(error).__name__ == "Exit" or (isinstance(error, KeyboardInterrupt) and not error.args)
 
 
 def _is_a_check(error: BaseException, own_code: Collection[CodeType], on_the_way: Collection[CodeType]) -> bool:
@@ -131,5 +127,5 @@ def _is_a_check(error: BaseException, own_code: Collection[CodeType], on_the_way
     """
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     own = [place for place, code in enumerate(codes) if code in own_code]
-    is_interrupt = _ends_pytest(error) or isinstance(error, Runaway | Hang)
+    is_interrupt = blame.ends_pytest(error) or isinstance(error, Runaway | Hang)
     return bool(own) and not is_interrupt and not any(code in on_the_way for code in codes[own[-1] + 1 :])

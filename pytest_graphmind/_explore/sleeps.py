@@ -12,7 +12,7 @@ from typing import Any
 
 from .._base.clock import monotonic
 from .._base.event_log import RawEvent
-from .._base.stacks import flow
+from .._base.stacks import flow, package_of
 from .._engine.session import Session
 from .._engine.state.origin import ORIGIN
 from .._engine.state.steps import StepCall
@@ -52,8 +52,7 @@ class Sleeps:
             self._callers.add(flow())
 
     def is_the_agents(self, caller: FrameType) -> bool:
-        package = str(caller.f_globals.get("__name__")).partition(".")[0]
-        return caller.f_code not in self.scenario and package not in _PLUMBING
+        return caller.f_code not in self.scenario and package_of(caller) not in _PLUMBING
 
     def skips(self, seconds: float) -> bool:
         """Not while a call is at work, for which this may be a time limit, nor for a heartbeat in the background."""

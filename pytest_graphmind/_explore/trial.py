@@ -170,8 +170,7 @@ class Trial:
         """Only the steps that took effect, because a test fails on any other."""
         planned, journal = self.plan.steps if self.plan else (), self.session.journal
         steps = [step for step, item in zip(planned, self.arranged, strict=True) if not any(item.unused())]
-        ran_away = journal.call_limit is not None and journal.call_count > journal.call_limit
-        return FaultPlan(tuple(steps), journal.call_limit if ran_away else None)
+        return FaultPlan(tuple(steps), journal.call_limit if journal.ran_away else None)
 
     def script_for(self, harm: Harm) -> FaultPlan:
         said = self.watch.said if harm.in_follow_up else None

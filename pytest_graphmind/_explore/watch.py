@@ -198,8 +198,7 @@ class Watch:
         journal = self._session.journal
         if found := next(filter(None, map(_runaway_in, [*errors, self._follow_up_error])), None):
             return found
-        is_over = journal.call_limit is not None and journal.call_count > journal.call_limit
-        return Runaway(f"the agent made more than {journal.call_limit} calls without stopping") if is_over else None
+        return journal.runaway() if journal.ran_away else None
 
     def _endless(self, runaway: BaseException) -> Iterator[Harm]:
         """To follow a model that never stops is a design choice. To try the same thing for ever is not."""
@@ -254,9 +253,7 @@ def watch_a_test(session: Session, text: str | None, then: Callable[[], object] 
     def worst_harm(escaped: BaseException | None) -> BaseException | None:
         __tracebackhide__ = True
         watch.end()
-        if type(escaped).__name__ in ("Skipped", "Exit") or (
-            isinstance(escaped, KeyboardInterrupt) and not escaped.args
-        ):
+        if type(escaped).__name__ == "Skipped" or blame.ends_pytest(escaped):
             return None
         failed: list[BaseException] = []
         try:

@@ -8,13 +8,10 @@ import ctypes
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from .._base.clock import monotonic
-from .._base.diff import printable
-from .._base.stacks import all_stacks, is_the_users
+from .._base.stacks import all_stacks, is_the_users, users_line
 from .._engine.session import Session
 from .._engine.state.failures import Runaway
 from .._engine.state.jobs import Job
@@ -81,15 +78,10 @@ def _hang(trial: Trial, timeout: float, threads: Iterable[threading.Thread], adv
     lines, stacks = [f"{trial.hung()}: it had not ended after {timeout:g} s.{advice}"], all_stacks()
     functions: list[str] = []
     for thread in threads:
-        places = [(frame, frame.f_lineno) for frame in reversed(stacks.get(thread.ident, []))]
-        lines += [f"  waiting at {line}" for line in last_own_line(traceback.StackSummary.extract(iter(places)))]
-        functions += [frame.f_code.co_name for frame, _ in places if is_the_users(frame.f_code.co_filename)][-1:]
+        frames = stacks.get(thread.ident, [])
+        lines += [f"  waiting at {line}"] if (line := users_line(frames)) else []
+        functions += [frame.f_code.co_name for frame in frames if is_the_users(frame.f_code.co_filename)][:1]
     return Hang("\n".join(dict.fromkeys(lines)), min(functions, default=""))
-
-
-def last_own_line(frames: Iterable[traceback.FrameSummary]) -> list[str]:
-    own = [frame for frame in frames if is_the_users(frame.filename)]
-    return [printable(f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}") for each in own[-1:]]
 
 
 def _leave_behind(hung: threading.Thread, session: Session) -> None:

@@ -15,6 +15,7 @@ from _pytest.terminal import TerminalReporter
 from .._base.diff import count
 from .._base.stacks import is_the_users
 from .._cassettes import files
+from .._cassettes.scrub import Scrubber
 from .._views.report import outcomes, page
 from .._views.report.outcomes import Failure
 from .._views.report.renewals import entries, summary
@@ -27,7 +28,6 @@ from .settings import uses_graphmind
 from .snapshots import is_graph
 
 if TYPE_CHECKING:
-    from .._cassettes.scrub import Scrubber
     from .._engine.session import Session
     from .._explore.report import ExploreReport
 
@@ -191,8 +191,6 @@ def _add_renewal(test: dict[str, Any], renewal: renewals.Renewal, scrubber: Scru
 
 def _scrubber(node: pytest.Item | pytest.Session, of_harness: Scrubber | None) -> Scrubber:
     """The harness's. Where there is none, one with the patterns of the ini file and the markers."""
-    from .._cassettes.scrub import Scrubber
-
     scrubber = of_harness
     if scrubber is None:
         try:

@@ -63,13 +63,20 @@ class Journal:
 
     # Any call
 
+    @property
+    def ran_away(self) -> bool:
+        return self.call_limit is not None and self.call_count > self.call_limit
+
+    def runaway(self) -> Runaway:
+        return Runaway(f"the agent made more than {self.call_limit} calls without stopping")
+
     def start(self, call: Call, details: JsonObject) -> None:
         __tracebackhide__ = True
         with self._lock:
             self.call_count = call.id = self.call_count + 1
             self.failures.check_alive(call.run)
             if self.call_limit is not None and call.id > self.call_limit:
-                raise Runaway(f"the agent made more than {self.call_limit} calls without stopping")
+                raise self.runaway()
             if call.gated:
                 numbers = self.call_numbers
                 call.number = numbers[call.node] = numbers[call.node] + 1

@@ -41,7 +41,8 @@ def of_session(session: Session) -> JsonObject:
 
 
 def of_file(path: Path) -> JsonObject:
-    scrubber = new_scrubber()
+    scrubber = Scrubber()
+    scrubber.learn_from_environment()
     with files.reading(path):
         is_events = path.suffix in (".ndjson", ".jsonl") or _EVENTS.match(files.read_text(path)[:10_000])
     if is_events:
@@ -66,12 +67,6 @@ def of_recording(recording: Recording, scrubber: Scrubber) -> JsonObject:
     asked = {block.name for talk in said.values() for block in talk.said}
     served = [result for result in safe.tool_results if result.name not in asked]
     return _noted(Transcriber(said, scrubber).run(root, (), safe.exchanges, served), notes)
-
-
-def new_scrubber() -> Scrubber:
-    scrubber = Scrubber()
-    scrubber.learn_from_environment()
-    return scrubber
 
 
 def _of_events(path: Path, recording: Recording, scrubber: Scrubber) -> JsonObject | None:
