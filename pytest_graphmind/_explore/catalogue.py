@@ -127,7 +127,7 @@ def _frames(session: Session, step: StepCall) -> list[Frame]:
     """The events of the stream, as a fault will count them."""
     state, dialect = session.playback.state, dialect_of(step.request)
     key = state.matcher.key(step.request)
-    for exchange in (*state.own.exchanges.get(key, ()), *state.base.exchanges.get(key, ())):
+    for exchange in state.own.exchanges.get(key, []) + state.base.exchanges.get(key, []):
         recorded = reply_in(exchange.response, dialect)
         if recorded and step.reply and recorded.id == step.reply.id and (frames := exchange.response.frames):
             return frames
