@@ -63,12 +63,14 @@ def test_only_the_tests_whose_calls_changed_are_named(run, server, more):
     server.respond = model
     first = summary(run(RECORD, source=SUITE, passed=7))
     assert first[1] == "7 added" and "  cassettes/shared.json" in first
-    _, reworded, changed, before, now = summary(run(*more, changed=True, passed=7))
+    _, reworded, changed, before, now, paid = summary(run(*more, changed=True, passed=7))
     assert reworded == "5 reworded"
     assert (
         changed == "2 changed: no longer call policy; refund cents 1999 -> 2999 (test_refund[4471], test_refund[5120])"
     )
     assert before.startswith("before: 14 calls (") and now.startswith("now:    14 calls (") and "about $0.0" in now
+    # The branch's cassette also holds the call that its base answered.
+    assert paid.startswith("graphmind: this run made 13 calls (")
     assert len(summary(run(RECORD, changed=True, passed=7))) == 1
 
 

@@ -27,7 +27,7 @@ def diverted(
     session: Session, environment: Mapping[str, str], is_closed: Callable[[str], bool], line: str | None
 ) -> dict[str, str]:
     """The variables to lay over a child's environment. `line` is the user's that starts it."""
-    variables = {}
+    variables: dict[str, str] = {}
     for access in ACCESSES.values():
         url = next(filter(None, map(environment.get, access.url_variables)), access.url)
         with contextlib.suppress(ValueError):  # No SDK can use such an address.
