@@ -80,7 +80,7 @@ async def pydantic_ai(server, ledger):
         return (await built.run(question)).output
 
     transport = need("fastmcp.client.transports").StdioTransport(**ledger.command, keep_alive=False)
-    toolset = need("pydantic_ai.mcp").MCPToolset(transport).prefixed("shop")
+    toolset = need("pydantic_ai.mcp").MCPToolset(transport, init_timeout=60).prefixed("shop")
     async with need("pydantic_ai").Agent(stacks.pydantic_model(server, "anthropic"), toolsets=[toolset]) as built:
         yield agent
 
