@@ -11,6 +11,7 @@ from pytest_graphmind import GraphMind
 
 from .conftest import SHARED, connect, needs_shared
 from .corpus import FILES, messages_calls
+from .dialects.test_corpus import calls_in as openai_calls
 
 pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore:The model .* is deprecated")]
 
@@ -68,19 +69,24 @@ def test_the_corpus_is_there():
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_replays_and_survives_our_format(path, server, cassette, protocol):
     calls = messages_calls(path)
-    results = [expected(call) for call in calls]
+    # Two of these runs fell back from OpenAI, and all that was recorded is due.
+    others = openai_calls(path)
+    results = [call.expected() for call in others] + [expected(call) for call in calls]
+
+    def all_replayed(gm):
+        return [call.replayed(server) for call in others] + [replayed(gm, server, call) for call in calls]
 
     with GraphMind(base=path) as gm:
-        assert [replayed(gm, server, call) for call in calls] == results
+        assert all_replayed(gm) == results
     assert server.connections == 0
     for event in gm.events:
         protocol(event.type).validate(json.loads(json.dumps(event.to_wire(), allow_nan=False)))
 
     # A run that its base answers in full writes nothing, so this one adds a live call.
     with GraphMind(cassette=cassette, base=path, mode="record") as gm:
-        assert [replayed(gm, server, call) for call in calls] == results
+        assert all_replayed(gm) == results
         gm.wrap_client(connect(server)).models.list()
     with GraphMind(cassette=cassette) as gm:
-        assert [replayed(gm, server, call) for call in calls] == results
+        assert all_replayed(gm) == results
         gm.wrap_client(connect(server)).models.list()
     assert len(server.requests) == 1

@@ -63,9 +63,8 @@ def test_the_views_read_it_and_a_pattern_for_numbers_does_not_break_it(server, t
     path, sent = saved(server, tmp_path / "run.ndjson", 6, EDITS["the first"], scrub={r"^\d$": "N"})
     assert histories(event_file.load(path)) == sent
     assert str(Graph.load(path)).count("step") == 6
-    title, text = data_of(report_of_files([path]))["tests"][0]["run"]["nodes"][-1]["sections"][0]
-    assert title == "Input, without 8 earlier messages"
-    assert "1 turns left" in text and "a4" in text
+    shown = json.dumps(data_of(report_of_files([path]))["tests"][0]["run"]["items"][-1])
+    assert "1 turns left" in shown and "a4" in shown
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.lists(st.sampled_from([1, True, "x", {"k": 2}]), max_size=9))))

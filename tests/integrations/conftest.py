@@ -1,11 +1,11 @@
 import pytest
 
-from ..server import MessagesServer
+from ..model_server import ModelServer
 from .agents import respond
 from .clouds import speak_bedrock
 
 
 @pytest.fixture
 def server():
-    with speak_bedrock(MessagesServer(respond)) as running:
+    with speak_bedrock(ModelServer(respond)) as running:
         yield running

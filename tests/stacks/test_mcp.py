@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import sys
 from pathlib import Path
 
@@ -27,6 +28,13 @@ class Ledger:
         orders = self.path.read_text().split() if self.path.exists() else []
         self.path.write_text("")
         return orders
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_clients(request):
+    """One that is collected inside a test closes itself on that test's loop, and fails it."""
+    if "anyio_backend" in request.fixturenames:
+        gc.collect()
 
 
 @pytest.fixture
