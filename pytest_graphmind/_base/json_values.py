@@ -32,9 +32,8 @@ def objects_in(value: object) -> list[JsonObject]:
 
 def load_json(text: str | bytes) -> Json:
     """The same value or error as from `json.loads`, sooner."""
-    value: Json
     try:
-        value = msgspec.json.decode(text)
+        value: Json = msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError):
         value = json.loads(text)  # It also reads NaN, and half of a surrogate pair.
     return value
