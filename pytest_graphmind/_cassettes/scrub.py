@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from .._base.json_values import Json, JsonObject, as_object, whole_numbers
+from .._base.json_values import Json, JsonObject, as_object, load_json, whole_numbers
 from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
 from .._wire.dialect import Dialect
@@ -254,7 +254,7 @@ class Scrubber:
             return match[0] if scrubbed == value else json.dumps(scrubbed, ensure_ascii=match[0].isascii())
 
         try:
-            value = json.loads(text)
+            value = load_json(text)
         except (ValueError, RecursionError):
             return self.text(text)
         return text if self.value(value, user_data=True) == value else _JSON_SCALAR.sub(scalar, text)

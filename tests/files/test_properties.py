@@ -14,6 +14,7 @@ from pytest_graphmind import CassetteError, GraphMind, GraphMindError
 from pytest_graphmind._cassettes import event_file, files, format, store
 from pytest_graphmind._cassettes.recording import Exchange, Recording, ToolResult
 from pytest_graphmind._cli.main import main
+from pytest_graphmind._wire import anthropic
 from pytest_graphmind._wire.frames import AwsFraming, Framing
 from pytest_graphmind._wire.reader import RequestReader
 from pytest_graphmind._wire.response import Response
@@ -209,3 +210,16 @@ def test_a_mutated_file_opens_or_is_refused(tmp_path, server, name):
             assert name in str(error) and str(error).isprintable()
             refused += 1
     assert 0 < refused < len(seeds)
+
+
+@pytest.mark.parametrize("framing", [Framing, AwsFraming])
+@pytest.mark.parametrize("odd", ["", '","', '""', "a\nb\r\u2028\x00\x7f", "\\", "é🙂", "\ud83d"])
+def test_a_row_of_deltas_is_sent_as_its_events_would_be(framing, odd):
+    frames = [
+        {"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}}
+        for index in (0, 1)
+        for text in ["a", odd, odd] * 7
+    ]
+    rows = anthropic.unpacked(anthropic.packed(frames))
+    assert len(rows) == 2
+    assert [data for row in rows for data in framing.encode_row(row)] == [*map(framing.encode, frames)]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
-from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
+from ..._base.json_values import Json, JsonObject, as_list, as_object, load_json, objects_in
 from ..meaning import ToolRequest, Usage
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
@@ -43,7 +41,7 @@ def tool_request(id: Json, name: Json, arguments: Json, index: int) -> ToolReque
     if not isinstance(arguments, str) or not arguments:
         return ToolRequest(id, name, arguments or {}, index)
     try:
-        return ToolRequest(id, name, json.loads(arguments), index)
+        return ToolRequest(id, name, load_json(arguments), index)
     except (ValueError, RecursionError):
         return ToolRequest(id, name, {}, index, arguments)
 
