@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.diff import count
 from .._base.event_log import STEP
 from .._engine.checks.closing import Arranged, Asserted
 from .._engine.gates.cancel import PLANTED
 from .._engine.gates.pause import Pause, Target
-from .._engine.gates.scripts import DecisionChain, Decisions
+from .._engine.gates.scripts import Decisions
 from .._engine.session import Session
 from .._engine.state.calls import Point
 from .._wire.faults import Fault, connection_error, http_error, timeout, too_long
@@ -116,7 +117,7 @@ class Failure(_AtACall):
             place = "in the stream of" if fault.after else "just after" if self.after_body else "at the start of"
             return f"the user cancels {place} {who}"
         if fault.kind == "end_stream":
-            return f"the stream of {who} ends with no error after {fault.after} events"
+            return f"the stream of {who} ends with no error after {count(fault.after or 0, 'event')}"
         once = self.times == 1 and fault.after is None and not self.lasting
         return f"{who} fails with {fault!r}{' once' if once else ''}"
 
@@ -142,10 +143,9 @@ class Injection(_AtACall):
         return isinstance(self.value, Reply) and not self.value.blocks
 
     def arrange(self, session: Session) -> Arranged:
-        chain = DecisionChain(session.gates.machine, Target(self.node, "before", *self._calls(self.lasting)))
+        chain = session.script(Target(self.node, "before", *self._calls(self.lasting)))
         value = self.value if self.node == STEP else ast.literal_eval(repr(self.value))  # The agent may change it.
         Decisions(chain).inject(value, None if self.lasting else 1)
-        session.arrange(chain)
         return chain
 
     @property
@@ -172,9 +172,8 @@ class HugeResult(_AtACall):
 
     def arrange(self, session: Session) -> Arranged:
         session.plant(STEP, too_long(_MOST_BYTES), None, None, None, False)
-        chain = DecisionChain(session.gates.machine, Target(self.node, "before", self.call, None))
+        chain = session.script(Target(self.node, "before", self.call, None))
         Decisions(chain).inject(self._around(_FILLER * _FILLERS))
-        session.arrange(chain)
         return chain
 
     @property
@@ -195,9 +194,8 @@ class Abort(_AtACall):
     mishap = "abort"
 
     def arrange(self, session: Session) -> Arranged:
-        chain = DecisionChain(session.gates.machine, Target(self.node, self.point, self.call, None))
+        chain = session.script(Target(self.node, self.point, self.call, None))
         Decisions(chain).abort()
-        session.arrange(chain)
         return chain
 
     @property
