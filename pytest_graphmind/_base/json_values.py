@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import msgspec
 import pydantic_core
@@ -32,12 +32,10 @@ def objects_in(value: object) -> list[JsonObject]:
 
 def load_json(text: str | bytes) -> Json:
     """The same value or error as from `json.loads`, sooner."""
-    value: Json
     try:
-        value = msgspec.json.decode(text)
+        return cast(Json, msgspec.json.decode(text))
     except (msgspec.DecodeError, ValueError):
-        value = json.loads(text)  # It also reads NaN, and half of a surrogate pair.
-    return value
+        return cast(Json, json.loads(text))  # It also reads NaN, and half of a surrogate pair.
 
 
 def dump_json(value: Json) -> bytes:

@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 _NO_TIME = datetime.timedelta(0)
 
 
-@lru_cache(64)
-def library_of(client_type: type) -> ModuleType | None:
+def _library_of(client_type: type) -> ModuleType | None:
     """Both libraries may be installed, so only the client in hand can say."""
     packages = (base.__module__.partition(".")[0] for base in client_type.__mro__)
     return next((sys.modules[package] for package in packages if package in ("httpx", "httpx2")), None)
+
+
+library_of: Callable[[type], ModuleType | None] = lru_cache(64)(_library_of)
 
 
 def http_library(http_client: object) -> ModuleType:
