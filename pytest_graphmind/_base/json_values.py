@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import msgspec
 import pydantic_core
@@ -33,9 +33,10 @@ def objects_in(value: object) -> list[JsonObject]:
 def load_json(text: str | bytes) -> Json:
     """The same value or error as from `json.loads`, sooner."""
     try:
-        return cast(Json, msgspec.json.decode(text))
+        value: Json = msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError):
-        return cast(Json, json.loads(text))  # It also reads NaN, and half of a surrogate pair.
+        value = json.loads(text)  # It also reads NaN, and half of a surrogate pair.
+    return value
 
 
 def dump_json(value: Json) -> bytes:
