@@ -42,10 +42,9 @@ def _adopt(session: Session, original: Callable[..., None], runner: Any, /, *arg
 
 
 def _tools_of(runner: Any) -> Iterable[Any]:
-    if hasattr(runner, "_runnable_tools"):
-        return [*runner._runnable_tools().values(), *getattr(runner, "_toolsets_by_family", {}).values()]
-    # An older SDK's runner, or that of a session.
-    return [*getattr(runner, "_tools_by_name", {}).values(), *getattr(runner, "tools", ())]
+    # An older SDK's runner has `_tools_by_name`, and that of a session `tools`.
+    named = runner._runnable_tools() if hasattr(runner, "_runnable_tools") else getattr(runner, "_tools_by_name", {})
+    return [*named.values(), *getattr(runner, "_toolsets_by_family", {}).values(), *getattr(runner, "tools", ())]
 
 
 def _call(session: Session, original: Callable[..., object], tool: Any, /, input: object) -> object:
