@@ -59,6 +59,8 @@ def project(pytester, server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.openai_url)
     monkeypatch.setenv("OPENAI_API_KEY", OPENAI_KEY)
     monkeypatch.setenv("COLUMNS", "200")
+    # With it, pytest repeats each failure in full in its summary, and the tests count lines.
+    monkeypatch.delenv("CI", raising=False)
     # Otherwise syrupy takes an inner run for one of the outer run's workers.
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     # An inner run forgets the modules that it imports, so load them here, once.
