@@ -126,7 +126,8 @@ class _Rerun:
 
         item, harness = self._item, harness_for(session)
         # What these runs print, note or compare with a snapshot is no part of the test's outcome.
-        lists = (item._report_sections, item.user_properties, item.config._syrupy._assertions)
+        lists = [item._report_sections, item.user_properties]
+        lists += [item.config._syrupy._assertions] if hasattr(item.config, "_syrupy") else []
         lengths = list(map(len, lists))
         item._initrequest()
         if item.cls:

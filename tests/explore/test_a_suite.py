@@ -11,6 +11,7 @@ from ..report.conftest import data_of
 from ..server import use
 
 EXPLORE = "--graphmind-explore"
+RECORDING = ("--graphmind-record", "--snapshot-update")
 HEAD = """
 import json, threading, unittest
 import anthropic, pytest
@@ -32,10 +33,10 @@ def run(project, server, monkeypatch, pytestconfig):
         [use("refund", order_id="1", cents=19)] if len(body["messages"]) == 1 else "It is paid."
     )
 
-    def run(source=None, *arguments, runner=project.runpytest_inprocess):
+    def run(source=None, *arguments, runner=project.runpytest_inprocess, recording=RECORDING):
         if source:
             project.makepyfile(test_it=HEAD + source)
-            project.runpytest_inprocess("--graphmind-record", "--snapshot-update")
+            project.runpytest_inprocess(*recording)
         sent, files = len(server.requests), stored(project)
         result = runner(EXPLORE, *arguments)
         assert (len(server.requests), stored(project)) == (sent, files)
@@ -93,6 +94,13 @@ def test_afterwards(shop):
     result.stdout.re_match_lines([r"graphmind: explored 1 test in \d\d+ runs, and found nothing wrong", ".* run: none"])
     result.stdout.fnmatch_lines(["1 snapshot passed."])
     assert result.ret == pytest.ExitCode.OK
+
+
+def test_it_needs_no_other_plugin(run, monkeypatch):
+    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_graphmind.plugin")
+    source = "def test_it(graphmind):\n    chat(graphmind).say('Refund')\n"
+    result = run(source, recording=["--graphmind-record"])
+    result.stdout.fnmatch_lines(["graphmind: explored 1 test in * runs, and found nothing wrong"])
 
 
 FAULTY = """
