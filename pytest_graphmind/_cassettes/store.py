@@ -17,6 +17,7 @@ from .recording import Recording
 from .scrub import Scrubber
 
 LARGE_BYTES = 2_000_000
+EVENTS = ".events.ndjson"
 TOOLS_OF_VERSION_1 = ".http.yaml"
 
 _JSON_START = re.compile(r'\s*\{\s*["}]')

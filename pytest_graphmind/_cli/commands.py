@@ -51,7 +51,7 @@ def import_(arguments: Namespace) -> int:
     source, output = arguments.file, arguments.output
     _check_output(output, [source], ".json", ".json.gz")
     # The events of an earlier recording under that name would not be those of this one.
-    events = store.companion(output, ".events.ndjson")
+    events = store.companion(output, store.EVENTS)
     _check_free(arguments, output, events)
     recording = store.load(source)
     if not recording.exchanges:

@@ -292,7 +292,7 @@ class Session:
             return None
         if state.lent and not state.went_live:
             return None
-        events = store.companion(path, ".events.ndjson")
+        events = store.companion(path, store.EVENTS)
         older = store.companion(path, store.TOOLS_OF_VERSION_1)
         changes: dict[Path, str | None] = {}
         # A run that does less than its base needs a file to say so.

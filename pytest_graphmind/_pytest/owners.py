@@ -163,9 +163,9 @@ def two_owners(one: str, other: str, path: Path, *more: str) -> UsageError:
 
 
 def _events_file(cassette: Path) -> Path:
-    from .._cassettes.store import companion
+    from .._cassettes.store import EVENTS, companion
 
-    return companion(cassette, ".events.ndjson")
+    return companion(cassette, EVENTS)
 
 
 def stored_owner(cassette: Path) -> str | None:

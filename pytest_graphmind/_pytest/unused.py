@@ -178,10 +178,10 @@ class Census:
         return any(test in re.findall(r"\w+", name) for test in absent) if in_its_folder else bool(absent)
 
     def delete(self, cassettes: list[Path]) -> None:
-        from .._cassettes.store import TOOLS_OF_VERSION_1, companion
+        from .._cassettes.store import EVENTS, TOOLS_OF_VERSION_1, companion
 
         for path in cassettes:
-            for file in (companion(path, ".events.ndjson"), companion(path, TOOLS_OF_VERSION_1), path):
+            for file in (companion(path, EVENTS), companion(path, TOOLS_OF_VERSION_1), path):
                 file.unlink(missing_ok=True)
 
 

@@ -33,7 +33,7 @@ class Graph:
         """The graph of an events file. Given a cassette, it reads the events file beside it."""
         file = Path(path)
         if file.name.removesuffix(".gz").endswith(".json"):
-            file = store.companion(file, ".events.ndjson")
+            file = store.companion(file, store.EVENTS)
         return cls(gather(event_file.load(file)), View())
 
     def hide(

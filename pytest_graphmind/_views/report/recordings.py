@@ -47,7 +47,7 @@ def of_file(path: Path) -> JsonObject:
         is_events = path.suffix in (".ndjson", ".jsonl") or _EVENTS.match(files.read_text(path)[:10_000])
     if is_events:
         return _noted(_of_events(path, Recording(), scrubber) or {}, [_NO_CASSETTE])
-    recording, beside = store.load(path), store.companion(path, ".events.ndjson")
+    recording, beside = store.load(path), store.companion(path, store.EVENTS)
     run = _of_events(beside, store.scrubbed(recording, scrubber), scrubber) if beside.exists() else None
     notes = [f"{beside.name} does not tell of all these calls, so it is not shown."] * (beside.exists() and not run)
     return _noted(run or of_recording(recording, scrubber), notes)
