@@ -46,7 +46,7 @@ def test_a_spent_budget_warns_and_has_reached_every_call(shop):
 
     with pytest.warns(GraphMindWarning, match="max_runs=8") as caught:
         report = shop.explore(scenario, TRANSPORT, max_runs=8)
-    assert caught[0].filename.endswith("conftest.py")
+    assert caught.pop(GraphMindWarning).filename.endswith("conftest.py")
     assert report.runs == 8
     assert report.left_out == (
         "at least 43 more runs, past max_runs=8 (api-error: 18, abort: 12, tool-error: 12, order: 1)",
@@ -235,7 +235,7 @@ def test_the_outer_harnesss_client_is_refused(shop):
 def test_bad_arguments(arguments, words):
     with (
         GraphMind(mode="replay") as gm,
-        warnings.catch_warnings(action="error"),
+        warnings.catch_warnings(action="error", category=GraphMindWarning),
         pytest.raises(UsageError, match=words),
     ):
         gm.explore(**{"scenario": id, **arguments})

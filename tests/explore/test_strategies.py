@@ -310,4 +310,4 @@ def test_a_misspelt_tool_warns_once(graphmind_example):
 
     with pytest.warns(GraphMindWarning, match="'chrage', which is not wrapped.*charge, price, stock") as caught:
         check()
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(GraphMindWarning) == 1

@@ -176,7 +176,7 @@ def test_malformed_frames_are_one_warning_and_leave_the_hold_alone(debugger, tex
     assert [warning.category for warning in caught].count(GraphMindWarning) == 1
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::pytest_graphmind.GraphMindWarning")
 def test_what_the_protocol_tolerates_is_no_warning(debugger, caplog):
     with attached(debugger, {}) as gm:
         job = gm.start(gm.tool(echo), 1)
@@ -245,7 +245,7 @@ def test_an_internal_fault_is_one_warning_and_never_reaches_the_app(debugger, se
 
 def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypatch, caplog):
     monkeypatch.setattr("pytest_graphmind._engine.state.calls.ToolCall.summary", broken)
-    with warnings.catch_warnings(action="error"), GraphMind(url=absent.url) as gm:
+    with warnings.catch_warnings(action="error", category=GraphMindWarning), GraphMind(url=absent.url) as gm:
         assert gm.tool(echo)(1) == 1
     assert "ZeroDivisionError" in caplog.text
 

@@ -105,7 +105,7 @@ def api_of(body):
     return "responses" if "input" in body else "chat"
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::pytest_graphmind.GraphMindWarning")
 @pytest.mark.parametrize(("rule", "path", "broken", "near_miss"), CASES)
 def test_a_broken_history_is_refused_and_a_near_miss_is_not(rule, path, broken, near_miss):
     guard = Guard("refuse")

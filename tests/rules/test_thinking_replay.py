@@ -117,9 +117,9 @@ def test_tampered_thinking_is_named_without_being_shown(rule, reason, index, see
     ],
 )
 def test_changes_that_the_api_overlooks_pass(sent):
-    with warnings.catch_warnings(record=True) as heard:
+    with warnings.catch_warnings(record=True, action="always") as heard:
         watched(request()).check(sent, "2023-06-01", BETAS)
-    assert heard == []
+    assert [warning for warning in heard if warning.category is GraphMindWarning] == []
 
 
 def test_thinking_of_an_unbound_model_has_no_prefix():

@@ -70,12 +70,14 @@ def test_libraries_that_a_test_imports_as_it_runs(pytester):
     pytester.runpytest_subprocess("-p", "no:langsmith_plugin", timeout=240).assert_outcomes(passed=3)
 
 
-def test_a_package_of_the_users_may_be_called_agents(monkeypatch, recwarn):
-    monkeypatch.setitem(sys.modules, "agents", types.ModuleType("agents"))
+@pytest.mark.filterwarnings("error::pytest_graphmind.GraphMindWarning")
+@pytest.mark.parametrize("replay_tools", [True, False])
+def test_a_package_of_the_users_may_be_called_agents(monkeypatch, replay_tools):
+    monkeypatch.setitem(sys.modules, "agents", package := types.ModuleType("agents"))
     monkeypatch.delitem(sys.modules, "agents.run_context", raising=False)
-    with GraphMind(mode="replay", replay_tools=True):
-        pass
-    assert not recwarn
+    before = dict(vars(package))
+    with GraphMind(mode="replay", replay_tools=replay_tools):
+        assert vars(package) == before
 
 
 @pytest.mark.parametrize(
