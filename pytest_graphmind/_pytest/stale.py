@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 from collections import Counter, defaultdict
@@ -132,7 +133,9 @@ class _Brief:
     """Takes the place of a failure's traceback, on the terminal alone."""
 
     def __init__(self, whole: object, line: str) -> None:
-        self.reprcrash, self._line = getattr(whole, "reprcrash", None), line
+        self.reprcrash, self._line = copy.copy(getattr(whole, "reprcrash", None)), line
+        if self.reprcrash:  # In CI, pytest's short summary has all the lines of this.
+            self.reprcrash.message = self.reprcrash.message.partition("\n")[0]
 
     def __str__(self) -> str:
         return self._line

@@ -66,7 +66,8 @@ def shop(body):
 
 
 @pytest.mark.parametrize("workers", [(), XDIST], ids=["serial", "xdist"])
-def test_one_prompt_edit_in_a_suite_of_27(run, project, server, workers):
+def test_one_prompt_edit_in_a_suite_of_27(run, project, server, workers, monkeypatch):
+    monkeypatch.setenv("CI", "true")
     server.respond, ledger = shop, project.path / "ledger"
     run(RECORD, source=PRICED + SHOP, passed=27)
     red = run(*workers, changed=True, failed=26, passed=1).stdout
@@ -78,7 +79,8 @@ def test_one_prompt_edit_in_a_suite_of_27(run, project, server, workers):
         r"recording would make about (\d+) calls \(.* in, .* out, about \$0\.\d+\), and really run refund (\d+) times"
     )
     calls, refunds = map(int, re.fullmatch(pattern, estimate[1]).groups())
-    assert red.str().count("recorded: ") == 2, "the same failure is not shown in full 26 times"
+    for part in red.str().split("short test summary"):
+        assert part.count("recorded: ") == 2, "the same failure is not shown in full 26 times"
 
     ledger.write_text("")
     result = run(*workers, *estimate[2].split()[1:], "--graphmind-max-cost=1", changed=True, passed=27)
