@@ -318,7 +318,7 @@ class GraphMind:
     @property
     def usage(self) -> Counts:
         """Tokens summed over all replies, under the SDK's field names."""
-        return Counts(self._session.journal.usage)
+        return Counts(self._session.journal.usage.counts())
 
     @property
     def stats(self) -> Counts:

@@ -138,7 +138,10 @@ _PATTERNS = Kind("a mapping from regular expressions to their replacements", Map
 
 def _option(default: T, kind: Kind, ini_help: str | None = None) -> T:
     """With `ini_help`, it is also the ini key `graphmind_<name>`."""
-    return field(default_factory=lambda: default, metadata={"kind": kind, "ini_help": ini_help})
+    metadata = {"kind": kind, "ini_help": ini_help}
+    if isinstance(default, dict):
+        return field(default_factory=lambda: default, metadata=metadata)
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -235,13 +238,14 @@ class Options:
         mode = given.setdefault("mode", "replay" if "cassette" in given or "base" in given else "live")
         given.setdefault("capture", mode != "live")
         given.setdefault("rules", "off" if mode == "live" else "refuse")
-        debugger = {item.name: given.pop(item.name) for item in fields(DebuggerOptions) if item.name in given}
+        debugger = {name: given.pop(name) for name in _FOR_THE_DEBUGGER & given.keys()}
         options = cls(**given, debugger=DebuggerOptions(**debugger))
         if mode in ("record", "rerecord"):
             _check_files(options)
         return options
 
 
+_FOR_THE_DEBUGGER = {item.name for item in fields(DebuggerOptions)}
 _DECLARED = [*fields(Options), *fields(DebuggerOptions)]
 KINDS: dict[str, Kind] = {item.name: item.metadata["kind"] for item in _DECLARED if item.metadata}
 INI_HELP: dict[str, str] = {item.name: text for item in _DECLARED if (text := item.metadata.get("ini_help"))}

@@ -17,6 +17,7 @@ from . import objects
 from .json_values import Json
 
 _MAX_DEPTH = 64
+_HUGE = 2**9_999
 _MAX_CONTAINERS = 200_000
 # An argument may be an object from which half the program can be reached.
 _MAX_CONTAINERS_INSIDE = 20_000
@@ -34,7 +35,16 @@ class Sealed(str):
 
 def jsonable(value: object, sealed: bool = False) -> Json:
     """`sealed` looks into the objects whose repr says too little."""
-    return value if value is None or type(value) is str else _Walk(sealed).snapshot(value)
+    if value is None or type(value) is str:
+        return value
+    # Most tools take a few texts and whole numbers, which are their own snapshots.
+    if type(value) is dict:
+        for name, item in value.items():
+            if type(name) is not str or not (type(item) is str or (type(item) is int and -_HUGE < item < _HUGE)):
+                break
+        else:
+            return value.copy()
+    return _Walk(sealed).snapshot(value)
 
 
 def unsealed(value: Json, replace: Callable[[Sealed], Json]) -> Json:
@@ -73,7 +83,7 @@ class _Walk:
         if type(value) is str or type(value) is bool or value is None or type(value) is Sealed:
             return value
         if type(value) is int:
-            return value if value.bit_length() < 10_000 else self._sealed("<huge integer>", lambda: hex(value))
+            return value if -_HUGE < value < _HUGE else self._sealed("<huge integer>", lambda: hex(value))
         if type(value) is float:
             return value if math.isfinite(value) else repr(value) if self._is_inside else None
         if id(value) in self._parents:

@@ -16,7 +16,7 @@ from .._base.json_values import Json, JsonObject, as_list
 from .._wire.dialects import dialect_of
 from .._wire.meaning import ToolReport, ToolRequest, Turn
 from .._wire.request import Request
-from .match import Key
+from .match import Form, Key
 from .replay_state import ReplayState
 
 
@@ -74,15 +74,15 @@ class Branches:
         if request.is_plain:
             return self.changed_the_run
         matcher = self._state.matcher
-        key = matcher.key(request)
-        recorded = [(item, matcher.key(item)) for _, item, _ in self._state.recorded_requests()]
-        alike = [item for item, other in recorded if other[:3] == key[:3] and _same_betas(key, other)]
+        form = matcher.form(request)
+        recorded = [(item, matcher.form(item)) for _, item, _ in self._state.recorded_requests()]
+        alike = [item for item, other in recorded if other[:3] == form[:3] and _same_betas(form, other)]
         if not alike:
             # Past the recording, a thread names a reply that no recorded request does.
             dialect = dialect_of(request)
-            settings = {field for field in key.fields if field[0] != dialect.VOCABULARY.thread}
+            settings = {field for field in form.fields if field[0] != dialect.VOCABULARY.thread}
             return dialect.continued_reply(request) in self._reply_ids and any(
-                other[:2] == key[:2] and settings <= other.fields and _same_betas(key, other) for _, other in recorded
+                other[:2] == form[:2] and settings <= other.fields and _same_betas(form, other) for _, other in recorded
             )
         if dialect_of(request).held_conversation(request) in self._held:
             return True
@@ -160,5 +160,5 @@ def _stretch(read: Callable[[Json], Turn], messages: list[Json], at: int, having
     return onwards and [*takewhile(has, map(read, reversed(messages[:at])))][::-1] + onwards
 
 
-def _same_betas(one: Key, other: Key) -> bool:
+def _same_betas(one: Form, other: Form) -> bool:
     return one.betas is None or other.betas in (None, one.betas)

@@ -22,11 +22,11 @@ def _asked(recording: Recording, matcher: Matcher) -> Counter[object]:
 
 
 def _agents_side(request: Request, matcher: Matcher) -> object:
-    key = matcher.key(request)
+    form = matcher.form(request)
     said = []
-    for part, text in zip(request.messages or (), map(str, key.messages or ()), strict=False):
+    for part, text in zip(request.messages or (), map(str, form.messages or ()), strict=False):
         turn = dialect_of(request).turn(part.value)
         for report in turn.reports:
             text = text.replace(report.id, "")
         said.append("" if turn.by_model else text)
-    return key._replace(messages=None, values=()), tuple(said)
+    return form._replace(messages=None, values=()), tuple(said)

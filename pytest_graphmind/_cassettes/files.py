@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gc
 import gzip
 import hashlib
 import itertools
@@ -29,6 +30,7 @@ TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limi
 
 _CHUNK = 1 << 20
 _LOCK_SECONDS = 60
+_IS_CONTAINER = {dict, list}.__contains__
 _LAST_TOKEN = re.compile(r"[\w\\.+-]{0,12}\s*")
 _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
 _CONFLICT = re.compile(r"\n(?:<{7}|>{7})(?: |\r?\n)")
@@ -130,17 +132,14 @@ def with_escapes(json_text: str) -> str:
 
 
 def check_nesting(value: object) -> None:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
+        containers = itertools.compress(level, map(_IS_CONTAINER, map(type, level)))
+        # What dicts and lists refer to is what they hold, and the collector lists that many times faster than a loop.
+        if not (level := gc.get_referents(*containers)):
             return
-    raise Unreadable(TOO_DEEP)
+    if any(map(_IS_CONTAINER, map(type, level))):
+        raise Unreadable(TOO_DEEP)
 
 
 def replace_files(contents: Mapping[Path, str | None]) -> None:

@@ -32,8 +32,8 @@ def forecast(state: ReplayState, miss: ReplayError, base_is_renewed: bool) -> Fo
     # A base that is newer than the own file has answered in place of that file's start.
     free = unplayed[: state.played_from_base if state.own.found else 0]
     if base_is_renewed:
-        in_base = {key._replace(values=()) for key in state.base.exchanges}
-        free += [item for item in unplayed if state.matcher.key(item.request)._replace(values=()) in in_base]
+        in_base = {state.matcher.form(item.request)._replace(values=()) for item in state.base.recording.exchanges}
+        free += [item for item in unplayed if state.matcher.form(item.request)._replace(values=()) in in_base]
     old, new = map(as_object, sides_of(miss) or (None, None))
     change = next(differences(old, new), None) if "(endpoint)" in old else None
     paid = _affected([item for item in unplayed if item not in free], change, state)

@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert, structs
 
-from .._base.diff import dotted
 from .._base.json_values import Json, JsonObject, dump_json
 from .._wire.dialects import dialect_of, route_of
 from .._wire.reader import without_secret_parameters
@@ -31,14 +30,14 @@ _LINE_WIDTH = 100
 _compact = json.JSONEncoder(ensure_ascii=False).encode
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+class _Strict(Struct, forbid_unknown_fields=True):
+    pass
 
 
 class _Span(_Strict):
     from_call: int | None = None
-    start: Annotated[int, Field(ge=0)] = 0
-    stop: Annotated[int, Field(ge=0)] = 0
+    start: Annotated[int, Meta(ge=0)] = 0
+    stop: Annotated[int, Meta(ge=0)] = 0
     new: list[Any] = []
 
 
@@ -56,18 +55,18 @@ class _Request(_Strict):
 class _PlainRequest(_Strict):
     method: str
     url: str
-    query: dict[str, Any] = {}
-    headers: dict[str, str] = {}
-    body: Any = None
-    form: dict[str, Any] = {}
-    text: str = ""
+    query: dict[str, Any] | UnsetType = UNSET
+    headers: dict[str, str] | UnsetType = UNSET
+    body: Any = UNSET
+    form: dict[str, Any] | UnsetType = UNSET
+    text: str | UnsetType = UNSET
 
 
 class _Response(_Strict):
-    status: Annotated[int, Field(ge=100, le=999)]
-    reason: str = ""
+    status: Annotated[int, Meta(ge=100, le=999)]
     headers: dict[str, str | list[str]]
-    body: Any = None
+    reason: str = ""
+    body: Any = UNSET
     events: list[Any] | None = None
     text: str | None = None
     base64: str | None = None
@@ -79,9 +78,9 @@ class _Response(_Strict):
 class _Call(_Strict):
     call: int
     host: str
+    response: _Response | None
     request: _Request | None = None
     http: _PlainRequest | None = None
-    response: _Response | None
     in_teardown: bool = False
     optional: bool = False
 
@@ -89,8 +88,8 @@ class _Call(_Strict):
 class _ToolResult(_Strict):
     tool: str
     arguments: Any
-    returned: Any = None
-    raised: Any = None
+    returned: Any = UNSET
+    raised: Any = UNSET
     in_teardown: bool = False
     optional: bool = False
     key_order: str = ""
@@ -122,13 +121,13 @@ def decode(document: JsonObject) -> Recording:
         age = "a newer" if advice else "an unknown"
         raise Unreadable(f"it has {age} format version, {version!r}, and this release reads 1 to {VERSION}{advice}")
     try:
-        file = _File.model_validate(document)
+        file = convert(document, _File)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise Unreadable(f"{dotted(first['loc'])}: {first['msg']}") from None
+        cause, _, place = str(error).partition(" - at `$.")
+        raise Unreadable(f"{place.removesuffix('`')}: {cause}" if place else cause) from None
     # References can double a history at each call, so they are counted before they are followed.
-    spans = (span for call in file.calls if call.request for span in call.request.messages or ())
-    if sum(abs(span.stop - span.start) + len(span.new) for span in spans) > _MAX_MESSAGES:
+    spans = [span for call in file.calls if call.request for span in call.request.messages or ()]
+    if sum([abs(span.stop - span.start) + len(span.new) for span in spans]) > _MAX_MESSAGES:
         raise Unreadable(_TOO_MANY)
     recording = Recording(
         served_tools=set(file.served_tools), departures=set(file.departures), wrapped_late=set(file.wrapped_late)
@@ -149,9 +148,8 @@ def decode(document: JsonObject) -> Recording:
         except ValueError as error:
             raise Unreadable(f"calls[{index}]: {error}") from None
     for index, result in enumerate(file.tool_results):
-        if len(result.model_fields_set & {"returned", "raised"}) != 1:
+        if (raised := result.raised is not UNSET) == (result.returned is not UNSET):
             raise Unreadable(f"tool_results[{index}] needs one of 'returned' and 'raised'")
-        raised = "raised" in result.model_fields_set
         outcome = result.raised if raised else result.returned
         if not _is_well_formed(outcome):
             raise Unreadable(f"tool_results[{index}] has a '$kind' that is not laid out as one")
@@ -173,12 +171,13 @@ def _is_well_formed(value: Json) -> bool:
 
 def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
     if call.http and call.response and not call.request:
-        given = {name: value for name, value in call.http if name in call.http.model_fields_set - {"method", "url"}}
-        return plain.request_with(call.http.method, call.http.url, given)
+        given = {name: value for name, value in structs.asdict(call.http).items() if value is not UNSET}
+        return plain.request_with(given.pop("method"), given.pop("url"), given)
     if (stored := call.request) is None or call.http:
         raise ValueError("it needs either a 'request', or an 'http' and a response")
-    fields = {name: Part(value) for name, value in stored.body.items()}
-    fields.update({name: earlier[number].fields[name] for name, number in stored.same_as_call.items()})
+    fields = dict(zip(stored.body, map(Part, stored.body.values()), strict=True))
+    for name, number in stored.same_as_call.items():
+        fields[name] = earlier[number].fields[name]
     messages: list[Part] = []
     for span in stored.messages or ():
         if span.from_call is not None:
@@ -206,14 +205,15 @@ def _usual_url(host: str, request: Request | _Request) -> str:
 
 
 def _decode_response(stored: _Response, request: Request, version: int) -> Response:
-    others = [stored.events, stored.text, stored.base64]
-    if ("body" in stored.model_fields_set) + len(others) - others.count(None) != 1:
+    if (stored.body is UNSET) + (stored.events, stored.text, stored.base64).count(None) != 3:
         raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
+    body = None if stored.body is UNSET else stored.body
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()
-    is_exact = version > 1 and not request.is_step and stored.events is None
-    below = None if is_exact or request.is_plain else dialect_of(request).VOCABULARY.arguments
-    _restore_key_order(stored.events or stored.body, stored.key_order, below)
+    is_exact = version > 1 and not request.route.is_step and stored.events is None
+    if stored.key_order:
+        below = None if is_exact or request.is_plain else dialect_of(request).VOCABULARY.arguments
+        _restore_key_order(stored.events or body, stored.key_order, below)
     pairs = [
         (name, value)
         for name, values in stored.headers.items()
@@ -221,7 +221,7 @@ def _decode_response(stored: _Response, request: Request, version: int) -> Respo
     ]
     if request.is_plain:
         response = plain.response_of(stored.status, stored.reason, pairs)
-        response.raw, response.ended = dump_json(stored.body) if raw is None else raw, stored.ended
+        response.raw, response.ended = dump_json(body) if raw is None else raw, stored.ended
         packed = stored.compressed and base64.b64decode(stored.compressed, validate=True)
         # The readable body has the last word, so that it can be edited.
         if packed and unpack(packed, plain.header(pairs, "content-encoding"), MAX_BYTES, False) == response.raw:
@@ -231,7 +231,7 @@ def _decode_response(stored: _Response, request: Request, version: int) -> Respo
     if is_exact and raw is not None and not stored.ended:
         return Response.of_content(stored.status, headers, raw, is_exact=True)
     events = None if stored.events is None else dialect_of(request).unpacked(stored.events)
-    return Response(stored.status, headers, stored.body, events, raw, stored.ended)
+    return Response(stored.status, headers, body, events, raw, stored.ended)
 
 
 def encode(recording: Recording) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from ..errors import UsageError
 from .masking import Masker, is_excused
 from .plain import BODIES, FORM
 from .scrub import Scrubber
+from .verbatim import Key as Key
+from .verbatim import Verbatim
 from .volatile_values.finder import Finder, Value
 
 _Paths = tuple[tuple[str, ...], ...]
@@ -38,7 +41,9 @@ class _Text(str):
 _Fields = frozenset[tuple[str, _Text]]
 
 
-class Key(NamedTuple):
+class Form(NamedTuple):
+    """A request as it is compared."""
+
     method: str
     endpoint: str
     fields: _Fields
@@ -62,13 +67,18 @@ def digest(value: Json) -> bytes:
 class Matcher:
     def __init__(self, scrubber: Scrubber, ignore: Iterable[str] = (), finder: Finder | None = None) -> None:
         self.scrubber, self.finder = scrubber, finder or Finder()
-        self._settled: dict[Request, Key] = {}
+        self._settled: dict[Request, Form] = {}
         self._ignore = tuple(_parse_path(path) for path in ignore)
         self._ignores_betas = ("betas",) in self._ignore
         self._forms: dict[str, _Forms] = {}
-        self._plain: dict[Request, tuple[Key, JsonObject]] = {}
+        self._plain: dict[Request, tuple[Form, JsonObject]] = {}
         self._unindexed: list[Request] = []
         self._with_any_betas: set[object] = set()
+        self._expected: list[Request] = []
+        self._by_form: dict[Form, Key] = defaultdict(Key)
+        # Forms are only worked out once the bytes cannot tell.
+        self._verbatim: Verbatim | None = None
+        self._goes_by_forms = bool(self._ignore or self.finder.kinds)
 
     def fresh(self) -> Matcher:
         """For another recording, whose requests those of the run may stand for."""
@@ -79,16 +89,17 @@ class Matcher:
 
     def expect(self, recorded: Iterable[Request]) -> None:
         """A recorded request whose betas are unknown matches with any."""
-        self._unindexed += [request for request in recorded if request.betas is None and not request.is_plain]
+        self._expected += (calls := [request for request in recorded if not request.is_plain])
+        self._unindexed += [request for request in calls if request.betas is None]
 
     def _of(self, request: Request) -> _Forms:
         if (name := request.route.dialect) not in self._forms:
             self._forms[name] = _Forms(dialect_of(request), request.route.history_field, self, self._ignore)
         return self._forms[name]
 
-    def settle(self, request: Request, key: Key) -> None:
+    def settle(self, request: Request, form: Form) -> None:
         """For a request that stands for a recorded one with other volatile values."""
-        self._settled[request] = key
+        self._settled[request] = form
 
     def is_settled(self, request: Request) -> bool:
         return request in self._settled
@@ -98,9 +109,22 @@ class Matcher:
         return ToolKey(name, digest(masked), tuple(found))
 
     def key(self, request: Request) -> Key:
-        return self._settled.get(request) or self.key_as_sent(request)
+        if not (self._goes_by_forms or request.is_plain):
+            self._verbatim = self._verbatim or Verbatim(self._expected)
+            if key := self._verbatim.key(request):
+                return key
+            self._by_form |= {self.form(recorded): key for recorded, key in self._verbatim.keys.items()}
+            self._goes_by_forms = True
+        return self._by_form[self.form(request)]
 
-    def key_as_sent(self, request: Request) -> Key:
+    def key_of(self, form: Form) -> Key:
+        """Only with volatile kinds, where all keys go by their forms."""
+        return self._by_form[form]
+
+    def form(self, request: Request) -> Form:
+        return self._settled.get(request) or self.form_as_sent(request)
+
+    def form_as_sent(self, request: Request) -> Form:
         if request.is_plain:
             return self._of_plain(request)[0]
         if self._unindexed:
@@ -112,7 +136,7 @@ class Matcher:
         if self.finder.kinds:
             texts = [text for _, text in sorted(fields)]
             values = tuple(chain.from_iterable(text.values for text in (*texts, *(messages or ()))))
-        return Key(*compared, None if has_any_betas else request.betas, values)
+        return Form(*compared, None if has_any_betas else request.betas, values)
 
     def _texts_of(self, request: Request) -> tuple[str, str, _Fields, tuple[_Text, ...] | None]:
         forms = self._of(request)
@@ -123,7 +147,7 @@ class Matcher:
         return self._of(request).history(request, unmarked=True) or ()
 
     def comparable(self, request: Request) -> JsonObject:
-        """What `key` compares, to show a difference with."""
+        """What `form` holds, to show a difference with."""
         if request.is_plain:
             return self._of_plain(request)[1]
         forms = self._of(request)
@@ -146,7 +170,7 @@ class Matcher:
         found = differences(*self.sides(recorded, request))
         return (item for item in found if not _is_excused(item)) if request.is_plain else found
 
-    def _of_plain(self, request: Request) -> tuple[Key, JsonObject]:
+    def _of_plain(self, request: Request) -> tuple[Form, JsonObject]:
         if request not in self._plain:
             masked = Masker(self.scrubber).request(request)
             body = next((masked.get(name) for name in BODIES if name in masked.fields), "")
@@ -163,7 +187,7 @@ class Matcher:
                 }
             shown = as_object(self.finder.masked(shown, found := list[Value]()))
             fields = frozenset({("", _canonical(shown, found))})
-            self._plain[request] = Key(masked.method, str(shown["url"]), fields, None, None, tuple(found)), shown
+            self._plain[request] = Form(masked.method, str(shown["url"]), fields, None, None, tuple(found)), shown
         return self._plain[request]
 
     def _endpoint(self, request: Request) -> str:

@@ -73,7 +73,7 @@ class Misses:
         found, why = list(islice(state.matcher.differences(recorded, request), 50)), list[str]()
         if not found:
             old, new = state.matcher.with_volatile(()).sides(recorded, request)
-            values = [state.matcher.key_as_sent(each).values for each in (recorded, request)]
+            values = [state.matcher.form_as_sent(each).values for each in (recorded, request)]
             found, why = unbound(state.volatile, old, new, *values)
         if not found:
             return self._exhausted(request, call)
@@ -116,7 +116,7 @@ class Misses:
         if request.is_plain:
             found = list(islice(self._state.matcher.differences(recorded, request), 50))
             return sum(item.path[0] in ("method", "url") for item in found), len(found)
-        one, other = self._state.matcher.key(request), self._state.matcher.key(recorded)
+        one, other = self._state.matcher.form(request), self._state.matcher.form(recorded)
         names = {name for name, _ in one.fields ^ other.fields}
         ours, theirs = one.messages or (), other.messages or ()
         unequal = sum(mine != its for mine, its in zip_longest(ours, theirs))
@@ -287,7 +287,7 @@ class Misses:
 
     def _summary(self, request: Request) -> str:
         if request.is_plain:
-            return printable(clip(" ".join(self._state.matcher.key(request)[:2]), 120))
+            return printable(clip(" ".join(self._state.matcher.form(request)[:2]), 120))
         where = printable(self._state.scrubber.text(f"{request.method} {request.endpoint}"))
         if not request.messages:
             return where

@@ -19,8 +19,11 @@ _RATE_LIMITS = ("anthropic-ratelimit-", "x-ratelimit-")
 
 def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     """The headers of an SDK's response that it or an agent acts on. No others are stored."""
-    lowered = ((name.lower(), value) for name, value in headers)
-    return {name: value for name, value in lowered if name in _KEPT_HEADERS or name.startswith(_RATE_LIMITS)}
+    return {
+        name: value
+        for given, value in headers
+        if (name := given.lower()) in _KEPT_HEADERS or name.startswith(_RATE_LIMITS)
+    }
 
 
 @dataclass(eq=False)

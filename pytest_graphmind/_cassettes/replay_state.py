@@ -38,7 +38,17 @@ class IndexedCassette:
         index = defaultdict(list)
         for exchange in self.recording.exchanges:
             index[self._matcher.key(exchange.request)].append(exchange)
+        # All at once, this is several times faster than one by one between the SDK's calls.
+        for exchange in self.recording.exchanges:
+            if exchange.response.events is None and (reply := exchange.reply):
+                exchange.response.ready = exchange.response.content, reply
         return dict(index)
+
+    @cached_property
+    def held(self) -> dict[Exchange, str]:
+        """The steps that are part of a conversation on the server, with its id."""
+        steps = [item for item in self.recording.exchanges if item.request.is_step]
+        return {item: id for item in steps if (id := dialect_of(item.request).held_conversation(item.request))}
 
     @cached_property
     def unanswered(self) -> dict[Key, Request]:
@@ -50,10 +60,6 @@ class IndexedCassette:
         for result in self.recording.tool_results:
             index[self._matcher.tool_key(result.name, result.arguments)].append(result)
         return dict(index)
-
-
-def _conversation_of(request: Request) -> str | None:
-    return dialect_of(request).held_conversation(request) if request.is_step else None
 
 
 class ReplayState:
@@ -89,18 +95,19 @@ class ReplayState:
 
     def key(self, request: Request) -> Key:
         """A tool's request takes that of a recorded one which differs only in its secrets, if one does."""
-        self.volatile.match(request, self._is_waiting)
+        if self.volatile.is_on:
+            self.volatile.match(request, lambda form: self._is_waiting(self.matcher.key_of(form)))
         key = self.matcher.key(request)
         if not request.is_plain or self._is_waiting(key):
             return key
         near = (recorded for recorded in self._near.to(request) if not any(self.matcher.differences(recorded, request)))
         played = None
-        for recorded in map(self.matcher.key, near):
-            if not self._is_waiting(recorded):
+        for recorded in near:
+            if not self._is_waiting(self.matcher.key(recorded)):
                 played = recorded
             elif self.volatile.takes_for(request, recorded):
-                return recorded
-        return played if played and self.volatile.takes_for(request, played) else key
+                return self.matcher.key(recorded)
+        return self.matcher.key(played) if played and self.volatile.takes_for(request, played) else key
 
     @cached_property
     def _near(self) -> NearRequests:
@@ -130,8 +137,8 @@ class ReplayState:
         if self._set_aside and key in self._set_aside:
             return self._set_aside.pop(key) if consume else self._set_aside[key]
         for file in (self.own, self.base):
-            replies = file.exchanges.get(key, ())
-            if (turn := self._played[key]) < len(replies) and not self._turn_left_out(file, replies[turn]):
+            replies, turn = file.exchanges.get(key, ()), self._played[key]
+            if turn < len(replies) and not (file.held and self._turn_left_out(file, replies[turn])):
                 self._played[key] += consume
                 self._exchanges.setdefault(replies[turn], self.in_teardown)
                 return replies[turn]
@@ -149,10 +156,10 @@ class ReplayState:
 
     def _turn_left_out(self, file: IndexedCassette, exchange: Exchange) -> Exchange | None:
         """A reply in a conversation that the server holds is true only after each turn that came before it."""
-        if not (held := _conversation_of(exchange.request)):
+        if not (held := file.held.get(exchange)):
             return None
         for earlier in takewhile(lambda other: other is not exchange, file.recording.exchanges):
-            if earlier.response.status < 300 and _conversation_of(earlier.request) == held:
+            if earlier.response.status < 300 and file.held.get(earlier) == held:
                 key = self.matcher.key(earlier.request)
                 if file.exchanges[key].index(earlier) >= self._played[key]:
                     return earlier

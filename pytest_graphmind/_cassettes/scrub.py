@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import hashlib
 import json
 import os
@@ -13,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from .._base.backlog import Backlog
 from .._base.json_values import Json, JsonObject, as_object, load_json, whole_numbers
 from .._base.jsonable import HIDDEN, Sealed
 from .._options import SHARED_SCRUB, Replacement
@@ -36,6 +36,7 @@ _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*')
 # What can stand between the quotes of a JSON string.
 _IN_QUOTES = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++')
 _MAX_ESCAPING = 24
+_NOT_TEXTS = {int, float, bool, type(None)}
 _Purpose = Literal["showing", "storing", "replaying"]
 # What follows the text of an object, in place of what it holds.
 CONTENTS = re.compile(r" <contents (?:[a-p]{12}|unseen)>")
@@ -45,11 +46,13 @@ UNSEEN = " <contents unseen>"
 class Scrubber:
     """As it is made, it scrubs for showing. Its views for other purposes share what it has learned."""
 
-    def __init__(self, patterns: Mapping[str, Replacement] | None = None, memory: int | None = None) -> None:
+    def __init__(
+        self, patterns: Mapping[str, Replacement] | None = None, memory: int | None = None, defers: bool = False
+    ) -> None:
         patterns = {pattern: text for source in (*SHARED_SCRUB, patterns or {}) for pattern, text in source.items()}
         self.patterns = [_compile(pattern, replacement) for pattern, replacement in patterns.items()]
         self._given = patterns
-        self._known = KnownSecrets(memory)
+        self._secrets, self._defers, self._lessons = KnownSecrets(memory), defers, Backlog()
         self._purpose: _Purpose = "showing"
         self._done: dict[str, str] | None = None
 
@@ -64,13 +67,22 @@ class Scrubber:
         return self._view("replaying", None)
 
     def _view(self, purpose: _Purpose, done: dict[str, str] | None) -> Scrubber:
-        view = copy.copy(self)
-        view._purpose, view._done = purpose, done  # noqa: SLF001 (it is of this class)
+        view = object.__new__(Scrubber)
+        vars(view).update(vars(self), _purpose=purpose, _done=done)
         return view
+
+    def soon(self, learn: Callable[..., None], *arguments: object) -> None:
+        """Learns now or, if it `defers`, before the next text is scrubbed. A clean replay never scrubs one."""
+        self._lessons.add((learn, arguments)) if self._defers else learn(*arguments)
+
+    @property
+    def _known(self) -> KnownSecrets:
+        self._lessons.catch_up()
+        return self._secrets
 
     @property
     def changes_replies(self) -> bool:
-        return bool(self.patterns) or self._known.has_met_tags
+        return bool(self.patterns) or self._secrets.has_met_tags
 
     def learn(self, candidates: Iterable[object]) -> None:
         """Remembers credentials, so that they are also caught where a body repeats them."""
@@ -78,9 +90,13 @@ class Scrubber:
             if isinstance(secret, str) and secrets.is_distinctive(secret):
                 self._known.add(secret)
 
+    def learn_from_request(self, url: str, headers: Mapping[str, str], others: Iterable[object]) -> None:
+        self.learn([*others, *secrets.in_request(url, headers.items())])
+
     def learn_from(self, value: Json, is_public: bool = False) -> None:
         """Remembers those in what a tool takes or gives. What the model has chosen is public, unless it is a key."""
-        if value is None:
+        # Only a text can be one.
+        if value is None or (type(value) is dict and _NOT_TEXTS.issuperset(map(type, value.values()))):
             return
         credentials = secrets.Credentials(are_arguments=False)
         credentials.masked(value)
@@ -128,19 +144,19 @@ class Scrubber:
         return done
 
     def _text(self, text: str, depth: int = 0) -> str:
-        has_shape = self._purpose != "replaying" and shapes.may_hold_one(text)
-        if (has_shape or self.patterns or self._known.may_be_escaped) and "\\" in text and depth < _MAX_ESCAPING:
+        known, has_shape = self._known, self._purpose != "replaying" and shapes.may_hold_one(text)
+        if (has_shape or self.patterns or known.may_be_escaped) and "\\" in text and depth < _MAX_ESCAPING:
             text = _IN_QUOTES.sub(partial(self._unescaped, depth + 1), text)
         if self._purpose == "replaying":
-            text = self._known.revealed(text)
+            text = known.revealed(text)
         else:
-            text = self._known.masked(text, for_a_cassette=self._purpose == "storing")
+            text = known.masked(text, for_a_cassette=self._purpose == "storing")
         if has_shape:
             text = shapes.without_known_shapes(text)
         for substitute in self.patterns:
             text = substitute(text)
-        if self._known.has_guesses and self._purpose != "replaying":
-            text = self._known.masked(text, for_a_cassette=self._purpose == "storing", guesses=True)
+        if known.has_guesses and self._purpose != "replaying":
+            text = known.masked(text, for_a_cassette=self._purpose == "storing", guesses=True)
         return text
 
     def _unescaped(self, depth: int, match: re.Match[str]) -> str:

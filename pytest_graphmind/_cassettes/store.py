@@ -30,12 +30,7 @@ def companion(cassette: Path, suffix: str) -> Path:
 
 
 def load(path: Path) -> Recording:
-    """A cassette of version 1 is read together with the tools' requests beside it."""
-    beside = companion(path, TOOLS_OF_VERSION_1)
-    recording, version = (Recording(), 1) if beside.exists() and not path.exists() else _read(path)
-    if version == 1 and beside.exists():
-        recording.exchanges += _read(beside)[0].exchanges
-    return recording
+    return load_if_there(path) or _read(path)[0]
 
 
 def _read(path: Path) -> tuple[Recording, object]:
@@ -51,14 +46,23 @@ def _read(path: Path) -> tuple[Recording, object]:
 
             document = parse_yaml(text)
         if isinstance(document, dict) and document.get("format") == format.NAME:
-            return replace(format.decode(document), secrets=tagged_masks(text)), document["version"]
+            recording = format.decode(document)
+            recording.secrets = tagged_masks(text)
+            return recording, document["version"]
         if isinstance(document, dict) and vcr_layouts.is_vcr(document):
             return vcr_layouts.decode(document), None
         raise files.OtherKind("it is neither a pytest-graphmind cassette nor a vcrpy one")
 
 
 def load_if_there(path: Path | None) -> Recording | None:
-    return load(path) if path and (path.exists() or companion(path, TOOLS_OF_VERSION_1).exists()) else None
+    """A cassette of version 1 is read together with the tools' requests beside it."""
+    if path is None:
+        return None
+    recording, version = _read(path) if path.exists() else (None, 1)
+    if version == 1 and (beside := companion(path, TOOLS_OF_VERSION_1)).exists():
+        recording = recording or Recording()
+        recording.exchanges += _read(beside)[0].exchanges
+    return recording
 
 
 def learn_from_tools(recording: Recording, scrubber: Scrubber) -> None:

@@ -159,7 +159,7 @@ def usage(journal: Journal, max_input_tokens: int | None, max_output_tokens: int
     limits = {kind: limit for kind, limit in given.items() if limit is not None}
     if not limits:
         raise UsageError("assert_usage() takes max_input_tokens=, max_output_tokens= or both")
-    used, steps = dict(journal.usage), journal.call_numbers["llm"]
+    used, steps = journal.usage.counts(), journal.call_numbers["llm"]
     problems = []
     for kind, limit in limits.items():
         if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:

@@ -61,13 +61,14 @@ class Session:
         self.policy = policy = Policy.of(options.mode)
         self.lock = lock = threading.RLock()
         self.reader = RequestReader()
-        self.scrubber = Scrubber(options.scrub, _SECRETS_WHEN_WATCHING if policy.only_watches else None)
+        memory = _SECRETS_WHEN_WATCHING if policy.only_watches else None
+        self.scrubber = Scrubber(options.scrub, memory, defers=not policy.may_go_live)
         self.holds_plain_http = False
         state = self._open_recordings()
         self.scrubber.learn_from_environment()
         # A recording that holds the tools' requests replays them, whether or not the test asked for that.
         self.http_is_implied = self.holds_plain_http and not options.http
-        self.options = options = replace(options, http=options.http or self.holds_plain_http)
+        self.options = options = replace(options, http=True) if self.http_is_implied else options
         self.failures = Failures(lock, policy, self.scrubber, options.owner.test_id)
         self.failures.fails_open &= not state.has_recording
         self.journal = Journal(lock, policy, self.failures)
@@ -116,8 +117,11 @@ class Session:
         matcher = Matcher(self.scrubber.for_matching(), options.ignore, finder)
         base = load_if_there(options.base)
         # Played first, such a copy would keep the test off its base for good.
-        apart = Matcher(self.scrubber.for_matching(), options.ignore, finder)  # It remembers, before secrets are known.
-        is_needless = policy.saves and own and base and is_a_copy(own, base, apart, options.allow_unplayed)
+        is_needless = False
+        if policy.saves and own and base:
+            # A matcher remembers, and the secrets are not known yet.
+            apart = Matcher(self.scrubber.for_matching(), options.ignore, finder)
+            is_needless = is_a_copy(own, base, apart, options.allow_unplayed)
         self._unread = None if policy.reads_own_cassette and not is_needless else own
         state = ReplayState(
             IndexedCassette(path, None if self._unread else own, matcher),
@@ -375,9 +379,9 @@ class Session:
     def emit(self, type: str, payload: Mapping[str, object]) -> None:
         self.journal.log.emit(self.runs.current().id, type, as_object(jsonable(payload)))
 
-    def keep_secret(self, secret: str | None) -> None:
+    def keep_secret(self, *secrets: str | None) -> None:
         with self.lock:
-            self.scrubber.learn([secret])
+            self.scrubber.learn(secrets)
 
     def aborted(self) -> threading.Event:
         return self.runs.current().aborted

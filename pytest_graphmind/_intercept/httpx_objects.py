@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import chain
 from types import ModuleType
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -43,7 +43,7 @@ def http_library(http_client: object) -> ModuleType:
 def headers_of(request: httpx.Request) -> dict[str, str]:
     headers: dict[str, str] = {}
     for raw_name, raw_value in request.headers.raw:
-        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode("utf-8", "replace")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
 
@@ -97,14 +97,14 @@ def as_response(
     origin = {"request": live.request, "extensions": live.extensions} if live else {"request": request}
     kind, body = _types_of(library, io.is_async)
     stream = body(delivery.stream) if delivery.stream else library.ByteStream(delivery.content)
-    response = kind(delivery.status, headers=headers, stream=stream, **origin)
+    response: httpx.Response = kind(delivery.status, headers=headers, stream=stream, **origin)
     if not delivery.stream:
-        response.set_read(delivery.content)
+        response.set_read(delivery.content)  # type: ignore[attr-defined]
     response.elapsed = _NO_TIME
     if live:
         with contextlib.suppress(RuntimeError):  # It is still open, or came from a mock transport.
             response.elapsed = live.elapsed
-    return cast("httpx.Response", response)
+    return response
 
 
 @cache

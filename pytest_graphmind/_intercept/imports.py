@@ -11,9 +11,9 @@ from typing import Any
 
 
 class ImportWatcher:
-    """A finder that lets the others find the modules of these names, and calls `then` after each has run."""
+    """A finder that lets the others find the modules of these names, and calls `then` with each that has run."""
 
-    def __init__(self, names: Container[str], then: Callable[[], None]) -> None:
+    def __init__(self, names: Container[str], then: Callable[[str], None]) -> None:
         self._names, self._then = names, then
 
     def start(self) -> None:
@@ -35,7 +35,7 @@ class ImportWatcher:
 
 
 class _Loader:
-    def __init__(self, real: Any, then: Callable[[], None]) -> None:
+    def __init__(self, real: Any, then: Callable[[str], None]) -> None:
         self._real, self._then = real, then
 
     def __getattr__(self, name: str) -> object:
@@ -44,4 +44,4 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        self._then()
+        self._then(module.__spec__.name)

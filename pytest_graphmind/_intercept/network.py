@@ -59,7 +59,12 @@ def check_not_in_a_replay() -> None:
         raise test.failures.latch(ReplayError(message, reason="connection"))
 
 
-def targets() -> Iterator[Patch]:
+@functools.cache
+def targets() -> list[Patch]:
+    return [*_targets()]
+
+
+def _targets() -> Iterator[Patch]:
     yield from handovers()
     # An audit hook would come too late: `connect` looks a name up before it reports.
     for name in _LOOKUPS:

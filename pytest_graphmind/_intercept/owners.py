@@ -85,7 +85,7 @@ def _is_over(origin: Origin | None) -> bool:
 
 
 def has_work_left(sessions: Container[Session]) -> bool:
-    return any(origin.harness in sessions for origin in list(ORIGINS))
+    return bool(ORIGINS) and any(origin.harness in sessions for origin in list(ORIGINS))
 
 
 def _origin_to_hand_on() -> Origin | None:

@@ -22,6 +22,8 @@ class Patches(Generic[T]):
     """In place while a harness that wants them is open, or has left work behind. Each brings a handler."""
 
     _all: ClassVar[list[Patches[Any]]] = []
+    # The harnesses that are open for any of them.
+    _users: ClassVar[set[Session]] = set()
 
     def __init__(self, option: str | None = None, libraries: Container[str] = ()) -> None:
         """With `option`, only a harness that has it on wants them.
@@ -40,7 +42,7 @@ class Patches(Generic[T]):
         self._made: dict[tuple[object, str], tuple[object, object]] = {}
         self._all.append(self)
 
-    def _apply_again(self) -> None:
+    def _apply_again(self, module: str) -> None:
         with _lock:
             if self._targets:
                 self._apply(self._targets)
@@ -62,7 +64,8 @@ class Patches(Generic[T]):
     def start(self, session: Session, handler: T, targets: Callable[[], Iterable[Patch]]) -> None:
         with _lock:
             self._apply(targets)
-            if session not in self._open:
+            if session not in self._users:
+                self._users.add(session)
                 session.undo.callback(self._stop, session)
             self._open[session] = handler
 
@@ -71,8 +74,9 @@ class Patches(Generic[T]):
 
     def add(self, targets: Iterable[Patch]) -> None:
         """For what only turns up while a harness is open."""
-        with self.pinned(lambda: targets):
-            pass
+        with _lock:
+            self._apply(lambda: targets)
+            self._undo_if_idle()
 
     @contextlib.contextmanager
     def pinned(self, targets: Callable[[], Iterable[Patch]]) -> Iterator[None]:
@@ -87,12 +91,18 @@ class Patches(Generic[T]):
                 self._pins -= 1
                 self._undo_if_idle()
 
-    def _stop(self, session: Session) -> None:
+    @classmethod
+    def _stop(cls, session: Session) -> None:
         with _lock:
+            cls._users.remove(session)
+            for patches in cls._all:
+                Patches._leave(patches, session)
+
+    def _leave(self, session: Session) -> None:
+        if session in self._open:
             del self._open[session]
             self._closed.add(session)
-            for patches in self._all:
-                Patches._undo_if_idle(patches)
+        self._undo_if_idle()
 
     def _undo_if_idle(self) -> None:
         if not self._targets or self._open or self._pins or has_work_left(self._closed):

@@ -25,7 +25,7 @@ _RUN_METHODS = ("invoke", "ainvoke", "run", "call", "acall", "stream", "forward"
 
 def is_sdk_tool(tool: object) -> bool:
     """`@beta_tool` objects and the SDK's built-in tools. Old SDK versions have no class to test for."""
-    return not inspect.isroutine(tool) and all(hasattr(type(tool), name) for name in ("call", "to_dict"))
+    return hasattr(type(tool), "call") and hasattr(type(tool), "to_dict") and not inspect.isroutine(tool)
 
 
 def name_of(tool: Any) -> str:

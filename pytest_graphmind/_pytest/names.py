@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,10 @@ def relative(path: str | Path, start: Path) -> str:
         return Path(path).as_posix()
 
 
+# The tests of one file come in a row.
+_relative_file = lru_cache(8)(relative)
+
+
 def name_of(item: pytest.Item) -> str:
     """The copies that pytest-repeat makes are one test, so their numbers are no part of it."""
     step = getattr(getattr(item, "callspec", None), "params", {}).get(_REPEAT)
@@ -60,7 +65,7 @@ def name_of(item: pytest.Item) -> str:
 def address(item: pytest.Item, start: Path, name: str) -> str:
     """Like a node id, which will not do: xdist adds its group to one, and outside the rootdir it lacks the path."""
     groups = [node.name for node in item.listchain()[:-1] if not isinstance(node, _PLACES)]
-    return "::".join([relative(item.path, start), *groups, name])
+    return "::".join([_relative_file(item.path, start), *groups, name])
 
 
 def owner_name(item: pytest.Item) -> str:
@@ -88,10 +93,15 @@ def _portable(name: str, hashed: bool = False) -> str:
 
 
 def default_folder(config: pytest.Config, test_file: Path) -> Path:
-    root, stem = config.rootpath, test_file.name.removesuffix(".py")
+    return _folder(config.rootpath, str(config.getini("graphmind_cassette_dir")), test_file)
+
+
+@lru_cache(64)
+def _folder(root: Path, cassettes: str, test_file: Path) -> Path:
+    stem = test_file.name.removesuffix(".py")
     if test_file.is_relative_to(root):
-        return cassette_dir(config).joinpath(*map(_portable, (*test_file.relative_to(root).parent.parts, stem)))
-    return cassette_dir(config) / f"{_portable(stem)}-{short_hash(relative(test_file, root))}"
+        return root.joinpath(cassettes, *map(_portable, (*test_file.relative_to(root).parent.parts, stem)))
+    return root / cassettes / f"{_portable(stem)}-{short_hash(relative(test_file, root))}"
 
 
 def former_path(item: pytest.Item) -> Path:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
-from .._base.json_values import Json, JsonObject, dump_json
+from .._base.json_values import Json, JsonObject, dump_json, load_json
 from .frames import Framing
 
 # The field that stands for a body which is not a JSON object, such as an upload.
@@ -16,16 +16,26 @@ CONTENT = "(content)"
 class Part:
     """One message or one top-level field. Its value is shared, so nobody may change it."""
 
-    __slots__ = ("_text", "value")
+    __slots__ = ("text", "value")
+    text: bytes
 
-    def __init__(self, value: Json, text: bytes = b"") -> None:
+    def __init__(self, value: Json) -> None:
         self.value = value
-        self._text = text
 
-    @property
-    def text(self) -> bytes:
-        self._text = self._text or dump_json(self.value)
-        return self._text
+    @classmethod
+    def of_text(cls, text: bytes) -> Part:
+        part = cls.__new__(cls)
+        part.text = text
+        return part
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            """Each of the two is worked out from the other on first use. A replay may never need it."""
+            if name not in self.__slots__:
+                raise AttributeError(name)
+            setattr(self, name, made := dump_json(self.value) if name == "text" else load_json(self.text))
+            return made
 
 
 class Route(NamedTuple):
@@ -60,8 +70,11 @@ class Request:
     # From its headers. None where a recording does not say.
     api_version: str | None = None
     betas: tuple[str, ...] | None = None
+    is_plain: bool = field(init=False)
+    is_step: bool = field(init=False)
 
     def __post_init__(self) -> None:
+        self.is_plain, self.is_step = self.route is PLAIN, self.route.is_step
         if self.route.spelled_out and isinstance(text := self.get(self.route.history_field), str):
             self.messages = self.messages or [Part(self.route.spelled_out(text))]
 
@@ -85,14 +98,6 @@ class Request:
     def portable_body(self) -> JsonObject:
         """The body with the model in it, even if that was in the URL."""
         return self.body if "model" in self.fields or not self.model else {"model": self.model, **self.body}
-
-    @property
-    def is_plain(self) -> bool:
-        return self.route is PLAIN
-
-    @property
-    def is_step(self) -> bool:
-        return self.route.is_step
 
     @property
     def model(self) -> str | None:

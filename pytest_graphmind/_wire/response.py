@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .._base.json_values import Json, dump_json
 from .frames import Frame, Framing, Row, framing_for, unrolled
+from .meaning import ModelReply
 
 Ending = Literal["cut", "abandoned", "timeout"]
 
@@ -28,6 +29,8 @@ class Response:
     # Of plain HTTP: the status line's words, and the body as it came if that was compressed.
     reason: str = ""
     compressed: bytes | None = None
+    # Of a recorded reply that is ready to be played: its content, and what that says.
+    ready: tuple[bytes, ModelReply] | None = field(default=None, init=False, compare=False, repr=False)
 
     @classmethod
     def of_content(cls, status: int, headers: dict[str, str], content: bytes, is_exact: bool = False) -> Response:

@@ -53,7 +53,7 @@ CASES = {
     "shorter.yaml": (THEIRS[: THEIRS.index(b"    status")], "interaction 1 has no 'status'; the file may be truncated"),
     "other.json": (b'{"name": "x"}', "neither a pytest-graphmind cassette nor a vcrpy one"),
     "events.json": (EVENTS.read_bytes(), "it is an events file"),
-    "unknown-field.json": (call_2(colour="red"), "calls[1].colour: Extra inputs are not permitted"),
+    "unknown-field.json": (call_2(colour="red"), "calls[1]: Object contains unknown field `colour`"),
     "deleted-call.json": (edited(lambda it: it["calls"].pop(0)), "calls[0] refers to 1, which no earlier call holds"),
     "merged-badly.json": (call_2(call=1), "there is already a call 1"),
     "span.json": (call_2(request=REQUEST | {"messages": [{"from_call": 1, "stop": 9}]}), "no messages from 0 to 9"),

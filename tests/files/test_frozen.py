@@ -123,5 +123,5 @@ def test_version_2_uses_every_field_and_loses_none():
         (format._ToolResult, document["tool_results"]),
         *found,
     ]:
-        assert set().union(*items) == set(model.model_fields)
+        assert set().union(*items) == set(model.__struct_fields__)
     assert json.loads(format.encode(store.load(VERSION_2))) == document

@@ -212,7 +212,7 @@ OBSERVERS = [
     "_engine.state.conversations.Conversations.chain",
     "_engine.state.conversations.Conversations.note_reply",
     "_engine.state.steps.StepCall.summary",
-    "_engine.state.runs.shown_request",
+    "_engine.state.steps.shown_request",
     "_engine.state.journal.ToolUse",
     "_debugger.outbox.Censor.admit",
     "_debugger.outbox.Outbox.take",
@@ -247,6 +247,7 @@ def test_a_warning_is_not_raised_even_where_warnings_are_errors(absent, monkeypa
     monkeypatch.setattr("pytest_graphmind._engine.state.calls.ToolCall.summary", broken)
     with warnings.catch_warnings(action="error", category=GraphMindWarning), GraphMind(url=absent.url) as gm:
         assert gm.tool(echo)(1) == 1
+        assert [event.type for event in gm.events] == ["run.started", "node.started"]
     assert "ZeroDivisionError" in caplog.text
 
 

@@ -35,8 +35,8 @@ def cure_for_request(run: VolatileRun, request: Request, waiting: Iterable[Reque
     recorded = list(waiting)
 
     def matches(trial: VolatileRun) -> bool:
-        keys = {*map(trial.matcher.key, recorded)}
-        return trial.lookalikes[0].bind(trial.matcher.key(request), keys.__contains__) in keys
+        keys = {*map(trial.matcher.form, recorded)}
+        return trial.lookalikes[0].bind(trial.matcher.form(request), keys.__contains__) in keys
 
     return _cure(run, matches)
 
@@ -72,7 +72,7 @@ def _so_far(run: VolatileRun, kinds: Iterable[VolatileKind]) -> VolatileRun | No
     for played in run.history:
         match played:
             case (Exchange() as exchange, Request() as request):
-                fits = trial.bindings.bind(matcher.key(exchange.request).values, matcher.key(request).values)
+                fits = trial.bindings.bind(matcher.form(exchange.request).values, matcher.form(request).values)
                 trial.reply(exchange, exchange.response)
             case (ToolResult() as result, arguments) if not isinstance(arguments, Request):
                 old, new = (matcher.tool_key(result.name, each).values for each in (result.arguments, arguments))

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from typing import Generic, TypeVar
 
-from ..match import Key, ToolKey
+from ..match import Form, ToolKey
 from ..volatile_values.finder import Value
 from .bindings import Bindings
 
-K = TypeVar("K", Key, ToolKey)
+K = TypeVar("K", Form, ToolKey)
 
 
 class _Group(Generic[K]):

@@ -13,7 +13,7 @@ from ..._wire.dialects import dialect_of, reply_in
 from ..._wire.meaning import ModelReply
 from ..._wire.request import Request
 from ..._wire.response import Response
-from ..match import Key, Matcher, ToolKey
+from ..match import Form, Matcher, ToolKey
 from ..recording import Exchange, Recording, ToolResult
 from ..volatile_values.finder import Change, Value
 from .bindings import Bindings
@@ -40,30 +40,30 @@ class VolatileRun:
         return {item for it in self.recordings for item in (*it.requests, *it.tool_results)}
 
     @cached_property
-    def lookalikes(self) -> tuple[Lookalikes[Key], Lookalikes[ToolKey]]:
+    def lookalikes(self) -> tuple[Lookalikes[Form], Lookalikes[ToolKey]]:
         matcher = self.matcher
-        requests = [[*map(matcher.key, it.requests)] for it in self.recordings]
+        requests = [[*map(matcher.form, it.requests)] for it in self.recordings]
         calls = [[matcher.tool_key(item.name, item.arguments) for item in it.tool_results] for it in self.recordings]
         self.bindings.recorded.update(*(key.values for key in chain(*requests)), *(key.values for key in chain(*calls)))
         return Lookalikes(requests[0], requests[1], self.bindings), Lookalikes(calls[0], calls[1], self.bindings)
 
     # Finding the recorded call
 
-    def match(self, request: Request, is_waiting: Callable[[Key], bool]) -> None:
-        """From now on, the request has the key of the recorded one that it stands for, if there is one."""
-        if self.is_on and request not in self._recorded and not self.matcher.is_settled(request):
-            sent, recorded = self.matcher.key(request), self.lookalikes[0]
+    def match(self, request: Request, is_waiting: Callable[[Form], bool]) -> None:
+        """From now on, the request has the form of the recorded one that it stands for, if there is one."""
+        if request not in self._recorded and not self.matcher.is_settled(request):
+            sent, recorded = self.matcher.form(request), self.lookalikes[0]
             refused = sent._replace(values=(*sent.values, _REFUSED)) if recorded.of(sent) else sent
             self.matcher.settle(request, recorded.bind(sent, is_waiting) or refused)
 
     def match_tool(self, sent: ToolKey, is_waiting: Callable[[ToolKey], bool]) -> ToolKey | None:
         return self.lookalikes[1].bind(sent, is_waiting) if self.is_on else sent
 
-    def takes_for(self, request: Request, recorded: Key) -> bool:
+    def takes_for(self, request: Request, recorded: Request) -> bool:
         """For a request that is alike but for its secrets."""
         return not self.is_on or (
-            recorded in self.lookalikes[0].of(recorded)
-            and self.bindings.bind(recorded.values, self.matcher.key_as_sent(request).values)
+            (form := self.matcher.form(recorded)) in self.lookalikes[0].of(form)
+            and self.bindings.bind(form.values, self.matcher.form_as_sent(request).values)
         )
 
     def agreeing(self, recorded: Request, request: Request, length: int) -> int:
@@ -73,7 +73,7 @@ class VolatileRun:
         """
         if not self.is_on:
             return length
-        old, new = map(self.matcher.key_as_sent, (recorded, request))
+        old, new = map(self.matcher.form_as_sent, (recorded, request))
         counts = [len(text.values) for text in new.messages or ()]
         ends = [*accumulate(counts[:length], initial=len(new.values) - sum(counts))]
         conflict = self.bindings.conflict(old.values[: ends[-1]], new.values[: ends[-1]])
@@ -91,7 +91,7 @@ class VolatileRun:
         delivered = self._finder.response(recorded, response, partial(self.bindings.deliver, recorded.is_step))
         if recorded.is_step and self.bindings.holds_readings and (reply := reply_in(response, dialect_of(recorded))):
             self.bindings.note_used(self._finder.values([call.input for call in reply.requests]))
-        if request and (delivered != response or self.matcher.key_as_sent(request) != self.matcher.key(request)):
+        if request and (delivered != response or self.matcher.form_as_sent(request) != self.matcher.form(request)):
             sent = replace(request, api_version=recorded.api_version)
             self._as_played[exchange] = replace(exchange, request=sent, response=delivered)
         elif request:

@@ -8,11 +8,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..._base.io import IO
 from ..._base.json_values import JsonObject
-from ..._cassettes import secrets
 from ..._wire.dialects import dialect_of
 from ..._wire.faults import Fault
 from ..._wire.frames import Frame
-from ..._wire.meaning import Reply
+from ..._wire.meaning import ModelReply, Reply
 from ..._wire.response import Response
 from ...errors import AbortError
 from ..playback.playback import Attempt
@@ -74,10 +73,9 @@ class _Passes(Generic[T]):
         self.injection: object = None
         self.result: T | None = None
 
-    async def attempt(self) -> T:
-        __tracebackhide__ = True
+    def attempt(self) -> Awaitable[T]:
         self.gate_ahead = True
-        return await self.substitute(None)
+        return self.substitute(None)
 
     async def substitute(self, value: object) -> T:
         __tracebackhide__ = True
@@ -100,11 +98,8 @@ class ModelCall(Generic[T]):
         self._replacement: FrameSource | None = None
         # What answered the latest attempt.
         self.source: Source | None = None
-
-    @property
-    def step(self) -> StepCall | None:
-        """None until the first attempt, and for an endpoint that is not a model step."""
-        return self._passes.call
+        # None until the first attempt, and for an endpoint that is not a model step.
+        self.step: StepCall | None = None
 
     async def run(self, send: Callable[[], Awaitable[T]]) -> T:
         """Takes the call through its gates. `send` makes attempts, and is called again after a retry or an inject."""
@@ -150,10 +145,12 @@ class ModelCall(Generic[T]):
             self.source = "live"
             return None
         if step := passes.call:
-            self._journal.begin_reply(step)
+            if step.attempts:
+                self._journal.begin_reply(step)
             if passes.gate_ahead:
                 passes.gate_ahead = False
-                await self._pass_before_gate(step)
+                if session.gates.are_watched:
+                    await self._pass_before_gate(step)
             if isinstance(passes.injection, Reply):
                 step.attempts.append(StepAttempt(self._journal.log.seq, "injected"))
                 return await self._deliver(self._playback.render(passes.injection, attempt.request, step))
@@ -176,10 +173,10 @@ class ModelCall(Generic[T]):
         session, (method, url, headers, content) = self._session, outgoing
         with session.lock:
             session.failures.check_open()
-            session.scrubber.learn([*self._upstream.secrets(), *secrets.in_request(url, headers.items())])
+            session.scrubber.soon(session.scrubber.learn_from_request, url, headers, self._upstream.secrets())
             request = session.reader.read(method, url, content, headers)
             if request.is_step and self.step is None:
-                self._passes.call = session.runs.start_step(request)
+                self.step = self._passes.call = session.runs.start_step(request)
             return Attempt(request, self.step.number if self.step else self._journal.stats["requests"] + 1, headers)
 
     async def _pass_before_gate(self, step: StepCall) -> None:
@@ -205,7 +202,8 @@ class ModelCall(Generic[T]):
         __tracebackhide__ = True
         self._journal.note_request(self._attempt.request, source, self.step)
         self.source, self._journal.offline = source, source != "live"
-        self._count_write(1)
+        if self._attempt.request.route.subject:
+            self._count_write(1)
 
     def _count_write(self, count: int) -> None:
         request, session = self._attempt.request, self._session
@@ -268,10 +266,11 @@ class ModelCall(Generic[T]):
 
     async def _deliver(self, response: Response) -> Delivery:
         __tracebackhide__ = True
-        await self._let_others_run()
+        if self._io.is_async:
+            await self._let_others_run()
         headers = [*response.headers.items()]
         if response.events is None or response.status >= 300:
-            return self._whole(response, headers, response.content)
+            return self._whole(response, headers, response.ready[0] if response.ready else response.content)
         session, upstream, number = self._session, self._upstream, self._attempt.number
 
         def past_the_end() -> Exception:
@@ -285,12 +284,12 @@ class ModelCall(Generic[T]):
         return self._streamed(response.status, headers, source)
 
     def _whole(self, response: Response, headers: Headers, content: bytes) -> Delivery:
-        if self.step:
-            self.step.attempts[-1].response = response
-        if self.step and 200 <= response.status < 300 and isinstance(response.json, dict):
-            self.take_reply(response.json, complete=True)
-            for request in self.step.reply.requests if self.step.reply else ():
-                self._playback.check_wrapped(self.step, request)
+        if step := self.step:
+            step.attempts[-1].response = response
+        if step and 200 <= response.status < 300 and isinstance(response.json, dict):
+            self.take_reply(response.json, True, response.ready[1] if response.ready else None)
+            for request in step.reply.requests if step.reply else ():
+                self._playback.check_wrapped(step, request)
         return Delivery(response.status, [*headers, ("content-length", str(len(content)))], content)
 
     def _streamed(self, status: int, headers: Headers, source: FrameSource) -> Delivery:
@@ -304,9 +303,9 @@ class ModelCall(Generic[T]):
 
     # For the stream
 
-    def take_reply(self, body: JsonObject, complete: bool) -> None:
+    def take_reply(self, body: JsonObject, complete: bool, reply: ModelReply | None = None) -> None:
         assert self.step
-        self._journal.take_reply(self.step, body, complete)
+        self._journal.take_reply(self.step, body, complete, reply)
         if complete:
             self._playback.observe(self._attempt.request, body)
 

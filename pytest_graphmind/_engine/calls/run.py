@@ -6,12 +6,12 @@ import threading
 from typing import Self
 
 from ..._base.io import ASYNC, IO, SYNC, run_sync
-from ..._wire.meaning import Usage
 from ...errors import UsageError
 from ..session import Session
 from ..state.calls import Run
 from ..state.records import Counts
 from ..state.scope import SCOPE, Scope
+from ..state.tally import Tally
 
 
 class RunScope:
@@ -30,7 +30,7 @@ class RunScope:
     @property
     def usage(self) -> Counts:
         """The tokens of its steps so far, with those of the runs inside it."""
-        return Counts(self._run.usage if self._run else dict.fromkeys(Usage._fields, 0))
+        return Counts((self._run.usage if self._run else Tally()).counts())
 
     def __enter__(self) -> Self:
         __tracebackhide__ = True

@@ -54,11 +54,11 @@ def call_tool(session: Session, invocation: Invocation, io: IO) -> Awaitable[obj
         failures.check_open()
     try:
         served = name in session.playback.state.served_tools if served is None else served
-        outer = session.runs.scope()[1]
+        run, outer = session.runs.scope()
         # To be one node must not cost a tool its being served.
         if isinstance(outer, ToolCall) and _is_passing_on(outer, invocation) and (outer.served or not served):
             return io.call(body)
-        call = session.runs.start_tool(name, arguments, function, served, use_id)
+        call = session.runs.start_tool(run, outer, name, arguments, function, served, use_id)
         call.seam, call.is_direct = seam, getattr(body, "func", None) is function
     except Exception as fault:
         if not failures.forgives(fault):
@@ -88,7 +88,7 @@ class ToolWork:
 
     def __init__(self, session: Session, call: ToolCall, io: IO, body: Callable[[], object]) -> None:
         self._session, self.call, self._io, self._body = session, call, io, body
-        session.scrubber.learn_from(call.arguments, is_public=call.use is not None)
+        session.scrubber.soon(session.scrubber.learn_from, call.arguments, call.use is not None)
         for order in session.gates.orders:
             session.playback.branches.reordered |= order.enrol(call)
 
@@ -131,16 +131,18 @@ class ToolWork:
         return value
 
     def _take(self, value: object) -> object:
-        self.call.output, self.call.shown_output = value, jsonable(value, self.call.is_sealed)
-        self._session.scrubber.learn_from_outcome(self.call.shown_output)
+        call, scrubber = self.call, self._session.scrubber
+        call.output, call.shown_output = value, jsonable(value, call.is_sealed)
+        if value is not None:
+            scrubber.soon(scrubber.learn_from_outcome, call.shown_output)
         return value
 
     async def _run(self) -> object:
         __tracebackhide__ = True
         call, session, pending, self._pending = self.call, self._session, self._pending, None
         if not pending:
-            if typo := misnamed_before(call.name, session.options, session.journal, session.playback.state):
-                raise session.failures.latch(typo)
+            if session.options.replay_tools:
+                self._check_its_name()
             session.journal.note_effect(call, "live")
         token = SCOPE.set(Scope(session, call.run, call, SCOPE.get()))
         inside = (
@@ -164,6 +166,12 @@ class ToolWork:
                 raise session.failures.latch(UsageError(problem))
             self._pending, call.streaming = result, True
         return result
+
+    def _check_its_name(self) -> None:
+        __tracebackhide__ = True
+        session = self._session
+        if typo := misnamed_before(self.call.name, session.options, session.journal, session.playback.state):
+            raise session.failures.latch(typo)
 
     async def _serve(self) -> object:
         __tracebackhide__ = True

@@ -52,7 +52,7 @@ class Upstream:
         raise NotImplementedError
 
     def secrets(self) -> Iterable[str | None]:
-        """The credentials that are known so far, beside those in the request's own headers."""
+        """The credentials that are known so far, beside those in the request's own headers. They may be read later."""
         return ()
 
     def failure(self, kind: Failure) -> Exception:

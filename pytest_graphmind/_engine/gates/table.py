@@ -45,7 +45,7 @@ class Work(Protocol[T_co]):
     def call(self) -> Call | None:
         """None until the work turns out to be a node. A model step is only known once an SDK has built it."""
 
-    async def attempt(self) -> T_co:
+    def attempt(self) -> Awaitable[T_co]:
         """Asks `Gates.before` as soon as its call is known, and then does the work or its substitute."""
 
     async def substitute(self, value: object) -> T_co:

@@ -286,7 +286,7 @@ class Playback:
         """Before the agent learns of a call: a served tool that nobody has wrapped would really run."""
         __tracebackhide__ = True
         state, name = self.state, request.name
-        if name in self._journal.tool_names:
+        if name in self._journal.tools.gated:
             return
         state.wrapped_late.add(name)
         is_named = self._options.serves(name) and name not in self._journal.tools.steering

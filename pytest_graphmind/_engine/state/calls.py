@@ -14,10 +14,11 @@ from ..._base.io import Signal
 from ..._base.json_values import Json, JsonObject, as_object
 from ..._base.jsonable import jsonable, opened, unsealed
 from ..._base.objects import copy_of
-from ..._wire.meaning import ToolRequest, Usage
+from ..._wire.meaning import ToolRequest
 from ...errors import AbortError
 from .conversations import Conversations, Invocation
 from .records import CallRecord, Source, Status
+from .tally import Tally
 
 Point = Literal["before", "after", "error", "stream"]
 
@@ -35,7 +36,8 @@ class ToolUse:
 class Run:
     """The scope of an abort. Not thread-safe: its owner holds a lock."""
 
-    def __init__(self, name: str | None, outer: Run | None = None) -> None:
+    def __init__(self, name: str | None, outer: Run | None = None, usage: Tally | None = None) -> None:
+        """`usage` is that of the harness."""
         self.name = name
         self.id = new_run_id()
         self.outer = outer
@@ -49,12 +51,7 @@ class Run:
         self.awaited: list[ToolUse] = []
         self.history_length = 0
         # With that of the runs inside it.
-        self.usage = dict.fromkeys(Usage._fields, 0)
-
-    def add_usage(self, name: str, count: int) -> None:
-        self.usage[name] += count
-        if self.outer:
-            self.outer.add_usage(name, count)
+        self.usage: Tally = Tally(outer.usage if outer else usage)
 
     def abort_error(self) -> AbortError:
         title = "the implicit run" if self.name is None else f"run {self.name!r}"
@@ -80,10 +77,11 @@ class Run:
 
     def find_tool_use(self, name: str, arguments: Json, exact: bool) -> ToolUse | None:
         """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
-        named, given = [use for use in self.awaited if use.request.name == name], as_object(arguments)
-        for use in named:
-            if use.request.input == given or [use.request.input] == list(given.values()):
+        given = as_object(arguments)
+        for use in self.awaited:
+            if use.request.name == name and (use.request.input == given or [use.request.input] == [*given.values()]):
                 return use
+        named = [use for use in self.awaited if use.request.name == name]
         for use in named:
             # The agent may add arguments of its own, such as a context.
             if (asked := as_object(use.request.input)) and asked.items() <= given.items():
@@ -126,8 +124,28 @@ class Call:
         """A new payload, which so far only says what call it is about."""
         return {"nodeId": self.node, "instanceId": self.instance_id, "callId": self.id}
 
+    def started(self, lane: JsonObject | None) -> JsonObject:
+        """The payload of `node.started`."""
+        place = self.parentage()
+        return self.event() | {"kind": self.kind, "name": self.name} | place | self.details() | (lane or {})
+
+    def finished(self, ended: float, has_recovered: bool) -> JsonObject:
+        """The payload of `node.finished`."""
+        payload = self.event() | {"status": self.status, "durationMs": (ended - self.began) // 1e-6 / 1000}
+        payload |= self.summary()
+        if self.seconds_held:
+            payload["heldMs"] = round(self.seconds_held * 1000, 3)
+        if self.injected:
+            payload["injected"] = True
+        if has_recovered:
+            payload["recoveredFromError"] = True
+        return payload
+
+    def details(self) -> JsonObject:
+        """What `node.started` says beside the call's place."""
+        return {}
+
     def parentage(self) -> JsonObject:
-        """For `node.started`."""
         parent = self.within if self.within and self.within.run is self.run else self.run.agent
         return {"parentId": parent.node, "parentCallId": parent.id} if parent else {}
 
@@ -194,6 +212,9 @@ class ToolCall(Call):
         if self.use is None:
             return super().parentage()
         return {"parentId": STEP, "parentCallId": self.use.step_id, "toolUseIndex": self.use.request.index}
+
+    def details(self) -> JsonObject:
+        return {"input": self.arguments, "served": True} if self.served else {"input": self.arguments}
 
     @property
     def input(self) -> dict[str, object]:

@@ -27,7 +27,9 @@ class Conversations:
     def __init__(self) -> None:
         self._by_opening: dict[str, Invocation] = {}
         self._by_reply: dict[str, Invocation] = {}
-        self._opening: tuple[Part | None, str] = None, ""
+        # The latest history up to its first message that is no instruction, and what that says.
+        self._start: list[Part] = []
+        self._opening = ""
 
     def chain(self, request: Request, numbers: Iterator[int]) -> Invocation:
         """The invocation that this step continues, or a new one."""
@@ -37,12 +39,11 @@ class Conversations:
             self.note_reply(previous, invocation)
             invocation.length += 1 + len(messages)
         else:
-            said = (part for part in messages if part is self._opening[0] or not dialect.turn(part.value).instructs)
-            first = next(said, None)
-            if first and first is not self._opening[0]:
-                self._opening = first, repr(dialect.without_cache_marks(first.value))
-            opening = self._opening[1] if first else ""
-            known = self._by_opening.get(opening)
+            if not self._start or messages[: len(self._start)] != self._start:
+                said = (at for at, part in enumerate(messages) if not dialect.turn(part.value).instructs)
+                self._start = start = messages[: next(said, -1) + 1]
+                self._opening = repr(dialect.without_cache_marks(start[-1].value)) if start else ""
+            known = self._by_opening.get(opening := self._opening)
             # When the server has lost a thread, the SDK sends the same turn again with its history.
             in_thread = dialect.VOCABULARY.thread in request.fields
             if known and len(messages) > (len(known.root.messages or ()) if in_thread else known.length):

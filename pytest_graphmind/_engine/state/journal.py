@@ -15,7 +15,7 @@ from ..._base.io import unboxed
 from ..._base.json_values import JsonObject
 from ..._base.jsonable import error_text
 from ..._wire.dialects import dialect_of
-from ..._wire.meaning import ToolRequest, Usage
+from ..._wire.meaning import ModelReply, ToolRequest
 from ..._wire.request import Request
 from ...errors import AbortError, InvariantError
 from .calls import Call, Run, ToolCall, ToolUse
@@ -26,6 +26,7 @@ from .lanes import Lanes
 from .policy import Policy
 from .records import SentRequest, Source, Status
 from .steps import ServerToolCall, StepAttempt, StepCall
+from .tally import Tally
 from .writes import Writes
 
 _LISTED_CALLS = 8
@@ -35,7 +36,7 @@ class Journal:
     def __init__(self, lock: threading.RLock, policy: Policy, failures: Failures) -> None:
         self._lock, self.failures = lock, failures
         self.lanes = Lanes()
-        self.log = EventLog(lock, policy.memory)
+        self.log = EventLog(lock, policy.memory, failures.forgives)
         self.requests: deque[SentRequest] = deque(maxlen=policy.memory)
         self.calls: deque[Call] = deque(maxlen=policy.memory)
         self.jobs: list[Job] = []
@@ -48,7 +49,7 @@ class Journal:
         self.tool_sources: dict[Source, int] = defaultdict(int)
         # How many gated calls each node and each kind of node has had.
         self.call_numbers: dict[str, int] = defaultdict(int)
-        self.usage = dict.fromkeys(Usage._fields, 0)
+        self.usage = Tally()
         # All calls that have tried to start. The limit ends an agent that never stops calling.
         self.call_count = 0
         self.call_limit: int | None = None
@@ -74,7 +75,7 @@ class Journal:
     def runaway(self) -> Runaway:
         return Runaway(f"the agent made more than {self.call_limit} calls without stopping")
 
-    def start(self, call: Call, details: JsonObject) -> None:
+    def start(self, call: Call) -> None:
         __tracebackhide__ = True
         with self._lock:
             self.call_count = call.id = self.call_count + 1
@@ -87,11 +88,7 @@ class Journal:
                 call.number_of_kind = numbers[call.kind] = numbers[call.kind] + 1
             call.began = monotonic()
             self.calls.append(call)
-            payload = call.event()
-            payload["kind"], payload["name"] = call.kind, call.name
-            payload |= call.parentage() | details
-            self.lanes.enter(call.id, payload)
-            self.log.emit(call.run.id, "node.started", payload)
+            self.log.emit(call.run.id, "node.started", Call.started, call, self.lanes.enter(call.id))
 
     @observer
     def report_error(self, call: Call, error: BaseException, is_planted: bool = False) -> None:
@@ -113,17 +110,9 @@ class Journal:
             if isinstance(call, StepCall):
                 self._end_step(call)
             call.status = status
-            duration = (monotonic() - call.began) // 1e-6 / 1000
-            payload = call.event()
-            payload["status"], payload["durationMs"] = status, duration
-            payload |= call.summary()
-            if call.seconds_held:
-                payload["heldMs"] = round(call.seconds_held * 1000, 3)
-            if call.injected:
-                payload["injected"] = True
-            if call.error and status == "ok":
-                payload["recoveredFromError"], call.error = True, None
-            self.log.emit(call.run.id, "node.finished", payload)
+            if has_recovered := status == "ok" and bool(call.error):
+                call.error = None
+            self.log.emit(call.run.id, "node.finished", Call.finished, call, monotonic(), has_recovered)
 
     def end_with(self, call: Call, error: BaseException, keep_output: bool = False) -> None:
         """Finishes a call that is raising."""
@@ -184,20 +173,18 @@ class Journal:
                 step.run.awaited.append(ToolUse(request, step.invocation, step.id, reply_id))
 
     @observer
-    def take_reply(self, step: StepCall, body: JsonObject, complete: bool) -> None:
+    def take_reply(self, step: StepCall, body: JsonObject, complete: bool, reply: ModelReply | None) -> None:
+        """`reply` is what the body says, if that is known."""
         with self._lock:
             if step.tokens:
                 self.flush_tokens(step)
             step.output, step.complete = body, complete
-            step.reply = reply = dialect_of(step.request).reply(body)
+            step.reply = reply = reply or dialect_of(step.request).reply(body)
             for attempt in step.attempts[-1:]:
                 attempt.reply, attempt.complete = reply, complete
                 attempt.after = self.log.seq if complete else attempt.after
             step.run.conversations.note_reply(reply.id, step.invocation)
-            for name, count in reply.usage.counts().items():
-                self.usage[name] += count
-                step.run.add_usage(name, count)
-                step.usage[name] = step.usage.get(name, 0) + count
+            step.run.usage.add(reply.usage)
             for request in reply.requests if complete else ():
                 self.announce(step, request, reply.id)
 
@@ -219,7 +206,7 @@ class Journal:
     def _start_server_tool(self, step: StepCall, request: ToolRequest) -> ServerToolCall:
         if earlier := self._server_tools.get(request.id):
             self.finish(earlier, "aborted")
-        self.start(call := ServerToolCall(step, request), {"input": request.input})
+        self.start(call := ServerToolCall(step, request))
         self._server_tools[request.id] = call
         return call
 

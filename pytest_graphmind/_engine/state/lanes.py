@@ -34,17 +34,18 @@ class Lanes:
         self._home, self._thread = flow(), threading.current_thread()
         _LANE.set((self._home, self._thread, 0, self, 0))
 
-    def enter(self, call_id: int, marks: JsonObject) -> None:
-        """Adds the call's `lane` to `node.started`, and for a lane's first call, the call that it was `forkedAfter`."""
+    def enter(self, call_id: int) -> JsonObject | None:
+        """For `node.started`: the call's `lane`, and for a lane's first call, the call that it was `forkedAfter`."""
         owner = flow()
         if owner is self._home:
             _LANE.set((owner, self._thread, 0, self, call_id))
-            return
+            return None
         thread, last = threading.current_thread(), (lane := _LANE.get()) and _Lane(*lane)
         # A pool's thread keeps its context from one job to the next, which is no sign of cause.
         left_over = last and last.owner is not owner and last.thread is thread and isinstance(owner, FrameType)
         if last and (left_over or last.lanes is not self):
             last = None
+        marks: JsonObject = {}
         if last and last.owner is owner:
             number = marks["lane"] = last.number
         else:
@@ -52,3 +53,4 @@ class Lanes:
             self.has_forked |= number > 1 or bool(last and last.last_call)
             marks.update({"forkedAfter": last.last_call} if last else {})
         _LANE.set(_Lane(owner, thread, number, self, call_id))
+        return marks

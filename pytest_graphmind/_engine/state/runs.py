@@ -19,7 +19,7 @@ from .journal import Journal
 from .origin import ORIGIN
 from .records import Status
 from .scope import SCOPE, Hooks
-from .steps import StepCall, shown_request
+from .steps import StepCall
 
 _JSON = (str, int, float, bool, type(None), dict, list)
 _AWAITED = 1000
@@ -69,7 +69,7 @@ class Runs:
             self._implicit = None
 
     def _start(self, name: str | None, outer: Run | None) -> Run:
-        self.open.append(run := Run(name, outer))
+        self.open.append(run := Run(name, outer, self._journal.usage))
         label: JsonObject = {"implicit": True} if name is None else {"name": name}
         meta = as_object(jsonable(self._options.debugger.meta)) | label
         self._journal.log.emit(
@@ -84,7 +84,7 @@ class Runs:
             self.failures.check_alive(outer)
             run = self._start(name, outer)
             run.agent = agent = AgentCall(run, name, run.id, within)
-            self._journal.start(agent, {})
+            self._journal.start(agent)
         return agent
 
     @observer
@@ -117,15 +117,19 @@ class Runs:
             self.failures.check_alive(run)
             invocation = run.conversations.chain(request, self._invocation_numbers)
             run.history_length = len(request.messages or ())
-            run.awaited = [use for use in run.awaited[-_AWAITED:] if use.invocation is not invocation]
+            if run.awaited:
+                run.awaited = [use for use in run.awaited[-_AWAITED:] if use.invocation is not invocation]
             step = StepCall(run, within, request, invocation)
             if invocation.steps == 1:
-                self._journal.log.emit(run.id, "graph.hint", {"nodes": step.roster(self._journal.tools)})
-            self._journal.start(step, {"input": shown_request(request)})
+                tools = self._journal.tools
+                self._journal.log.emit(run.id, "graph.hint", step.hint, {**tools.members}, {*tools.gated})
+            self._journal.start(step)
         return step
 
     def start_tool(
         self,
+        run: Run | None,
+        within: Call | None,
         name: str,
         given: dict[str, object],
         function: Callable[..., object],
@@ -136,15 +140,17 @@ class Runs:
         # Only a test is worth the cost of looking into objects.
         is_tested = not self._journal.failures.fails_open or self._options.owner.test_id is not None
         arguments = jsonable(given, sealed=is_tested)
-        copies = {name: copy_of(value, {}) for name, value in given.items() if is_tested and type(value) not in _JSON}
-        run, within = self.scope()
+        copies = {}
+        for key, value in given.items() if is_tested else ():
+            if type(value) not in _JSON:
+                copies[key] = copy_of(value, {})
         with self._lock:
             run, use = self._take_tool_use(run, name, arguments, use_id)
             instance_id = use.request.id if use else f"call_{self._journal.call_numbers['tool'] + 1}"
             call = ToolCall(run, name, instance_id, within)
             call.use, call.given, call.arguments, call.function, call.served = use, given, arguments, function, served
             call.copies, call.is_sealed = copies, is_tested
-            self._journal.start(call, {"input": arguments, "served": True} if served else {"input": arguments})
+            self._journal.start(call)
         return call
 
     def name_asked_for(self, use_id: str | None) -> str | None:

@@ -15,7 +15,7 @@ from ..._wire.request import Request
 from ..._wire.response import Response
 from .calls import Call, Run
 from .conversations import Invocation
-from .known_tools import KnownTools
+from .tally import total
 
 _SERVER_MARKS = {"serverExecuted": True, "ungated": True}
 _EVENT_USAGE = dict(
@@ -48,8 +48,6 @@ class StepCall(Call):
         super().__init__(run, "step", f"{invocation.id}:s{invocation.steps - 1}", within)
         self.request, self.invocation = request, invocation
         self.attempts: list[StepAttempt] = []
-        # Summed over its attempts.
-        self.usage: dict[str, int] = {}
         # Streamed text that is in no event yet.
         self.tokens: list[tuple[Channel, str]] = []
         # The places in the reply of the tool calls that have arrived whole.
@@ -67,24 +65,27 @@ class StepCall(Call):
     def exposed(self, output: object) -> object:
         return private_copy(output)
 
-    def roster(self, known: KnownTools) -> list[Json]:
-        """The nodes of `graph.hint`."""
+    def details(self) -> JsonObject:
+        return {"input": shown_request(self.request)}
+
+    def hint(self, members: dict[str, list[str]], gated: set[str]) -> JsonObject:
+        """The payload of `graph.hint`, given the members of each toolset and the tools that have gates."""
         agent = self.run.agent
         nodes: list[Json] = [{"nodeId": agent.node, "kind": "agent", "name": agent.name}] if agent else []
         nodes.append({"nodeId": STEP, "kind": "llm", "name": "step", **({"parentId": agent.node} if agent else {})})
         for tool in dialect_of(self.request).tools(self.request):
-            for name in known.members.get(tool.name, [tool.name]):
-                marks = {"builtin": tool.is_builtin, "ungated": tool.runs_on_server or name not in known.gated}
+            for name in members.get(tool.name, [tool.name]):
+                marks = {"builtin": tool.is_builtin, "ungated": tool.runs_on_server or name not in gated}
                 node = {"nodeId": f"tool:{name}", "kind": "tool", "name": name, "parentId": STEP}
                 nodes.append({**node, **{mark: True for mark, is_so in marks.items() if is_so}})
-        return nodes
+        return {"nodes": nodes}
 
     def summary(self) -> JsonObject:
         summary: JsonObject = {"sources": [*self.sources]}
         if "fault" in self.sources:
             summary["faults"] = self.faults
-        if self.usage:
-            summary["usage"] = shown_usage(self.usage)
+        if usage := total(attempt.reply.usage for attempt in self.attempts if attempt.reply).counts():
+            summary["usage"] = shown_usage(usage)
         if self.reply and self.output is not None:
             summary["output"] = shown_reply(self.reply, self.complete)
         return summary
@@ -103,6 +104,9 @@ class ServerToolCall(Call):
     def parentage(self) -> JsonObject:
         place = {"parentId": STEP, "parentCallId": self._step_id, "toolUseIndex": self.request.index}
         return cast(JsonObject, place | _SERVER_MARKS)
+
+    def details(self) -> JsonObject:
+        return {"input": self.request.input}
 
     @property
     def input(self) -> Json:

@@ -6,7 +6,7 @@ import importlib
 import importlib.metadata
 import sys
 import warnings
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from ..._engine.session import Session
@@ -34,19 +34,20 @@ _LIBRARIES = {
     "strands": _Library("strands", "strands-agents", "strands.agent.agent"),
 }
 
+_imported = cache(importlib.import_module)
+
 
 def start(session: Session) -> None:
     __tracebackhide__ = True
     if SEAMS.is_open(session):
         return
     SEAMS.start(session, None, tuple)
-    for module in _LIBRARIES:
-        if sys.modules.get(module):
-            _adapt(session, module)
-        else:
-            watcher = ImportWatcher([module], partial(_adapt, session, module))
-            watcher.start()
-            session.undo.callback(watcher.stop)
+    imported = [*filter(sys.modules.get, _LIBRARIES)]
+    watcher = ImportWatcher(_LIBRARIES.keys() - imported, partial(_adapt, session))
+    watcher.start()
+    session.undo.callback(watcher.stop)
+    for module in imported:
+        _adapt(session, module)
 
 
 def _adapt(session: Session, module: str) -> None:
@@ -54,7 +55,7 @@ def _adapt(session: Session, module: str) -> None:
     library = _LIBRARIES[module]
     if library.part and library.part not in sys.modules:
         return
-    adapter = importlib.import_module(f"{__package__}.{library.adapter}")
+    adapter = _imported(f"{__package__}.{library.adapter}")
     try:
         SEAMS.add(checked(getattr(adapter, library.targets)()))
     except (ImportError, AttributeError) as lack:

@@ -36,13 +36,18 @@ class SdkCall:
     async def run(self, request: Callable[..., object], cast_to: object, options: object, **keywords: object) -> object:
         __tracebackhide__ = True
         proxy = self._proxy
-        options = await proxy.prepare(options)
+        # The SDK reads the arguments once. A generator among them could not be read again for a retry.
+        if prepare := getattr(self._client, "_copy_and_prepare", None):
+            options = await self._io.call(prepare, options)
+        # The SDK changes these as it goes, and a retry or an inject needs them as they were.
+        given, unused = vars(options).copy(), [options]
 
         async def through_sdk() -> object:
             __tracebackhide__ = True
             self._in_sdk = True
+            vars(fresh := unused.pop() if unused else copy.copy(options)).update(given)
             try:
-                return await self._io.call(request, proxy.sdk, cast_to, copy.copy(options), **keywords)
+                return await self._io.call(request, proxy.sdk, cast_to, fresh, **keywords)
             except _Escape as escape:
                 error: BaseException = escape.args[0]
             finally:
@@ -64,9 +69,8 @@ class SdkCall:
                 message = f"{type(self._client).__name__} answered a call without its HTTP client, out of our sight"
                 raise self._session.failures.latch(UnsupportedClientError(message))
             if not (self._model.step and self._model.step.streaming):
-                del (
-                    proxy.sdk
-                )  # Nothing more can be sent. As a cycle, it would keep the history until the collector came.
+                # Nothing more can be sent. As a cycle, it would keep the history until the collector came.
+                del proxy.sdk
         return result
 
     async def _send(self, request: httpx.Request, **options: object) -> httpx.Response:
@@ -127,7 +131,8 @@ class SdkCall:
             )
         finally:
             proxy.was_live = call.source == "live"
-            if has_hooks := bool(call.source and not upstream.was_sent and not proxy.was_live):
+            hooks = self._client._client.event_hooks
+            if has_hooks := bool(call.source and not upstream.was_sent and not proxy.was_live and any(hooks.values())):
                 await self._fire_hooks("request", request)
         if delivery:
             response = as_response(delivery, upstream.library, io, request, upstream.live)

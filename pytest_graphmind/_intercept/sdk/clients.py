@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from ..._base.io import ASYNC, SYNC, run_sync
 from ..._engine.session import Session
 from ...errors import GraphMindWarning, UnsupportedClientError
-from ..direct import goes_to_our_server
+from ..direct import SERVERS, goes_to_our_server
 from ..httpx_objects import library_of
 from ..patches import Patches
 from . import keys
@@ -33,11 +33,13 @@ def intercept(
 
     async def call() -> object:
         __tracebackhide__ = True
-        if session.failures.passes_through or session.is_in_a_served_tools_child or goes_to_our_server(client.base_url):
-            return await io.call(request, as_is(client), *args, **kwargs)
-        session.failures.check_open()
+        failures = session.failures
+        if failures.closed or failures.forks.in_child or SERVERS:
+            if failures.passes_through or session.is_in_a_served_tools_child or goes_to_our_server(client.base_url):
+                return await io.call(request, as_is(client), *args, **kwargs)
+            failures.check_open()
         if not library_of(type(client._client)):
-            raise session.failures.latch(_refusal(client, "its HTTP client is not from httpx or httpx2"))
+            raise failures.latch(_refusal(client, "its HTTP client is not from httpx or httpx2"))
         return await SdkCall(session, client, io).run(request, *args, **kwargs)
 
     return call() if io.is_async else run_sync(call())
@@ -74,8 +76,7 @@ def wrap_client(session: Session, client: T) -> T:
         warnings.warn(str(error), GraphMindWarning, stacklevel=3)
         return client
     # A tool's event may hold the key, and reach the debugger, before any request has shown it to us.
-    for name in CREDENTIALS:
-        session.keep_secret(getattr(client, name, None))
+    session.keep_secret(*[getattr(client, name, None) for name in CREDENTIALS])
     return cast(T, _twin(session, client, [False]))
 
 

@@ -7,7 +7,7 @@ and the steps that need credentials, which wait until a request really goes out.
 from __future__ import annotations
 
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,7 +26,7 @@ CREDENTIALS = (
     *("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token"),
     *("admin_api_key", "_azure_ad_token"),
 )
-_ACCOUNTS = ("project_id", "workspace_id", "_project", "organization")
+_PRIVATE = (*CREDENTIALS, "project_id", "workspace_id", "_project", "organization")
 # What fetches a token while the SDK builds a request.
 _TOKEN_SOURCES = ("_azure_ad_token_provider", "_api_key_provider", "_workload_identity_auth")
 
@@ -36,7 +36,10 @@ def as_is(client: SdkClient) -> Any:
     kind: type = type(client)
     kind, shared = _with_own_settings(kind)
     sdk: object = object.__new__(kind)
-    vars(sdk).update(vars(client), **{PROXY_MARK: True}, **{name: getattr(client, name) for name in shared})
+    sdk.__dict__ = settings = vars(client).copy()
+    settings[PROXY_MARK] = True
+    for name in shared:
+        settings[name] = getattr(client, name)
     return sdk
 
 
@@ -49,10 +52,15 @@ def _with_own_settings(kind: type) -> tuple[type, list[str]]:
     return type(kind.__name__, (kind,), dict.fromkeys(shared)), shared
 
 
+def private_values(client: object) -> Iterator[str | None]:
+    """Its credentials and the ids of its account."""
+    for name in _PRIVATE:
+        yield getattr(client, name, None)
+
+
 class _HttpClient:
-    def __init__(self, real: object, send: Callable[..., object]) -> None:
-        self._real = real
-        self.send = send
+    def __init__(self, real: httpx.Client | httpx.AsyncClient, send: Callable[..., object]) -> None:
+        self._real, self.send, self.build_request = real, send, real.build_request
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._real, name)
@@ -62,9 +70,6 @@ class Credentials:
     def __init__(self, client: SdkClient, io: IO, are_deferred: bool) -> None:
         self._client, self._io, self.are_deferred = client, io, are_deferred
         self._header_check: tuple[Any, ...] = ()
-
-    def known(self) -> list[str | None]:
-        return [getattr(self._client, name, None) for name in (*CREDENTIALS, *_ACCOUNTS)]
 
     def postpone_check(self, *arguments: object) -> None:
         self._header_check = arguments
@@ -91,17 +96,18 @@ class ClientProxy:
         self.credentials = Credentials(client, io, are_deferred=not policy.only_watches)
         self.has_middleware = bool(getattr(client, "_middleware", None))
         getattr(client, "_tracer", None)  # It is made on first use, which would otherwise be on every copy anew.
+        if io.is_async and getattr(client, "_platform", "") is None:
+            # The SDK would work this out in a thread, on every copy anew.
+            client._platform = sdk_of_client(client).module("_base_client").get_platform()
         self.sdk = sdk = as_is(client)
         sdk.request = client.request
         sdk._client = _HttpClient(client._client, self._method(send))
         sdk._sleep_for_retry = self._method(self._sleep_for_retry)
-        sdk._copy_and_prepare = unchanged = self._method(_unchanged)
+        sdk._copy_and_prepare = unchanged = _unchanged_async if io.is_async else _unchanged
         if self.credentials.are_deferred:
             sdk._validate_headers, sdk._prepare_request = self.credentials.postpone_check, unchanged
         else:
             sdk._prepare_request = self._method(partial(call_directly, io, client._prepare_request))
-        self.fetches_tokens = hasattr(sdk, "_creds_state") or hasattr(sdk, _TOKEN_SOURCES[0])
-        self.fetches_tokens |= any(getattr(sdk, name, None) for name in _TOKEN_SOURCES)
         if not policy.may_go_live:
             self._do_without_accounts()
         elif self.fetches_tokens:
@@ -109,8 +115,14 @@ class ClientProxy:
         if self.has_middleware:
             sdk._middleware_chain = sdk._build_middleware_chain()
 
+    @property
+    def fetches_tokens(self) -> bool:
+        client = self._client
+        may_fetch = hasattr(client, "_creds_state") or hasattr(client, _TOKEN_SOURCES[0])
+        return may_fetch or any(getattr(client, name, None) for name in _TOKEN_SOURCES)
+
     def _method(self, function: Callable[..., Awaitable[object]]) -> Callable[..., object]:
-        return function if self._io.is_async else lambda *args, **kwargs: run_sync(function(*args, **kwargs))
+        return function if self._io.is_async else partial(_blocking, function)
 
     async def _fetch_tokens(self, prepare_options: Callable[..., object], options: object) -> object:
         __tracebackhide__ = True
@@ -122,11 +134,13 @@ class ClientProxy:
 
     def _do_without_accounts(self) -> None:
         sdk = self.sdk
-        if sources := [name for name in _TOKEN_SOURCES if hasattr(sdk, name)]:
-            vars(sdk).update(dict.fromkeys(sources))
-            # Azure's client has a key that stands for none.
-            has_key = sdk.api_key and not sdk.api_key.startswith("<missing")
-            vars(sdk)["api_key"] = sdk.api_key if has_key else "offline"
+        settings = vars(sdk)
+        for name in _TOKEN_SOURCES:
+            if name in settings:
+                settings[name] = None
+                # Azure's client has a key that stands for none.
+                if not sdk.api_key or sdk.api_key.startswith("<missing"):
+                    settings["api_key"] = "offline"
         if getattr(sdk, "project_id", "") is None:
             sdk.project_id = "offline"
         if hasattr(sdk, "_skip_auth"):
@@ -143,16 +157,6 @@ class ClientProxy:
             sdk._calculate_retry_timeout = partial(_without_a_draw, self._client._calculate_retry_timeout)
         await self._io.call(sdk._sleep_for_retry, **details)
 
-    async def prepare(self, options: object) -> object:
-        """Lets the SDK read the arguments once. A generator among them could not be read again for a retry."""
-        if self._io.is_async and getattr(self._client, "_platform", "") is None:
-            # The SDK would work this out in a thread, on every copy anew.
-            self._client._platform = self.sdk._platform = (
-                sdk_of_client(self._client).module("_base_client").get_platform()
-            )
-        prepare = getattr(self._client, "_copy_and_prepare", None)
-        return await self._io.call(prepare, options) if prepare else options
-
 
 def _without_a_draw(backoff: Callable[..., T], *args: object, **kwargs: object) -> T:
     """The SDK takes its jitter from `random`. A replay does not, so a seeded agent would go on differently."""
@@ -163,5 +167,14 @@ def _without_a_draw(backoff: Callable[..., T], *args: object, **kwargs: object) 
         random.setstate(state)
 
 
-async def _unchanged(value: object) -> object:
+def _blocking(function: Callable[..., Awaitable[T]], /, *args: object, **kwargs: object) -> T:
+    __tracebackhide__ = True
+    return run_sync(function(*args, **kwargs))
+
+
+def _unchanged(value: object) -> object:
+    return value
+
+
+async def _unchanged_async(value: object) -> object:
     return value

@@ -13,7 +13,7 @@ from ..._wire.frames import Frame, event_of
 from ..httpx_objects import as_response
 from ..httpx_upstream import HttpxUpstream
 from ..network import check_not_in_a_replay
-from .proxy import Credentials
+from .proxy import Credentials, private_values
 from .vendors import Sdk, SdkClient, sdk_of_client
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ class SdkUpstream(HttpxUpstream):
         await self._credentials.add_to(self.request)
 
     def secrets(self) -> Iterable[str | None]:
-        return [*self._credentials.known(), *super().secrets()]
+        own = private_values(self._client)
+        return [*own, *super().secrets()] if self.live else own
 
     def stream_error(self, event: Frame) -> Exception:
         if (sdk := sdk_of_client(self._client)).package == "openai":

@@ -39,11 +39,12 @@ def _sdk_of_type(kind: type) -> Sdk | None:
 
 
 def sdk_of_client(client: SdkClient) -> Sdk:
-    sdk = sdk_of(client)
+    kind: type = type(client)
+    sdk = _sdk_of_type(kind)
     assert sdk
     return sdk
 
 
 def imported(module: str, *names: str) -> Iterator[type]:
     """The classes of these names, once their module has made them."""
-    return filter(None, (getattr(sys.modules.get(module), name, None) for name in names))
+    return filter(None, map(getattr(sys.modules.get(module), "__dict__", {}).get, names))

@@ -58,7 +58,10 @@ def usage_of(usage: Json, asked: str, answered: str) -> Usage:
 
 
 def _count(*candidates: Json) -> int | None:
-    return next((count for count in candidates if type(count) is int and count >= 0), None)
+    for count in candidates:
+        if type(count) is int and count >= 0:
+            return count
+    return None
 
 
 def usage_body(usage: Usage, asked: str, answered: str) -> JsonObject:

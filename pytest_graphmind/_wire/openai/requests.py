@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from ..._base.json_values import Json, JsonObject, as_object
 from ..meaning import Access, Habits, Versions, Vocabulary
@@ -59,7 +60,12 @@ def is_own(host: str, headers: Mapping[str, str]) -> bool:
 
 
 def versions(headers: Mapping[str, str]) -> Versions:
-    return Versions("v1", tuple(sorted(set(headers.get("openai-beta", "").replace(",", " ").split()))))
+    return _versions(headers.get("openai-beta", ""))
+
+
+@lru_cache(64)
+def _versions(betas: str) -> Versions:
+    return Versions("v1", tuple(sorted(set(betas.replace(",", " ").split()))))
 
 
 def as_sent(path: str, request: Request) -> tuple[str, dict[str, str]]:
