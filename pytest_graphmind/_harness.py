@@ -29,7 +29,7 @@ from ._intercept.frameworks import capture as frameworks
 from ._intercept.litellm import capture as litellm
 from ._intercept.owners import RUNNERS
 from ._intercept.sdk import capture, clients
-from ._options import Arguments, Options, seconds
+from ._options import MAX_RUNS, Arguments, Options, seconds
 from ._wire.faults import Fault
 from ._wire.meaning import Reply
 from .errors import UsageError
@@ -261,7 +261,7 @@ class GraphMind:
         *,
         mishaps: Collection[str] | None = None,
         accept: Collection[str] = (),
-        max_runs: int = 2000,
+        max_runs: int = MAX_RUNS,
         timeout: float = 10,
     ) -> ExploreReport:
         """Runs `scenario(fresh_harness)` clean, then once for each mishap, and fails on the harms that it finds."""

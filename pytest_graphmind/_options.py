@@ -21,6 +21,8 @@ Replacement = str | Callable[[re.Match[str]], str]
 VolatileKind = str | re.Pattern[str]
 VOLATILE_NAMES = ("uuid", "date", "timestamp", "duration", "tmp_path")
 T = TypeVar("T")
+# Of one exploration, by default.
+MAX_RUNS = 2000
 _A_MONTH = 30 * 24 * 3600
 # Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
 OPENED_FILES: Counter[Path] = Counter()

@@ -15,6 +15,7 @@ from .._base.event_log import RawEvent
 from .._base.stacks import stack
 from .._engine.session import Session
 from .._engine.state.failures import Runaway
+from .._options import MAX_RUNS
 from ..errors import UsageError
 from . import blame, watchdog
 from .finding import describe
@@ -23,8 +24,6 @@ from .report import ExploreReport
 from .search import Search
 from .trial import Trial, fresh_session
 from .watch import Hang
-
-_MAX_RUNS = 2000
 
 
 class Rerun(Protocol):
@@ -63,7 +62,7 @@ def explore_again(
 ) -> ExploreReport:
     """`replayed` is the harness with which the test has passed. `tell` hears the number of each run."""
     __tracebackhide__ = True
-    search = Search(1, None, accept, _MAX_RUNS)
+    search = Search(1, None, accept, MAX_RUNS)
     # What the agent and the rules warn of after a mishap is no news, and as an error it would change the run.
     with warnings.catch_warnings(action="ignore"):
         clean = _attempt(replayed, test, search, None)

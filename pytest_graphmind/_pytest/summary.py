@@ -13,7 +13,7 @@ from .._base.diff import count, printable
 from .._options import BUILT_BY_HAND
 from . import renewals, settings, stale
 from .budget import Budget
-from .names import relative
+from .names import identity, relative
 from .reserves import Reserves
 from .unused import Census
 
@@ -86,6 +86,8 @@ class Summary:
             errors = [*session.failures.errors, *filter(None, [error])]
             if miss := stale.packed(session, errors, lambda: self._reserves.has_draft(session.options.cassette)):
                 lines["missed"] = miss
+            if spares.orphan:
+                lines["wanted"] = identity(spares.orphan)
         live = min(stats["live"], spares.drafted) if fate == "drafted" else stats["live"]
         counts["lost"] = stats["live"] - live
         if fate == "drafted" or (fate == "lost" and stats["live"]):
@@ -138,7 +140,8 @@ class Summary:
         if not (prune or self._counts["harnesses"]):
             return
         obstacle = self._census.why_incomplete(session)
-        unused = [] if obstacle else self._census.unused()
+        # A renamed test has yet to take some over.
+        unused = [] if obstacle else [it for it in self._census.unused() if identity(it) not in self._lines["wanted"]]
         obstacle = obstacle or (None if session.exitstatus == pytest.ExitCode.OK else "the run did not pass")
         if prune and obstacle:
             self._last_words.append(f"nothing was pruned, because {obstacle}")

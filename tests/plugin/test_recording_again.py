@@ -170,6 +170,7 @@ def test_{2}(graphmind): graphmind.tool("now", time.time, replay=True)(), ask("t
     run(RECORD, source=source.format("pays", 1, "first"), passed=3)
     red = run(source=source.format("pays_out", 2, "second"), failed=3)
     red.stdout.fnmatch_lines(["E*test_it/test_pays.json holds that call*", "3 tests would take over a cassette*"])
+    red.stdout.no_fnmatch_line("*--graphmind-prune*")
     assert run(*advised(red), passed=1).paid == 0
     assert run(RECORD, passed=3).paid == 0
     (project.path / "cassettes/test_it/test_second.events.ndjson").unlink()
