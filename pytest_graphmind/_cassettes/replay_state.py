@@ -14,7 +14,7 @@ from .._wire.request import Request
 from .._wire.response import Response
 from .format import encode
 from .masking import scrubbed_response
-from .match import Key, Matcher, ToolKey
+from .match import Key, Matcher, ToolKey, digest
 from .near_requests import NearRequests
 from .recording import Exchange, Recording, ToolResult
 from .store import learn_from_tools, scrubbed
@@ -60,6 +60,11 @@ class IndexedCassette:
         for result in self.recording.tool_results:
             index[self._matcher.tool_key(result.name, result.arguments)].append(result)
         return dict(index)
+
+    @cached_property
+    def tool_calls(self) -> set[tuple[str, bytes]]:
+        """The name of each, and the digest of its arguments as they are stored."""
+        return {(result.name, digest(result.arguments)) for result in self.recording.tool_results}
 
 
 class ReplayState:
@@ -233,6 +238,10 @@ class ReplayState:
     def recorded_arguments(self, name: str) -> list[Json]:
         results = [*self.own.recording.tool_results, *self.base.recording.tool_results]
         return [result.arguments for result in results if result.name == name]
+
+    def holds_call(self, name: str, arguments: Json) -> bool:
+        """Whether one is recorded with these very arguments."""
+        return (call := (name, digest(arguments))) in self.own.tool_calls or call in self.base.tool_calls
 
     def play_tool(self, name: str, arguments: Json, may_repeat: bool) -> ToolResult | None:
         """Equal calls get their results in order. With `may_repeat`, a further one gets the last again."""

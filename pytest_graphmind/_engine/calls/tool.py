@@ -177,7 +177,7 @@ class ToolWork:
         __tracebackhide__ = True
         call, session = self.call, self._session
         self._key = self._key or self._filed_under()
-        if self._key not in session.playback.state.recorded_arguments(call.name):
+        if not session.playback.state.holds_call(call.name, self._key):
             self._bind()
         # Retrying a call that succeeded must not repeat its side effect, nor take another call's result.
         if self._served is None or self._served.raised:
