@@ -50,7 +50,7 @@ def _compare(client, cassette, on_text, rounds):
     }
 
 
-def measure(rounds: int = 3) -> dict:
+def measure(rounds: int = 7) -> dict:
     """Medians over interleaved rounds. The client points at a running server, which counts what reaches it."""
     with MessagesServer() as server:
         client = connect(server)

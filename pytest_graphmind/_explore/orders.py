@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 import anyio
 
-from .._base.event_log import RawEvent
 from .._base.io import IO
 from .._engine.gates.machine import PROCEED, GateVisit
 from .._engine.gates.order import FinishingOrder
@@ -31,11 +30,11 @@ class TriedOrder(FinishingOrder):
         # Once it has given up: each name that came too late, with the name that was waiting meanwhile.
         self.impossible: set[tuple[str, str]] = set()
         self._askers: dict[str, tuple[int, int | None]] = {}
-        session.journal.log.sinks.append(self._note_asker)
+        session.journal.on_start.append(self._note_asker)
 
-    def _note_asker(self, event: RawEvent) -> None:
-        if event.type == "node.started" and event.payload.get("kind") != "tool":
-            self._askers[event.run_id] = here()
+    def _note_asker(self, call: Call) -> None:
+        if call.kind != "tool":
+            self._askers[call.run.id] = here()
 
     async def attend(self, visit: GateVisit, io: IO) -> None:
         __tracebackhide__ = True

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection
 from types import CodeType
 from typing import Protocol
 
-from .._base.event_log import RawEvent
 from .._base.stacks import stack
 from .._engine.session import Session
+from .._engine.state.calls import Call
 from .._engine.state.failures import Runaway
 from .._options import MAX_RUNS
 from ..errors import UsageError
@@ -85,9 +85,8 @@ def _attempt(replayed: Session, test: Rerun, search: Search, plan: FaultPlan | N
     __tracebackhide__ = True
     session, on_the_way = fresh_session(replayed), set[CodeType]()
 
-    def note_callers(event: RawEvent) -> None:
-        if event.type == "node.started":
-            on_the_way.update(frame.f_code for frame in stack(sys._getframe()))
+    def note_callers(call: Call) -> None:
+        on_the_way.update(frame.f_code for frame in stack(sys._getframe()))
 
     def scenario() -> None:
         try:
@@ -98,7 +97,7 @@ def _attempt(replayed: Session, test: Rerun, search: Search, plan: FaultPlan | N
             if blame.is_assertion(error):
                 trial.watch.witness.overlook(error)
 
-    session.journal.log.sinks.append(note_callers)
+    session.journal.on_start.append(note_callers)
     session.enter()
     with contextlib.ExitStack() as on_interrupt:
         on_interrupt.callback(session.leave, GeneratorExit())

@@ -11,9 +11,9 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from .._base.clock import monotonic
-from .._base.event_log import RawEvent
 from .._base.stacks import flow, package_of
 from .._engine.session import Session
+from .._engine.state.calls import Call
 from .._engine.state.origin import ORIGIN
 from .._engine.state.steps import StepCall
 from .._intercept.owners import Patch
@@ -32,7 +32,7 @@ class Sleeps:
         self.skipped = 0.0
         # A scenario's own sleeps wait for something real.
         self.scenario: Container[CodeType | None] = ()
-        session.journal.log.sinks.append(self._note_caller)
+        session.journal.on_start.append(self._note_caller)
         _WATCHED[session] = self
         session.undo.callback(_WATCHED.pop, session, None)
         self._patch(_sleeps())
@@ -47,9 +47,8 @@ class Sleeps:
                     self._session.undo.callback(setattr, module, name, real := getattr(module, name))
                     setattr(module, name, replace(real))
 
-    def _note_caller(self, event: RawEvent) -> None:
-        if event.type == "node.started":
-            self._callers.add(flow())
+    def _note_caller(self, call: Call) -> None:
+        self._callers.add(flow())
 
     def is_the_agents(self, caller: FrameType) -> bool:
         return caller.f_code not in self.scenario and package_of(caller) not in _PLUMBING

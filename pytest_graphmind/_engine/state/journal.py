@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import traceback
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
@@ -39,6 +39,8 @@ class Journal:
         self.log = EventLog(lock, policy.memory, failures.forgives)
         self.requests: deque[SentRequest] = deque(maxlen=policy.memory)
         self.calls: deque[Call] = deque(maxlen=policy.memory)
+        # Told of each call as it starts, in its own thread and under the lock.
+        self.on_start: list[Callable[[Call], None]] = []
         self.jobs: list[Job] = []
         self.writes = Writes()
         # Those whose results have not come, by id.
@@ -89,6 +91,8 @@ class Journal:
             call.began = monotonic()
             self.calls.append(call)
             self.log.emit(call.run.id, "node.started", Call.started, call, self.lanes.enter(call.id))
+            for tell in self.on_start:
+                tell(call)
 
     @observer
     def report_error(self, call: Call, error: BaseException, is_planted: bool = False) -> None:
