@@ -115,7 +115,8 @@ def _ascii(text: str) -> str:
 
 
 def decode(document: JsonObject) -> Recording:
-    version = document.get("version")
+    if (version := document.get("version")) is None:
+        raise Unreadable("it has no 'version'")
     if version not in range(1, VERSION + 1):
         advice = "; upgrade pytest-graphmind" if isinstance(version, int) and version > VERSION else ""
         age = "a newer" if advice else "an unknown"
@@ -124,6 +125,7 @@ def decode(document: JsonObject) -> Recording:
         file = convert(document, _File)
     except ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
+        cause += "; take it out, or upgrade pytest-graphmind" * ("unknown field" in cause)
         raise Unreadable(f"{place.removesuffix('`')}: {cause}" if place else cause) from None
     # References can double a history at each call, so they are counted before they are followed.
     spans = [span for call in file.calls if call.request for span in call.request.messages or ()]
@@ -149,7 +151,7 @@ def decode(document: JsonObject) -> Recording:
             raise Unreadable(f"calls[{index}]: {error}") from None
     for index, result in enumerate(file.tool_results):
         if (raised := result.raised is not UNSET) == (result.returned is not UNSET):
-            raise Unreadable(f"tool_results[{index}] needs one of 'returned' and 'raised'")
+            raise Unreadable(f"tool_results[{index}] needs exactly one of 'returned' and 'raised'")
         outcome = result.raised if raised else result.returned
         if not _is_well_formed(outcome):
             raise Unreadable(f"tool_results[{index}] has a '$kind' that is not laid out as one")
@@ -206,7 +208,7 @@ def _usual_url(host: str, request: Request | _Request) -> str:
 
 def _decode_response(stored: _Response, request: Request, version: int) -> Response:
     if (stored.body is UNSET) + (stored.events, stored.text, stored.base64).count(None) != 3:
-        raise ValueError("its response needs one of 'body', 'events', 'text' and 'base64'")
+        raise ValueError("its response needs exactly one of 'body', 'events', 'text' and 'base64'")
     body = None if stored.body is UNSET else stored.body
     raw = None if stored.base64 is None else base64.b64decode(stored.base64, validate=True)
     raw = raw if stored.text is None else stored.text.encode()

@@ -43,7 +43,7 @@ CASES = {
     "pointer.json": (POINTER, "Git LFS pointer"),
     "pointer.yaml.gz": (POINTER, "Git LFS pointer"),
     "newer.json": (edited(lambda it: it.update(version=3, calls="moved")), "newer format version, 3"),
-    "unversioned.json": (edited(lambda it: it.pop("version")), "unknown format version, None"),
+    "unversioned.json": (edited(lambda it: it.pop("version")), "it has no 'version'"),
     "latin-1.json": (OURS.decode().encode("latin-1", "replace"), "is not UTF-8"),
     "typo.json": (OURS.replace(b'"version": 1,', b'"version": 1'), "line 4, column 3: this is not valid JSON"),
     "minified-typo.json": (edited(len).replace(b'"version": 1,', b'"version": 1'), "this is not valid JSON"),
@@ -53,12 +53,15 @@ CASES = {
     "shorter.yaml": (THEIRS[: THEIRS.index(b"    status")], "interaction 1 has no 'status'; the file may be truncated"),
     "other.json": (b'{"name": "x"}', "neither a pytest-graphmind cassette nor a vcrpy one"),
     "events.json": (EVENTS.read_bytes(), "it is an events file"),
-    "unknown-field.json": (call_2(colour="red"), "calls[1]: Object contains unknown field `colour`"),
+    "unknown-field.json": (
+        call_2(colour="red"),
+        "calls[1]: Object contains unknown field `colour`; take it out, or upgrade",
+    ),
     "deleted-call.json": (edited(lambda it: it["calls"].pop(0)), "calls[0] refers to 1, which no earlier call holds"),
     "merged-badly.json": (call_2(call=1), "there is already a call 1"),
     "span.json": (call_2(request=REQUEST | {"messages": [{"from_call": 1, "stop": 9}]}), "no messages from 0 to 9"),
     "kind.json": (OURS.replace(b'"$kind": "tuple"', b'"$kind": []'), "tool_results[0] has a '$kind'"),
-    "no-body.json": (call_2(response={"status": 200, "headers": {}, "events": None}), "needs one of 'body'"),
+    "no-body.json": (call_2(response={"status": 200, "headers": {}, "events": None}), "needs exactly one of 'body'"),
 }
 
 
