@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from .._base.backlog import Backlog
 from .._base.json_values import Json, JsonObject, as_object, load_json, whole_numbers
@@ -53,6 +53,7 @@ class Scrubber:
         self.patterns = [_compile(pattern, replacement) for pattern, replacement in patterns.items()]
         self._given = patterns
         self._secrets, self._defers, self._lessons = KnownSecrets(memory), defers, Backlog()
+        self._environment: Mapping[Any, Any] = {}
         self._purpose: _Purpose = "showing"
         self._done: dict[str, str] | None = None
 
@@ -72,7 +73,10 @@ class Scrubber:
         return view
 
     def soon(self, learn: Callable[..., None], *arguments: object) -> None:
-        """Learns now or, if it `defers`, before the next text is scrubbed. A clean replay never scrubs one."""
+        """Learns from a call now or, if it `defers`, before the next text is scrubbed. A clean replay scrubs none."""
+        # A test may set a variable for one call only, so that cannot wait.
+        if _raw_environment() != self._environment:
+            self.learn_from_environment()
         self._lessons.add((learn, arguments)) if self._defers else learn(*arguments)
 
     @property
@@ -112,6 +116,7 @@ class Scrubber:
             self._known.add(secret, is_compared=True, is_a_guess=True)
 
     def learn_from_environment(self) -> None:
+        self._environment = dict(_raw_environment())
         self.learn(map(os.environ.get, KEY_VARIABLES))
         for secret in secrets.in_environment():
             self._known.add(secret, is_a_guess=True)
@@ -300,6 +305,11 @@ class Scrubber:
 
     def _frames(self, frames: list[Frame], dialect: Dialect) -> list[Frame]:
         return rewritten(frames, dialect, self.value, lambda texts, channel: self.pieces(texts, channel == "tool-args"))
+
+
+def _raw_environment() -> Mapping[Any, Any]:
+    """`os.environ` itself decodes every name and value anew. A test may have put a dict in its place."""
+    return getattr(os.environ, "_data", os.environ)
 
 
 def _compile(pattern: str, replacement: Replacement) -> Callable[[str], str]:

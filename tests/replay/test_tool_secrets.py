@@ -3,7 +3,9 @@
 import dataclasses
 import decimal
 import json
+import os
 import urllib.parse
+from unittest import mock
 
 import pydantic
 import pytest
@@ -384,6 +386,24 @@ def test_a_key_from_the_environment_is_not_stored(name, late, server, cassette, 
     monkeypatch.setenv(name, OTHER_RANDOM)
     with GraphMind(cassette=cassette) as gm:
         say(gm, server, f"Use {OTHER_RANDOM} for the shop.")
+
+
+def test_a_key_that_is_in_the_environment_for_one_call_is_neither_stored_nor_shown(server, cassette, tmp_path):
+    def with_the_key(action):
+        with mock.patch.dict(os.environ, SHOP_API_KEY=RANDOM):
+            action(f"Use {RANDOM} for the shop.")
+
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        with_the_key(lambda words: say(gm, server, words))
+    assert CORE not in written(cassette)
+    with GraphMind(mode="replay") as gm:
+        with_the_key(gm.tool("note", lambda words: None))
+        assert CORE not in gm.save_events(tmp_path / "tool.ndjson").read_text()
+    with GraphMind(cassette=cassette, mode="rerecord") as gm:
+        say(gm, server, "Hello")
+    with pytest.raises(ReplayError, match="Use <redacted>") as raised, GraphMind(cassette=cassette) as gm:
+        with_the_key(lambda words: say(gm, server, words))
+    assert CORE not in str(raised.value)
 
 
 @pytest.mark.parametrize("recorded_with_it", [False, True])

@@ -89,7 +89,7 @@ class Attempt:
                 self._request = request = plain.request_of(sent)
             is_watched = self.only_passes and session.policy.only_watches
             if not is_watched:
-                session.scrubber.learn([unquote_plus(urlsplit(sent.url).password or "")])
+                session.scrubber.soon(session.scrubber.learn, [unquote_plus(urlsplit(sent.url).password or "")])
                 self._name = self._playback.misses.name(request, self._number)
             found = None if self.only_passes else self._find(request, sent)
             if found is None and self.is_kept:
