@@ -131,7 +131,9 @@ def test_files_of_version_1_and_as_editors_save_them(cli, tmp_path):
     assert ran.err == "pytest-graphmind: warning: left out orders.json, which is no cassette\n"
 
 
-@pytest.mark.parametrize("damage", [b"", b"{}", b'{"format": "pytest-gr', b"<<<<<<< HEAD\n{}", gzip.compress(b"{}")])
+@pytest.mark.parametrize(
+    "damage", [b"", b"{}", b'{"format": "pytest-gr', b"<<<<<<< HEAD\n{}", gzip.compress(b"{}", mtime=0)]
+)
 def test_a_damaged_file_is_named_and_gets_no_verdict(cli, one, tmp_path, damage):
     one("old/a.json", use("pay"))
     one("new/a.json", use("pay")).write_bytes(damage)
