@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import json
 import os
@@ -68,8 +69,8 @@ class Scrubber:
         return self._view("replaying", None)
 
     def _view(self, purpose: _Purpose, done: dict[str, str] | None) -> Scrubber:
-        view = object.__new__(Scrubber)
-        vars(view).update(vars(self), _purpose=purpose, _done=done)
+        view = copy.copy(self)
+        view._purpose, view._done = purpose, done  # noqa: SLF001 (it is of this class)
         return view
 
     def soon(self, learn: Callable[..., None], *arguments: object) -> None:

@@ -98,8 +98,11 @@ class ModelCall(Generic[T]):
         self._replacement: FrameSource | None = None
         # What answered the latest attempt.
         self.source: Source | None = None
-        # None until the first attempt, and for an endpoint that is not a model step.
-        self.step: StepCall | None = None
+
+    @property
+    def step(self) -> StepCall | None:
+        """None until the first attempt, and for an endpoint that is not a model step."""
+        return self._passes.call
 
     async def run(self, send: Callable[[], Awaitable[T]]) -> T:
         """Takes the call through its gates. `send` makes attempts, and is called again after a retry or an inject."""
@@ -176,7 +179,7 @@ class ModelCall(Generic[T]):
             session.scrubber.soon(session.scrubber.learn_from_request, url, headers, self._upstream.secrets())
             request = session.reader.read(method, url, content, headers)
             if request.is_step and self.step is None:
-                self.step = self._passes.call = session.runs.start_step(request)
+                self._passes.call = session.runs.start_step(request)
             return Attempt(request, self.step.number if self.step else self._journal.stats["requests"] + 1, headers)
 
     async def _pass_before_gate(self, step: StepCall) -> None:
@@ -202,8 +205,7 @@ class ModelCall(Generic[T]):
         __tracebackhide__ = True
         self._journal.note_request(self._attempt.request, source, self.step)
         self.source, self._journal.offline = source, source != "live"
-        if self._attempt.request.route.subject:
-            self._count_write(1)
+        self._count_write(1)
 
     def _count_write(self, count: int) -> None:
         request, session = self._attempt.request, self._session
@@ -266,8 +268,7 @@ class ModelCall(Generic[T]):
 
     async def _deliver(self, response: Response) -> Delivery:
         __tracebackhide__ = True
-        if self._io.is_async:
-            await self._let_others_run()
+        await self._let_others_run()
         headers = [*response.headers.items()]
         if response.events is None or response.status >= 300:
             return self._whole(response, headers, response.ready[0] if response.ready else response.content)

@@ -140,10 +140,7 @@ class Runs:
         # Only a test is worth the cost of looking into objects.
         is_tested = not self._journal.failures.fails_open or self._options.owner.test_id is not None
         arguments = jsonable(given, sealed=is_tested)
-        copies = {}
-        for key, value in given.items() if is_tested else ():
-            if type(value) not in _JSON:
-                copies[key] = copy_of(value, {})
+        copies = {name: copy_of(value, {}) for name, value in given.items() if is_tested and type(value) not in _JSON}
         with self._lock:
             run, use = self._take_tool_use(run, name, arguments, use_id)
             instance_id = use.request.id if use else f"call_{self._journal.call_numbers['tool'] + 1}"

@@ -39,8 +39,7 @@ def _sdk_of_type(kind: type) -> Sdk | None:
 
 
 def sdk_of_client(client: SdkClient) -> Sdk:
-    kind: type = type(client)
-    sdk = _sdk_of_type(kind)
+    sdk = sdk_of(client)
     assert sdk
     return sdk
 
