@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from typing import Any
 
 
 class Backlog:
     def __init__(self) -> None:
         self._lock, self._is_under_way = threading.RLock(), False
-        self._waiting: deque[tuple[Callable[..., None], tuple[object, ...]]] = deque()
-        # Takes a function and its arguments.
+        self._waiting: deque[tuple[Any, ...]] = deque()
+        # Takes a tuple of a function and its arguments.
         self.add = self._waiting.append
 
     def catch_up(self) -> None:
@@ -25,7 +25,7 @@ class Backlog:
             try:
                 while self._waiting:
                     # It stays in the queue until it is done, so that other threads wait for it.
-                    function, arguments = self._waiting[0]
+                    function, *arguments = self._waiting[0]
                     try:
                         function(*arguments)
                     finally:

@@ -53,7 +53,8 @@ class Scrubber:
         patterns = {pattern: text for source in (*SHARED_SCRUB, patterns or {}) for pattern, text in source.items()}
         self.patterns = [_compile(pattern, replacement) for pattern, replacement in patterns.items()]
         self._given = patterns
-        self._secrets, self._defers, self._lessons = KnownSecrets(memory), defers, Backlog()
+        self._secrets, self._lessons = KnownSecrets(memory), Backlog()
+        self._take_lesson = self._lessons.add if defers else lambda lesson: lesson[0](*lesson[1:])
         self._environment: Mapping[Any, Any] = {}
         self._purpose: _Purpose = "showing"
         self._done: dict[str, str] | None = None
@@ -75,10 +76,10 @@ class Scrubber:
 
     def soon(self, learn: Callable[..., None], *arguments: object) -> None:
         """Learns from a call now or, if it `defers`, before the next text is scrubbed. A clean replay scrubs none."""
-        # A test may set a variable for one call only, so that cannot wait.
+        # A test may set a variable for one call only, so a copy of the environment cannot wait.
         if _raw_environment() != self._environment:
             self.learn_from_environment()
-        self._lessons.add((learn, arguments)) if self._defers else learn(*arguments)
+        self._take_lesson((learn, *arguments))
 
     @property
     def _known(self) -> KnownSecrets:
@@ -117,9 +118,13 @@ class Scrubber:
             self._known.add(secret, is_compared=True, is_a_guess=True)
 
     def learn_from_environment(self) -> None:
-        self._environment = dict(_raw_environment())
-        self.learn(map(os.environ.get, KEY_VARIABLES))
-        for secret in secrets.in_environment():
+        self._environment = raw = dict(_raw_environment())
+        self._take_lesson((self._learn_from_variables, raw))
+
+    def _learn_from_variables(self, raw: Mapping[Any, Any]) -> None:
+        variables = {os.fsdecode(name): os.fsdecode(text) for name, text in raw.items() if type(text) in (str, bytes)}
+        self.learn(map(variables.get, KEY_VARIABLES))
+        for secret in secrets.in_environment(variables):
             self._known.add(secret, is_a_guess=True)
 
     def learn_from_talk(self, requests: Iterable[Request], replies: Iterable[ModelReply | None]) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from .._base.json_values import Json, as_object
@@ -58,9 +58,8 @@ def _is_a_key(name: str, value: str, in_query: bool = False) -> bool:
     return is_named and bool(_TOKEN.fullmatch(value)) and not value.startswith("/") and not is_made_of_words(value)
 
 
-def in_environment() -> list[str]:
-    suspects = {name: os.environ.get(name, "") for name in list(os.environ) if secrecy(name)}
-    return [value for name, value in suspects.items() if _is_a_key(name, value)]
+def in_environment(variables: Mapping[str, str]) -> list[str]:
+    return [value for name, value in variables.items() if secrecy(name) and _is_a_key(name, value)]
 
 
 def in_free_text(value: Json) -> Iterator[str]:

@@ -95,7 +95,7 @@ def test_a_replay_hides_a_secret_that_it_met_long_before(source, server, cassett
 
 def test_whoever_catches_up_waits_for_work_that_another_thread_has_begun():
     backlog, begun, go_on, done = Backlog(), threading.Event(), threading.Event(), []
-    backlog.add((lambda: (backlog.catch_up(), begun.set(), go_on.wait(10), done.append("work")), ()))
+    backlog.add((lambda: (backlog.catch_up(), begun.set(), go_on.wait(10), done.append("work")),))
     first = threading.Thread(target=backlog.catch_up)
     first.start()
     assert begun.wait(10)

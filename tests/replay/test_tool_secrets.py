@@ -406,6 +406,19 @@ def test_a_key_that_is_in_the_environment_for_one_call_is_neither_stored_nor_sho
     assert CORE not in str(raised.value)
 
 
+@pytest.mark.parametrize("form", [dict, mock.patch.dict])
+def test_a_replay_hides_a_key_that_had_left_the_environment_before_the_first_call(form, server, cassette):
+    with GraphMind(cassette=cassette, mode="record") as gm:
+        say(gm, server, "Hello")
+    variables = {"SHOP_API_KEY": RANDOM}
+    # A test may put a dict, with values of any type, in place of the environment.
+    with mock.patch("os.environ", variables | {"PORT": 80}) if form is dict else form(os.environ, variables):
+        gm = GraphMind(cassette=cassette)
+    with pytest.raises(ReplayError, match="Use <redacted>") as raised, gm:
+        say(gm, server, f"Use {RANDOM} for the shop.")
+    assert CORE not in str(raised.value)
+
+
 @pytest.mark.parametrize("recorded_with_it", [False, True])
 def test_only_one_machine_has_the_key_in_its_environment(recorded_with_it, server, cassette, monkeypatch):
     for mode, has_it in (("record", recorded_with_it), ("replay", not recorded_with_it)):
