@@ -191,7 +191,7 @@ def name_owner(envelopes: list[Envelope], owner: str) -> None:
 def load(path: Path) -> list[Envelope]:
     """The envelopes of a file. Each field that `events` types is of that type."""
     with files.reading(path):
-        text = files.read_text(path)
+        files.refuse_conflict(text := files.read_text(path))
         if _CASSETTE_START.match(text):
             raise files.Unreadable("it is a cassette; its events are in the .events.ndjson file beside it")
         # Not splitlines(), which also breaks at characters that a JSON string may hold.

@@ -33,7 +33,7 @@ _LOCK_SECONDS = 60
 _IS_CONTAINER = {dict, list}.__contains__
 _LAST_TOKEN = re.compile(r"[\w\\.+-]{0,12}\s*")
 _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
-_CONFLICT = re.compile(r"\n(?:<{7}|>{7})(?: |\r?\n)")
+_CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |\r?\n)", re.MULTILINE)
 
 
 class Unreadable(Exception):
@@ -81,16 +81,13 @@ def read_text(path: Path) -> str:
         state = "stops short, so the file looks truncated" if isinstance(error, EOFError) else f"is damaged ({error})"
         raise Unreadable(getattr(error, "strerror", None) or f"its gzip data {state}") from None
     _refuse_pointer(text)
-    if conflict := _CONFLICT.search("\n" + text[:8]) or _CONFLICT.search(text):
-        line = text.count("\n", 0, conflict.end() - 2) + 1
-        raise Unreadable(f"line {line} is a merge conflict marker; resolve the conflict, or {RECORD_AGAIN}")
     if not text or text.isspace():
         raise Unreadable("it is empty")
     return text
 
 
 def _read_bytes(path: Path) -> bytes:
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+    with gzip.open(path) if path.suffix == ".gz" else open(path, "rb", buffering=0) as file:
         # One large read would reserve all that it may get.
         chunks = iter(lambda: file.read(_CHUNK), b"")
         return read_at_most(MAX_BYTES, lambda limit: b"".join(itertools.islice(chunks, limit // _CHUNK + 1)))
@@ -111,10 +108,17 @@ def _refuse_pointer(text: str) -> None:
         raise Unreadable("it is a Git LFS pointer, not the recording; run `git lfs pull`")
 
 
+def refuse_conflict(text: str) -> None:
+    if conflict := _CONFLICT.search(text):
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise Unreadable(f"line {line} is a merge conflict marker; resolve the conflict, or {RECORD_AGAIN}")
+
+
 def parse_json(text: str) -> Json:
     try:
         value = load_json(text)
     except json.JSONDecodeError as error:
+        refuse_conflict(text)
         cut_short = error.msg.startswith("Unterminated") or _LAST_TOKEN.fullmatch(text, error.pos)
         cause = "the JSON stops short, so the file looks truncated" if cut_short else "this is not valid JSON"
         raise Unreadable(f"line {error.lineno}, column {error.colno}: {cause} ({error.msg})") from None
@@ -122,7 +126,7 @@ def parse_json(text: str) -> Json:
         raise Unreadable(TOO_DEEP) from None
     except ValueError as error:
         raise Unreadable(str(error)) from None
-    check_nesting(value)
+    check_nesting(value, is_parsed=True)
     return value
 
 
@@ -131,10 +135,11 @@ def with_escapes(json_text: str) -> str:
     return _INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text)
 
 
-def check_nesting(value: object) -> None:
+def check_nesting(value: object, is_parsed: bool = False) -> None:
+    """`is_parsed` says that it comes straight from a JSON parser, and so holds no objects that must be left out."""
     level = [value]
     for _ in range(MAX_NESTING):
-        containers = itertools.compress(level, map(_IS_CONTAINER, map(type, level)))
+        containers = level if is_parsed else itertools.compress(level, map(_IS_CONTAINER, map(type, level)))
         # What dicts and lists refer to is what they hold, and the collector lists that many times faster than a loop.
         if not (level := gc.get_referents(*containers)):
             return

@@ -107,11 +107,10 @@ class _File(_Strict):
 
 def storable_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     """The allowed headers, in characters that every HTTP library takes."""
-    return {_ascii(name): _ascii(value) for name, value in kept_headers(headers).items()}
-
-
-def _ascii(text: str) -> str:
-    return text if text.isascii() and text.isprintable() else _NOT_IN_HEADERS.sub("?", text)
+    kept = kept_headers(headers)
+    if (text := "".join([*kept, *kept.values()])).isascii() and text.isprintable():
+        return kept
+    return {_NOT_IN_HEADERS.sub("?", name): _NOT_IN_HEADERS.sub("?", value) for name, value in kept.items()}
 
 
 def decode(document: JsonObject) -> Recording:
@@ -177,7 +176,7 @@ def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
         return plain.request_with(given.pop("method"), given.pop("url"), given)
     if (stored := call.request) is None or call.http:
         raise ValueError("it needs either a 'request', or an 'http' and a response")
-    fields = dict(zip(stored.body, map(Part, stored.body.values()), strict=True))
+    fields = {name: Part(value) for name, value in stored.body.items()}
     for name, number in stored.same_as_call.items():
         fields[name] = earlier[number].fields[name]
     messages: list[Part] = []
@@ -187,6 +186,8 @@ def _decode_request(call: _Call, earlier: dict[int, Request]) -> Request:
             if not span.start < span.stop <= len(source):
                 raise ValueError(f"call {span.from_call} has no messages from {span.start} to {span.stop}")
             messages += source[span.start : span.stop]
+        elif span.start or span.stop:
+            raise ValueError(f"the messages from {span.start} to {span.stop} need a 'from_call'")
         messages += map(Part, span.new)
     sent = None if stored.messages is None else messages
     return Request(

@@ -44,6 +44,7 @@ def _read(path: Path) -> tuple[Recording, object]:
         else:
             from .safe_yaml import parse_yaml
 
+            files.refuse_conflict(text)
             document = parse_yaml(text)
         if isinstance(document, dict) and document.get("format") == format.NAME:
             recording = format.decode(document)

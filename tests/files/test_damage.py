@@ -60,6 +60,7 @@ CASES = {
     "deleted-call.json": (edited(lambda it: it["calls"].pop(0)), "calls[0] refers to 1, which no earlier call holds"),
     "merged-badly.json": (call_2(call=1), "there is already a call 1"),
     "span.json": (call_2(request=REQUEST | {"messages": [{"from_call": 1, "stop": 9}]}), "no messages from 0 to 9"),
+    "half-a-span.json": (call_2(request=REQUEST | {"messages": [{"stop": 1}]}), "0 to 1 need a 'from_call'"),
     "kind.json": (OURS.replace(b'"$kind": "tuple"', b'"$kind": []'), "tool_results[0] has a '$kind'"),
     "no-body.json": (call_2(response={"status": 200, "headers": {}, "events": None}), "needs exactly one of 'body'"),
 }
