@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import msgspec
 from pydantic import BaseModel
 
 from . import objects
@@ -35,16 +36,7 @@ class Sealed(str):
 
 def jsonable(value: object, sealed: bool = False) -> Json:
     """`sealed` looks into the objects whose repr says too little."""
-    if value is None or type(value) is str:
-        return value
-    # Most tools take a few texts and whole numbers, which are their own snapshots.
-    if type(value) is dict:
-        for name, item in value.items():
-            if type(name) is not str or not (type(item) is str or (type(item) is int and -_HUGE < item < _HUGE)):
-                break
-        else:
-            return value.copy()
-    return _Walk(sealed).snapshot(value)
+    return value if type(value) is str else _Walk(sealed).snapshot(value)
 
 
 def unsealed(value: Json, replace: Callable[[Sealed], Json]) -> Json:
@@ -72,12 +64,13 @@ def error_text(error: BaseException) -> str:
         return f"<unprintable {type(error).__name__}>"
 
 
-class _Walk:
-    def __init__(self, looks_inside: bool) -> None:
-        self._looks_inside, self._is_inside = looks_inside, False
-        self._parents: list[int] = []
-        self._left, self._left_inside = _MAX_CONTAINERS, _MAX_CONTAINERS_INSIDE
-        self._gaps = 0
+class _Walk(msgspec.Struct):
+    _looks_inside: bool
+    _is_inside: bool = False
+    _parents: list[int] = msgspec.field(default_factory=list)
+    _left: int = _MAX_CONTAINERS
+    _left_inside: int = _MAX_CONTAINERS_INSIDE
+    _gaps: int = 0
 
     def snapshot(self, value: object) -> Json:
         if type(value) is str or type(value) is bool or value is None or type(value) is Sealed:
