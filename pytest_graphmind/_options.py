@@ -25,7 +25,7 @@ T = TypeVar("T")
 MAX_RUNS = 2000
 _A_MONTH = 30 * 24 * 3600
 # Every cassette that a harness of this process has named. A test may build one by hand, and pruning must know.
-OPENED_FILES: Counter[Path] = Counter()
+OPENED_FILES: Counter[str] = Counter()
 # The "live" calls of the harnesses that were built by hand, which pytest's summary must not leave out.
 BUILT_BY_HAND: Counter[str] = Counter()
 # The `scrub` patterns of the ini file and of the running test. They hold for a harness that is built by hand too.
@@ -146,7 +146,7 @@ def _option(default: T, kind: Kind, ini_help: str | None = None) -> T:
     return field(default=default, metadata=metadata)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DebuggerOptions:
     """Those for the events and the link."""
 
@@ -189,7 +189,7 @@ class Options:
         None, _list_of("tool names"), "The tools with side effects, for the explorer. By default, the served ones."
     )
     replay_tools: tuple[str, ...] | bool = _option((), _TOOLS, "Tools to serve from the cassette, or `true` for all.")
-    debugger: DebuggerOptions = field(default_factory=DebuggerOptions)
+    debugger: DebuggerOptions = DebuggerOptions()
     # Only the pytest plugin, the command line and the explorer set these.
     owner: Owner = field(default_factory=Owner)
     # How to record again in a given mode, for messages.
@@ -240,8 +240,9 @@ class Options:
         mode = given.setdefault("mode", "replay" if "cassette" in given or "base" in given else "live")
         given.setdefault("capture", mode != "live")
         given.setdefault("rules", "off" if mode == "live" else "refuse")
-        debugger = {name: given.pop(name) for name in _FOR_THE_DEBUGGER & given.keys()}
-        options = cls(**given, debugger=DebuggerOptions(**debugger))
+        if names := _FOR_THE_DEBUGGER & given.keys():
+            given["debugger"] = DebuggerOptions(**{name: given.pop(name) for name in names})
+        options = cls(**given)
         if mode in ("record", "rerecord"):
             _check_files(options)
         return options

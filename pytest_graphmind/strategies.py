@@ -11,7 +11,8 @@ from ._base.event_log import STEP
 from ._base.json_values import JsonObject
 from ._engine.state.calls import Point
 from ._explore.mishaps import MODEL_FAULTS, TOOL_FAULTS, Abort, Failure, FaultPlan, Order, Step
-from ._intercept.tools import is_sdk_tool, name_of
+from ._intercept.sdk.toolsets import is_sdk_tool
+from ._intercept.tools import name_of
 from ._wire.anthropic.replies import reply, tool_use
 from ._wire.dialects import DEFAULT
 from ._wire.faults import cut_stream, stream_error

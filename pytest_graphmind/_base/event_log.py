@@ -52,7 +52,7 @@ class EventLog:
         """An event whose payload cannot be made is left out, if that fault is forgiven."""
         self._lock, self._forgives = lock, forgives
         self._events: deque[RawEvent] = deque(maxlen=limit)
-        self._unwritten: deque[tuple[int, int, str, str, Payload, tuple[object, ...]]] = deque(maxlen=limit)
+        self._unwritten: deque[tuple[int, int, str, str, Payload, *tuple[object, ...]]] = deque(maxlen=limit)
         self.seq = 0
         # Called under the lock, in order of `seq`, so they must not block.
         self.sinks: list[Callable[[RawEvent], None]] = []
@@ -61,7 +61,7 @@ class EventLog:
         """A function is called with the arguments. It must give the same, however late that is."""
         with self._lock:
             self.seq += 1
-            self._unwritten.append((self.seq, time.time_ns(), run_id, type, payload, arguments))
+            self._unwritten.append((self.seq, time.time_ns(), run_id, type, payload, *arguments))
             if self.sinks:
                 self._write_out()
                 if self._events and (event := self._events[-1]).seq == self.seq:
@@ -70,7 +70,7 @@ class EventLog:
 
     def _write_out(self) -> None:
         while self._unwritten:
-            seq, time_ns, run_id, type, payload, arguments = self._unwritten.popleft()
+            seq, time_ns, run_id, type, payload, *arguments = self._unwritten.popleft()
             try:
                 payload = payload(*arguments) if callable(payload) else payload
             except Exception as fault:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -78,7 +78,7 @@ class ReplayState:
         # Fresh harnesses have replayed the own cassette, so what this run leaves unplayed is not stale.
         self.lent = False
         self._played: dict[Key, int] = defaultdict(int)
-        self._tool_calls: Counter[ToolKey] = Counter()
+        self._tool_calls: dict[ToolKey, int] = defaultdict(int)
         # In the order of use. Each maps to whether the run reached it during teardown.
         self._exchanges: dict[Exchange, bool] = {}
         self._tool_results: dict[ToolResult, bool] = {}

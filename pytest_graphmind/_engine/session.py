@@ -56,7 +56,8 @@ class Session:
     def __init__(self, options: Options, lender: Session | None = None) -> None:
         """`lender` is a harness whose recording this one plays, although it may not be on disk yet."""
         __tracebackhide__ = True
-        OPENED_FILES.update(filter(None, (options.cassette, options.base)))
+        for path in filter(None, (options.cassette, options.base)):
+            OPENED_FILES[str(path)] += 1
         self.options, self.lender = options, lender
         self.policy = policy = Policy.of(options.mode)
         self.lock = lock = threading.RLock()

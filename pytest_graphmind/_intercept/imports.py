@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable, Container, Sequence
 from importlib.machinery import ModuleSpec
@@ -21,7 +20,7 @@ class ImportWatcher:
             sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
-        with contextlib.suppress(ValueError):
+        if self in sys.meta_path:
             sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

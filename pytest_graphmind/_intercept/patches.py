@@ -6,7 +6,8 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from types import FunctionType
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from .._engine.session import Session
 from .imports import ImportWatcher
@@ -16,6 +17,15 @@ T = TypeVar("T")
 _lock = threading.RLock()
 # Each test may bring classes of its own.
 _MAX_MADE = 100
+
+
+class _Made(NamedTuple):
+    holder: object
+    name: str
+    # None if the holder inherits the original.
+    own: object
+    original: object
+    replacement: object
 
 
 class Patches(Generic[T]):
@@ -37,9 +47,9 @@ class Patches(Generic[T]):
         self._closed: weakref.WeakSet[Session] = weakref.WeakSet()
         self._pins = 0
         # By the id of the replacement.
-        self._applied: dict[int, tuple[object, str, object, object]] = {}
-        # The latest original and replacement at each place, since the next test will need the same.
-        self._made: dict[tuple[object, str], tuple[object, object]] = {}
+        self._applied: dict[int, _Made] = {}
+        # The latest at each place, since the next test will need the same.
+        self._made: dict[tuple[object, str], _Made] = {}
         self._all.append(self)
 
     def _apply_again(self, module: str) -> None:
@@ -52,14 +62,16 @@ class Patches(Generic[T]):
         if self._watcher:
             self._watcher.start()
         for holder, name, replace in list(targets()):
-            original = getattr(holder, name)
+            own = vars(holder).get(name)
+            # A lookup makes Python renew its cache of the class, only for the patch to void it again.
+            original = own if type(own) is FunctionType else getattr(holder, name)
             # Someone else may have undone a patch, or put their own on top of it.
             if id(original) not in self._applied:
                 made = self._made.get((holder, name))
-                if made is None or made[0] is not original:
-                    made = self._made[holder, name] = original, replace(original)
-                self._applied.setdefault(id(made[1]), (holder, name, vars(holder).get(name), made[1]))
-                setattr(holder, name, made[1])
+                if made is None or made.original is not original or made.own is not own:
+                    made = self._made[holder, name] = _Made(holder, name, own, original, replace(original))
+                self._applied.setdefault(id(made.replacement), made)
+                setattr(holder, name, made.replacement)
 
     def start(self, session: Session, handler: T, targets: Callable[[], Iterable[Patch]]) -> None:
         with _lock:
@@ -113,7 +125,7 @@ class Patches(Generic[T]):
         if len(self._made) > _MAX_MADE:
             self._made.clear()
         while self._applied:
-            holder, name, own, replacement = self._applied.popitem()[1]
+            holder, name, own, _, replacement = self._applied.popitem()[1]
             if vars(holder).get(name) is replacement:
                 delattr(holder, name) if own is None else setattr(holder, name, own)
 

@@ -8,6 +8,7 @@ import re
 import sys
 import typing
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 _CONTEXT_TYPE = re.compile(
@@ -30,7 +31,7 @@ def _is_a(tool: object, module: str, name: str) -> bool:
 
 
 def is_framework_tool(tool: object) -> bool:
-    return not inspect.isfunction(tool) and any(_is_a(tool, module, name) for module, name in _TOOL_CLASSES)
+    return type(tool) is not FunctionType and any(_is_a(tool, module, name) for module, name in _TOOL_CLASSES)
 
 
 def framework_name(tool: Any) -> object:

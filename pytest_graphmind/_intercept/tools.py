@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
+
+from msgspec import Struct
 
 from .._base.diff import clip, printable
 from .._base.io import ASYNC, IO, SYNC, run_sync
@@ -13,19 +15,14 @@ from .._base.objects import drawn
 from .._engine.calls.tool import Invocation, call_tool
 from .._engine.session import Session
 from ..errors import UsageError
-from .sdk.toolsets import is_toolset, members, view_of
+from .sdk.toolsets import is_sdk_tool, is_toolset, members, view_of
 from .tool_objects import context_parameters, framework_name, is_framework_tool, obstacle, with_gates
 
-_Namer = Callable[[tuple[object, ...], dict[str, object]], dict[str, object]]
+_NameArguments = Callable[[tuple[object, ...], dict[str, object]], dict[str, object]]
 _WRAPPING = "_graphmind_wrapping"
 _GATED_BY = "_graphmind_gated_by"
 _ORIGINALS = 8
 _RUN_METHODS = ("invoke", "ainvoke", "run", "call", "acall", "stream", "forward", "execute")
-
-
-def is_sdk_tool(tool: object) -> bool:
-    """`@beta_tool` objects and the SDK's built-in tools. Old SDK versions have no class to test for."""
-    return hasattr(type(tool), "call") and hasattr(type(tool), "to_dict") and not inspect.isroutine(tool)
 
 
 def name_of(tool: Any) -> str:
@@ -101,12 +98,12 @@ def wrap_tool(
     if is_sdk_tool(tool):
         gates = {"call": _gate(session, name, tool.call, replay, sdk_tool_arguments, getattr(tool, "func", None))}
         if hasattr(tool, "func"):
-            gates["func"] = _gate(session, name, tool.func, replay, namer(tool.func))
+            gates["func"] = _gate(session, name, tool.func, replay, Namer(tool.func))
         wrapped = view_of(tool, gates)
     elif is_framework_tool(tool):
-        wrapped = with_gates(tool, lambda body, context: _gate(session, name, body, replay, namer(body, context)))
+        wrapped = with_gates(tool, lambda body, context: _gate(session, name, body, replay, Namer(body, context)))
     else:
-        wrapped = _gate(session, name, tool, replay, namer(tool))
+        wrapped = _gate(session, name, tool, replay, Namer(tool))
     # A view shares its attributes with the original, but has a class of its own.
     setattr(type(wrapped) if is_sdk_tool(tool) else wrapped, _WRAPPING, (wrapped, tool, replay))
     return wrapped
@@ -114,8 +111,8 @@ def wrap_tool(
 
 def wrapped_as(function: object, session: Session) -> str | None:
     """The name under which the harness has wrapped this function, or the one that it decorates."""
-    harness, name = getattr(function, "__dict__", {}).get(_GATED_BY, (None, None))
-    return name if harness is session else None
+    gate = getattr(function, "__dict__", {}).get(_GATED_BY)
+    return gate.name if gate and gate.session is session else None
 
 
 def _register(session: Session, name: str, tool: object, replay: bool | None) -> None:
@@ -156,41 +153,51 @@ def _gate(
     name: str,
     function: Callable[..., object],
     replay: bool | None,
-    name_arguments: _Namer,
+    name_arguments: _NameArguments,
     inner: Callable[..., object] | None = None,
 ) -> Callable[..., object]:
     """`inner` is the function whose parameters are named, if that is not `function` itself."""
-    declared, served_tools = inner or function, session.playback.state.served_tools
-
-    def gated(io: IO, args: tuple[object, ...], kwargs: dict[str, object]) -> Awaitable[object]:
-        __tracebackhide__ = True
-        try:
-            served = name in served_tools if replay is None else replay
-            # A served result is filed under the arguments, so they must be seen whole.
-            if served and not session.failures.fails_open:
-                args, kwargs = tuple(map(drawn, args)), {key: drawn(value) for key, value in kwargs.items()}
-            arguments = name_arguments(args, kwargs)
-        except Exception as fault:
-            if not session.failures.forgives(fault):
-                raise
-            return io.call(function, *args, **kwargs)
-        body = functools.partial(function, *args, **kwargs)
-        return call_tool(session, Invocation(name, arguments, body, declared, served), io)
+    gate = _Gate(session, name, function, replay, name_arguments, inner or function)
 
     def sync_tool(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
-        return run_sync(gated(SYNC, args, kwargs))
+        return run_sync(gate.call(SYNC, args, kwargs))
 
     async def async_tool(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
-        return await gated(ASYNC, args, kwargs)
+        return await gate.call(ASYNC, args, kwargs)
 
     is_async = inspect.iscoroutinefunction(function) or (
         not inspect.isfunction(function) and inspect.iscoroutinefunction(type(function).__call__)
     )
     tool = functools.update_wrapper(async_tool if is_async else sync_tool, function)
-    setattr(tool, _GATED_BY, (session, name))
+    setattr(tool, _GATED_BY, gate)
     return tool
+
+
+class _Gate(Struct):
+    session: Session
+    name: str
+    function: Callable[..., object]
+    replay: bool | None
+    name_arguments: _NameArguments
+    declared: Callable[..., object]
+
+    def call(self, io: IO, args: tuple[object, ...], kwargs: dict[str, object]) -> Awaitable[object]:
+        __tracebackhide__ = True
+        session = self.session
+        try:
+            served = self.name in session.playback.state.served_tools if self.replay is None else self.replay
+            # A served result is filed under the arguments, so they must be seen whole.
+            if served and not session.failures.fails_open:
+                args, kwargs = tuple(map(drawn, args)), {key: drawn(value) for key, value in kwargs.items()}
+            arguments = self.name_arguments(args, kwargs)
+        except Exception as fault:
+            if not session.failures.forgives(fault):
+                raise
+            return io.call(self.function, *args, **kwargs)
+        body = functools.partial(self.function, *args, **kwargs)
+        return call_tool(session, Invocation(self.name, arguments, body, self.declared, served), io)
 
 
 def sdk_tool_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
@@ -198,26 +205,26 @@ def sdk_tool_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> d
     return dict(given) if isinstance(given, dict) else {"input": given}
 
 
-def namer(function: Callable[..., object], context: list[str] | None = None) -> _Namer:
+class Namer:
     """Names a call's arguments. Unlike `Signature.bind` it never raises: a bad call is the body's to refuse."""
-    hidden = context_parameters(function) if context is None else context
-    names: list[tuple[list[str], str]] = []  # Reading a signature is slow, and most tools are called by keyword.
 
-    def name_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
+    # Reading a signature is slow, and most tools are called by keyword.
+    _names: tuple[list[str], str] | None = None
+
+    def __init__(self, function: Callable[..., object], context: Sequence[str] | None = None) -> None:
+        self._function, self._hidden = function, context_parameters(function) if context is None else context
+
+    def __call__(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         named = {}
         if args:
-            if not names:
-                names.append(_positional_names(function))
-            positional, rest = names[0]
+            positional, rest = self._names = self._names or _positional_names(self._function)
             named = dict(zip(positional, args))  # noqa: B905 (the keyword doubles its cost)
             if len(args) > len(positional):
                 named[rest] = args[len(positional) :]
         named |= kwargs
-        for name in hidden:
+        for name in self._hidden:
             named.pop(name, None)
         return named
-
-    return name_arguments
 
 
 def _positional_names(function: Callable[..., object]) -> tuple[list[str], str]:

@@ -73,7 +73,8 @@ class Census:
 
     def _findings(self) -> dict[str, Any]:
         """What the process that collected the tests knows of their files, whether or not they ran."""
-        used, doubt, items = set(OPENED_FILES - self._opened_earlier), self._doubt, self._owners.collected
+        used = {*map(Path, OPENED_FILES - self._opened_earlier)}
+        doubt, items = self._doubt, self._owners.collected
         for item in items:
             used.add(self._owners.names.default_path(item))
             marked = settings.from_markers(item)

@@ -5,8 +5,11 @@ These are for looking only. What is stored and matched is always the raw wire.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from .._base.json_values import Json, JsonObject
 
@@ -24,13 +27,13 @@ class ToolOffer(NamedTuple):
     runs_on_server: bool
 
 
-class ToolRequest(NamedTuple):
+class ToolRequest(Struct, frozen=True):
     """A call of a tool that the model asks for."""
 
     id: str
     name: str
     input: Json
-    index: int  # type: ignore[assignment]
+    index: int
     # The arguments as they came, if they are not JSON.
     input_text: Json = None
 
@@ -82,7 +85,7 @@ class Usage(NamedTuple):
         return {name: count for name, count in zip(self._fields, self, strict=True) if count is not None}
 
 
-class ModelReply(NamedTuple):
+class ModelReply(Struct, frozen=True):
     """A reply, or as much of it as arrived."""
 
     raw: JsonObject
@@ -90,12 +93,17 @@ class ModelReply(NamedTuple):
     model: Json
     text: str
     requests: list[ToolRequest]
-    server_requests: list[ToolRequest]
-    server_results: list[ServerToolResult]
+    server_requests: Sequence[ToolRequest]
+    server_results: Sequence[ServerToolResult]
     # The vendor's own word, and the event protocol's.
     stop_reason: Json
     finish_reason: str
-    usage: Usage
+    # Most runs never look at their tokens.
+    count_tokens: Callable[[JsonObject], Usage]
+
+    @property
+    def usage(self) -> Usage:
+        return self.count_tokens(self.raw)
 
 
 class Piece(NamedTuple):

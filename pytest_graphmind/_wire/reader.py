@@ -10,7 +10,6 @@ import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import msgspec
@@ -66,7 +65,7 @@ def base_path(endpoint: str) -> str:
     return urlsplit(DIALECTS[route_of("", endpoint).dialect].VOCABULARY.access.url).path
 
 
-class _Body(NamedTuple):
+class _Body(msgspec.Struct):
     fields: dict[str, Part]
     messages: list[Part] | None
     # Its bytes before and after the place where more messages would go, if that is known.
@@ -111,13 +110,14 @@ class RequestReader:
 
     def _whole(self, content: bytes, history_field: str) -> _Body:
         texts, history, end = _split(content or b"{}", history_field)
-        fields = dict(zip(texts, map(self._part, texts.values()), strict=True))
+        fields = {name: self._part(text) for name, text in texts.items()}
         messages = None if history is None else [*map(self._part, history)]
         return _Body(fields, messages, memoryview(content)[:end] if messages else None, content[end:] if end else b"")
 
     def _part(self, raw: msgspec.Raw) -> Part:
         if (part := self._parts.get(text := bytes(raw))) is None:
-            text.decode()  # What is not UTF-8 is not JSON.
+            if not text.isascii():
+                text.decode()  # What is not UTF-8 is not JSON.
             self._size += len(text) + 500
             if self._size > _MAX_REMEMBERED_BYTES:
                 self._parts, self._size = {}, 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Literal
 
 from .._base.json_values import as_text
@@ -46,8 +47,11 @@ class Guard:
     def __init__(self, policy: Literal["refuse", "warn"], skip: Collection[str] = ()) -> None:
         self._refuses = policy == "refuse"
         self._skip = rule_names(skip)
-        self._checker = Checker(saw_headers=True)
         self._warned: set[tuple[str, str]] = set()
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(saw_headers=True)
 
     def observe(self, body: object, message: object, api: Api = "messages") -> None:
         """Notes one complete reply, and the request that it answered."""

@@ -213,7 +213,7 @@ OBSERVERS = [
     "_engine.state.conversations.Conversations.note_reply",
     "_engine.state.steps.StepCall.summary",
     "_engine.state.steps.shown_request",
-    "_engine.state.journal.ToolUse",
+    "_engine.state.steps.ToolUse",
     "_debugger.outbox.Censor.admit",
     "_debugger.outbox.Outbox.take",
     "_debugger.protocol.encode",

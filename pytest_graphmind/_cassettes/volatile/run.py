@@ -29,11 +29,14 @@ class VolatileRun:
     def __init__(self, matcher: Matcher, own: Recording, base: Recording) -> None:
         self.matcher, self._finder, self.recordings = matcher, matcher.finder, (own, base)
         self.is_on = bool(matcher.finder.kinds) and any(it.requests or it.tool_results for it in self.recordings)
-        self.bindings = Bindings(matcher.finder.forms)
         # What was played for which request or arguments, and what the test scripted, to try other kinds on.
         self.history: list[tuple[Exchange, Request] | tuple[ToolResult, Json] | tuple[None, Json]] = []
         self._as_played: dict[Exchange, Exchange] = {}
         self._as_served: dict[ToolResult, ToolResult] = {}
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return Bindings(self._finder.forms)
 
     @cached_property
     def _recorded(self) -> set[object]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from ..._base.io import IO
 from ..._base.json_values import JsonObject
@@ -28,7 +30,7 @@ T = TypeVar("T")
 _ENCODING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct):
     """A response for the caller. Its body is `stream` if there is one, and otherwise `content`."""
 
     status: int
@@ -98,11 +100,8 @@ class ModelCall(Generic[T]):
         self._replacement: FrameSource | None = None
         # What answered the latest attempt.
         self.source: Source | None = None
-
-    @property
-    def step(self) -> StepCall | None:
-        """None until the first attempt, and for an endpoint that is not a model step."""
-        return self._passes.call
+        # None until the first attempt, and for an endpoint that is not a model step.
+        self.step: StepCall | None = None
 
     async def run(self, send: Callable[[], Awaitable[T]]) -> T:
         """Takes the call through its gates. `send` makes attempts, and is called again after a retry or an inject."""
@@ -173,13 +172,13 @@ class ModelCall(Generic[T]):
 
     def _read(self, outgoing: Outgoing) -> Attempt:
         __tracebackhide__ = True
-        session, (method, url, headers, content) = self._session, outgoing
+        session, url, headers = self._session, outgoing.url, outgoing.headers
         with session.lock:
             session.failures.check_open()
             session.scrubber.soon(session.scrubber.learn_from_request, url, headers, self._upstream.secrets())
-            request = session.reader.read(method, url, content, headers)
+            request = session.reader.read(outgoing.method, url, outgoing.content, headers)
             if request.is_step and self.step is None:
-                self._passes.call = session.runs.start_step(request)
+                self.step = self._passes.call = session.runs.start_step(request)
             return Attempt(request, self.step.number if self.step else self._journal.stats["requests"] + 1, headers)
 
     async def _pass_before_gate(self, step: StepCall) -> None:
@@ -268,7 +267,8 @@ class ModelCall(Generic[T]):
 
     async def _deliver(self, response: Response) -> Delivery:
         __tracebackhide__ = True
-        await self._let_others_run()
+        if self._io.is_async:
+            await self._let_others_run()
         headers = [*response.headers.items()]
         if response.events is None or response.status >= 300:
             return self._whole(response, headers, response.ready[0] if response.ready else response.content)

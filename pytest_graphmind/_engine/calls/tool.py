@@ -7,7 +7,9 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
-from typing import NamedTuple, cast
+from typing import cast
+
+from msgspec import Struct
 
 from ..._base.diff import printable
 from ..._base.io import ASYNC, IO, raisable, unboxed
@@ -32,7 +34,7 @@ def _any_arguments(**arguments: object) -> None:
     """A framework has checked them, and filled in the defaults."""
 
 
-class Invocation(NamedTuple):
+class Invocation(Struct):
     name: str
     arguments: dict[str, object]
     body: Callable[[], object]
@@ -46,7 +48,7 @@ class Invocation(NamedTuple):
 
 def call_tool(session: Session, invocation: Invocation, io: IO) -> Awaitable[object]:
     __tracebackhide__ = True
-    name, arguments, body, function, served, seam, use_id = invocation
+    name, body, function, served = invocation.name, invocation.body, invocation.function, invocation.served
     failures = session.failures
     if failures.closed or failures.forks.in_child:
         if failures.passes_through or session.is_in_a_served_tools_child:
@@ -58,8 +60,8 @@ def call_tool(session: Session, invocation: Invocation, io: IO) -> Awaitable[obj
         # To be one node must not cost a tool its being served.
         if isinstance(outer, ToolCall) and _is_passing_on(outer, invocation) and (outer.served or not served):
             return io.call(body)
-        call = session.runs.start_tool(run, outer, name, arguments, function, served, use_id)
-        call.seam, call.is_direct = seam, getattr(body, "func", None) is function
+        call = session.runs.start_tool(run, outer, name, invocation.arguments, function, served, invocation.use_id)
+        call.seam, call.is_direct = invocation.seam, getattr(body, "func", None) is function
     except Exception as fault:
         if not failures.forgives(fault):
             raise

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from ..._base.io import IO, Signal
 from ..._wire.frames import Frame
@@ -12,7 +14,7 @@ Headers = Sequence[tuple[str, str]]
 Failure = Literal["timeout", "connection_error", "cut"]
 
 
-class Outgoing(NamedTuple):
+class Outgoing(Struct):
     method: str
     url: str
     # By their names in lower case.

@@ -7,7 +7,9 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import cast
+
+from msgspec import Struct
 
 from ..._base.diff import clip, printable
 from ..._base.json_values import Json, JsonObject, as_object, private_copy
@@ -34,7 +36,7 @@ from .spares import Spares
 from .stand_in import Answer, StandIn, as_answer
 
 
-class Attempt(NamedTuple):
+class Attempt(Struct):
     """A request, with what the rules and the messages need to know about it."""
 
     request: Request

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
+
+from msgspec import Struct
 
 from ..._base.diff import printable
 from ..._base.event_log import STEP, new_run_id
@@ -23,14 +24,31 @@ from .tally import Tally
 Point = Literal["before", "after", "error", "stream"]
 
 
-@dataclass(eq=False)
-class ToolUse:
+class ToolUse(Struct, eq=False):
     """A tool call that the model has asked for, and where it did."""
 
     request: ToolRequest
     invocation: Invocation
     step_id: int
     reply_id: str
+
+
+def use_with_id(uses: Iterable[ToolUse], id: str | None) -> ToolUse | None:
+    return next((use for use in uses if use.request.id == id), None)
+
+
+def find_tool_use(uses: list[ToolUse], name: str, arguments: Json, exact: bool) -> ToolUse | None:
+    """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
+    given = as_object(arguments)
+    for use in uses:
+        if use.request.name == name and (use.request.input == given or [use.request.input] == [*given.values()]):
+            return use
+    named = [use for use in uses if use.request.name == name]
+    for use in named:
+        # The agent may add arguments of its own, such as a context.
+        if (asked := as_object(use.request.input)) and asked.items() <= given.items():
+            return use
+    return named[0] if named and not exact else None
 
 
 class Run:
@@ -71,22 +89,6 @@ class Run:
 
     def within(self, other: Run) -> bool:
         return self is other or (self.outer is not None and self.outer.within(other))
-
-    def tool_use(self, id: str | None) -> ToolUse | None:
-        return next((use for use in self.awaited if use.request.id == id), None)
-
-    def find_tool_use(self, name: str, arguments: Json, exact: bool) -> ToolUse | None:
-        """With `exact`, the arguments must agree, whether spread out or passed as one mapping."""
-        given = as_object(arguments)
-        for use in self.awaited:
-            if use.request.name == name and (use.request.input == given or [use.request.input] == [*given.values()]):
-                return use
-        named = [use for use in self.awaited if use.request.name == name]
-        for use in named:
-            # The agent may add arguments of its own, such as a context.
-            if (asked := as_object(use.request.input)) and asked.items() <= given.items():
-                return use
-        return named[0] if named and not exact else None
 
 
 class Call:

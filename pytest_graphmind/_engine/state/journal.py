@@ -18,7 +18,7 @@ from ..._wire.dialects import dialect_of
 from ..._wire.meaning import ModelReply, ToolRequest
 from ..._wire.request import Request
 from ...errors import AbortError, InvariantError
-from .calls import Call, Run, ToolCall, ToolUse
+from .calls import Call, Run, ToolCall
 from .failures import Failures, Runaway, observer
 from .jobs import Job
 from .known_tools import KnownTools
@@ -170,11 +170,9 @@ class Journal:
 
     @observer
     def announce(self, step: StepCall, request: ToolRequest, reply_id: str) -> None:
-        """Lets the tool that the model asks for find its id, which may be before the stream ends."""
+        """For a call that is whole before its stream ends."""
         with self._lock:
-            if request.index not in step.announced:
-                step.announced.add(request.index)
-                step.run.awaited.append(ToolUse(request, step.invocation, step.id, reply_id))
+            step.announce(request, reply_id)
 
     @observer
     def take_reply(self, step: StepCall, body: JsonObject, complete: bool, reply: ModelReply | None) -> None:
@@ -188,9 +186,9 @@ class Journal:
                 attempt.reply, attempt.complete = reply, complete
                 attempt.after = self.log.seq if complete else attempt.after
             step.run.conversations.note_reply(reply.id, step.invocation)
-            step.run.usage.add(reply.usage)
+            step.run.usage.add(reply)
             for request in reply.requests if complete else ():
-                self.announce(step, request, reply.id)
+                step.announce(request, reply.id)
 
     @observer
     def _end_step(self, step: StepCall) -> None:

@@ -13,7 +13,7 @@ from ..._base.jsonable import jsonable
 from ..._base.objects import copy_of
 from ..._options import Options
 from ..._wire.request import Request
-from .calls import AgentCall, Call, Run, ToolCall, ToolUse
+from .calls import AgentCall, Call, Run, ToolCall, ToolUse, find_tool_use, use_with_id
 from .failures import observer
 from .journal import Journal
 from .origin import ORIGIN
@@ -35,8 +35,8 @@ class Runs:
     def __init__(self, lock: threading.RLock, harness: Hooks, options: Options, journal: Journal) -> None:
         self._lock, self._harness, self._options, self._journal = lock, harness, options, journal
         self._implicit: Run | None = None
-        # It holds the tool calls that finished runs were still asked for.
-        self._left_over = Run(None)
+        # The tool calls that finished runs were still asked for.
+        self._left_over: list[ToolUse] = []
         self._invocation_numbers = itertools.count(1)
         self.failures = journal.failures
         self.open: list[Run] = []
@@ -106,7 +106,7 @@ class Runs:
             run.finished = True
             self.open.remove(run)
             if status == "ok":
-                self._left_over.awaited = [*self._left_over.awaited, *run.awaited][-_AWAITED:]
+                self._left_over = [*self._left_over, *run.awaited][-_AWAITED:]
             journal.log.emit(run.id, "run.finished", payload)
 
     def start_step(self, request: Request) -> StepCall:
@@ -153,7 +153,7 @@ class Runs:
     def name_asked_for(self, use_id: str | None) -> str | None:
         """The model may know a tool by another name than its own, such as one with a prefix."""
         with self._lock:
-            use = next(filter(None, (run.tool_use(use_id) for run in [*self.open, self._left_over])), None)
+            use = use_with_id(itertools.chain(*[run.awaited for run in self.open], self._left_over), use_id)
         return use.request.name if use else None
 
     def _take_tool_use(
@@ -167,18 +167,18 @@ class Runs:
                 candidate.awaited.remove(same[0])
                 return candidate, same[0]
         # A framework runs a call again after an interrupt, or to retry it.
-        if use_id is not None and not any(each.tool_use(use_id) for each in self.open):
+        if use_id is not None and not any(use_with_id(each.awaited, use_id) for each in self.open):
             for call in reversed(self._journal.calls):
                 if isinstance(call, ToolCall) and call.use and (call.instance_id, call.name) == (use_id, name):
                     return run or self._without_context(), call.use
         for exact in () if run and not run.awaited else (True, False):
             for candidate in [run] if run else self.open:
-                if candidate.awaited and (use := candidate.find_tool_use(name, arguments, exact)):
+                if candidate.awaited and (use := find_tool_use(candidate.awaited, name, arguments, exact)):
                     candidate.awaited.remove(use)
                     return candidate, use
         # A person may approve in one run what the model asked for in an earlier one.
-        if self._left_over.awaited and (use := self._left_over.find_tool_use(name, arguments, exact=True)):
-            self._left_over.awaited.remove(use)
+        if self._left_over and (use := find_tool_use(self._left_over, name, arguments, exact=True)):
+            self._left_over.remove(use)
         return run or self._without_context(), use
 
     def in_served_tool(self) -> bool:

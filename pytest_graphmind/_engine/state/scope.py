@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from .calls import Call, Run
 
@@ -25,8 +26,7 @@ class Hooks(Protocol):
     def aborted(self) -> threading.Event: ...
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(Struct):
     harness: Hooks
     run: Run | None
     call: Call | None

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import cast
+
+from msgspec import Struct
 
 from ..._base.event_log import STEP
 from ..._base.json_values import Json, JsonObject, private_copy
@@ -13,7 +14,7 @@ from ..._wire.dialects import DEFAULT, dialect_of
 from ..._wire.meaning import Channel, ModelReply, ToolRequest, Usage
 from ..._wire.request import Request
 from ..._wire.response import Response
-from .calls import Call, Run
+from .calls import Call, Run, ToolUse
 from .conversations import Invocation
 from .tally import total
 
@@ -23,8 +24,7 @@ _EVENT_USAGE = dict(
 )
 
 
-@dataclass(slots=True)
-class StepAttempt:
+class StepAttempt(Struct):
     """One request of a step, or an injected reply. It has no event of its own, and only the report reads it."""
 
     # The number of the latest event before its reply was whole, or else before it was made.
@@ -52,6 +52,12 @@ class StepCall(Call):
         self.tokens: list[tuple[Channel, str]] = []
         # The places in the reply of the tool calls that have arrived whole.
         self.announced: set[int] = set()
+
+    def announce(self, request: ToolRequest, reply_id: str) -> None:
+        """Lets the tool that the model asks for find its id."""
+        if request.index not in self.announced:
+            self.announced.add(request.index)
+            self.run.awaited.append(ToolUse(request, self.invocation, self.id, reply_id))
 
     @property
     def faults(self) -> list[str]:

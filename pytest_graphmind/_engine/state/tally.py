@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..._wire.meaning import Usage
+from ..._wire.meaning import ModelReply, Usage
 
 _MAX_WAITING = 100
 
@@ -20,14 +20,19 @@ class Tally:
 
     def __init__(self, outer: Tally | None = None) -> None:
         self._outer = outer
-        self._usages: list[Usage] = []
+        # The sum of the earlier replies, and the later ones. A reader without the lock must get both at once.
+        self._counted: tuple[Usage, list[ModelReply]] = Usage(), []
 
-    def add(self, usage: Usage) -> None:
-        self._usages.append(usage)
-        if len(self._usages) > _MAX_WAITING:
-            self._usages = [total(self._usages)]
+    def add(self, reply: ModelReply) -> None:
+        (waiting := self._counted[1]).append(reply)
+        if len(waiting) > _MAX_WAITING:
+            self._counted = self._total(), []
         if self._outer:
-            self._outer.add(usage)
+            self._outer.add(reply)
+
+    def _total(self) -> Usage:
+        earlier, waiting = self._counted
+        return total([earlier, *(reply.usage for reply in waiting)])
 
     def counts(self) -> dict[str, int]:
-        return dict.fromkeys(Usage._fields, 0) | total(self._usages[:]).counts()
+        return dict.fromkeys(Usage._fields, 0) | self._total().counts()

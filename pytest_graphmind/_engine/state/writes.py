@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
+from collections import defaultdict
 
 from ..._base.io import Signal
 
@@ -11,7 +11,7 @@ from ..._base.io import Signal
 class Writes:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self.counts: Counter[str] = Counter()
+        self.counts: dict[str, int] = defaultdict(int)
         self._awaited: list[tuple[str, int, Signal]] = []
 
     def add(self, subject: str, count: int = 1) -> None:

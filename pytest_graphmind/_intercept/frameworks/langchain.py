@@ -11,7 +11,7 @@ from typing import Any
 from ..._engine.session import Session
 from ..owners import Patch
 from ..tool_objects import context_parameters, functions_of
-from ..tools import namer
+from ..tools import Namer
 from .seam import Passing, around, gated, requires
 
 
@@ -36,7 +36,7 @@ def _run(
     __tracebackhide__ = True
     functions = functions_of(tool)
     hidden = ["run_manager", *context_parameters(tool._run), *context_parameters(tool._arun)]
-    name_arguments = namer(functions[0] if functions else tool._run, hidden)
+    name_arguments = Namer(functions[0] if functions else tool._run, hidden)
 
     def describe(*given: object, **named: object) -> Passing:
         arguments = tool._filter_injected_args(name_arguments(given, named))

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from ..._engine.session import Session
 from ..network import is_closed_to
 from ..owners import Patch
-from ..tools import namer
+from ..tools import Namer
 from .seam import Passing, around, gated, requires, through_async
 
 _INVOKE = "_invoke_function_tool_with_metadata"
@@ -89,7 +89,7 @@ def _with_gates(session: Session, passing: Passing, invoke: Callable[[object, st
 def _gated_function(session: Session, passing: Passing, function: Callable[..., object]) -> object:
     from agents import RunContextWrapper
 
-    name_arguments = namer(function, [])
+    name_arguments = Namer(function, [])
 
     def describe(*args: object, **kwargs: object) -> Passing:
         named = name_arguments(args, kwargs).items()

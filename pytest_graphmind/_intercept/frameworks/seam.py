@@ -41,6 +41,7 @@ def requires(holder: object, *names: str) -> None:
         getattr(holder, name)
 
 
+@functools.lru_cache(64)
 def around(wrapper: Callable[..., object]) -> Callable[[F], F]:
     """A patch that calls `wrapper(session, original, *args, **kwargs)` wherever a harness answers for the call."""
 

@@ -16,7 +16,7 @@ from ..._engine.session import Session
 from ...errors import ErrorResult
 from ..owners import Patch
 from ..tool_objects import functions_of, obstacle, with_gates
-from ..tools import namer
+from ..tools import Namer
 from .seam import Passing, around, gated, requires, through_async
 
 
@@ -50,7 +50,7 @@ def _run(session: Session, original: Callable[..., object], context: Any, /, *ar
     passing = Passing(__name__, tool.tool_name, given, use.get("toolUseId"), (tool, *functions_of(tool)))
 
     def gate(function: Callable[..., object], hidden: list[str]) -> object:
-        name_arguments = namer(function, hidden)
+        name_arguments = Namer(function, hidden)
         return gated(session, function, lambda *each, **named: passing._replace(arguments=name_arguments(each, named)))
 
     if obstacle(tool):

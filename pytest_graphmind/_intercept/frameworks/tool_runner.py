@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._engine.session import Session
 from ..owners import Patch
-from ..sdk.toolsets import is_toolset
-from ..tools import is_sdk_tool, note_members, sdk_tool_arguments
+from ..sdk.toolsets import is_sdk_tool, is_toolset
+from ..tools import note_members, sdk_tool_arguments
 from .seam import SEAMS, Passing, around, through
 
 

@@ -19,7 +19,7 @@ from .call import SdkCall
 from .proxy import CREDENTIALS, PROXY_MARK, as_is
 from .vendors import BASES, PACKAGES, SdkClient, imported, sdk_of, sdk_of_client
 
-_OVERRIDES = ("request", "copy", "with_options", "close", "is_closed", "__reduce_ex__")
+_NOT_COPIED = {"request", "copy", "with_options", "close", "is_closed", "__reduce_ex__", PROXY_MARK}
 CAPTURE: Patches[None] = Patches("capture", (*BASES, *keys.MODULES))
 T = TypeVar("T")
 
@@ -82,18 +82,22 @@ def wrap_client(session: Session, client: T) -> T:
 
 def _twin(session: Session, client: Any, closed: list[bool]) -> object:
     """`client.copy()` would rerun the constructor, which can look for credentials or fail in a subclass."""
-    twin: Any = object.__new__(type(client))
-    package = sdk_of_client(client).package
+    cls: type = type(client)
+    twin: Any = object.__new__(cls)
+    package, settings, cached = sdk_of_client(client).package, vars(twin), _cached_properties(cls)
     resources = tuple(imported(f"{package}._resource", "SyncAPIResource", "AsyncAPIResource"))
     for name, value in vars(client).items():
         # Resources are bound to their client. Most are made on first use, and the twin will make its own.
         # Vertex keeps its region and project in such properties too, and those cannot be made again.
-        is_cached = isinstance(getattr(type(client), name, None), functools.cached_property)
-        if name in _OVERRIDES or name == PROXY_MARK or (is_cached and not isinstance(value, str | None)):
-            continue
-        kind: type = type(value)
-        vars(twin)[name] = kind(twin) if isinstance(value, resources) else value
+        if name not in _NOT_COPIED and (name not in cached or isinstance(value, str | None)):
+            kind: type = type(value)
+            settings[name] = kind(twin) if isinstance(value, resources) else value
     return _adopt(session, twin, closed)
+
+
+@functools.lru_cache(64)
+def _cached_properties(kind: type) -> set[str]:
+    return {name for name in dir(kind) if isinstance(getattr(kind, name, None), functools.cached_property)}
 
 
 def _adopt(session: Session, client: Any, closed: list[bool]) -> object:

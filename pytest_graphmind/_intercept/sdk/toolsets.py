@@ -6,13 +6,19 @@ import copy
 import functools
 import sys
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any, get_args
 
 from ..._base.json_values import as_object
 
 
+def is_sdk_tool(tool: object) -> bool:
+    """`@beta_tool` objects and the SDK's built-in tools. Old SDK versions have no class to test for."""
+    return type(tool) is not FunctionType and hasattr(type(tool), "call") and hasattr(type(tool), "to_dict")
+
+
 def is_toolset(tool: object) -> bool:
-    return hasattr(type(tool), "call") and hasattr(type(tool), "to_dict") and hasattr(tool, "toolset_name")
+    return is_sdk_tool(tool) and hasattr(tool, "toolset_name")
 
 
 def members(tool: Any) -> list[str]:

@@ -39,7 +39,8 @@ def _sdk_of_type(kind: type) -> Sdk | None:
 
 
 def sdk_of_client(client: SdkClient) -> Sdk:
-    sdk = sdk_of(client)
+    kind: type = type(client)
+    sdk = _sdk_of_type(kind)
     assert sdk
     return sdk
 

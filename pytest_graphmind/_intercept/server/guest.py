@@ -88,7 +88,7 @@ class Guest:
         account = self._accounts.usual(self._dialect)
         account = next((known for known in carried if known.access is account.access or not route.is_step), account)
         headers = {name: value for name, value in request.headers.items() if not any(a.dummy in value for a in carried)}
-        outgoing = request._replace(url=account.url_of(request.url), headers=headers)
+        outgoing = Outgoing(request.method, account.url_of(request.url), headers, request.content)
         # Each request is a flow of its own, so that a graph does not depend on which of them shared a connection.
         try:
             account.context.copy().run(self._call, outgoing, account)
@@ -106,12 +106,12 @@ class Guest:
                 return self._respond(live.status, live.headers, iter(lambda: run_sync(live.read()), None), account)
             finally:
                 run_sync(live.close())
-        status, headers, content, self._stream = delivery
+        status, headers, self._stream = delivery.status, delivery.headers, delivery.stream
         if status >= 400 and not upstream.live:
             # The SDKs obey this header ahead of all others, so they do not sleep before they try again.
             headers = list((dict(headers) | {"retry-after-ms": "1"}).items())
         if (stream := self._stream) is None:
-            return self._respond(status, headers, content, account)
+            return self._respond(status, headers, delivery.content, account)
         try:
             self._respond(status, headers, chain.from_iterable(iter(lambda: run_sync(stream.pull()), None)), account)
         finally:

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from msgspec.structs import astuple
+
 from ..._base.io import IO, SYNC, Signal
 from ..._engine.calls.upstream import LiveResponse, Outgoing, Upstream
 from ..direct import direct, step_around_vcrpy
@@ -61,7 +63,7 @@ class ChildUpstream(Upstream):
         self._key_header = self._account.key_header()
 
     async def send(self) -> LiveResponse:
-        method, url, headers, content = self._outgoing
+        method, url, headers, content = astuple(self._outgoing)
         kept = {name: value for name, value in headers.items() if name not in _NOT_FORWARDED}
         self.live = HttpxLive(self._pool.send(method, url, kept | self._key_header, content), SYNC)
         return self.live

@@ -135,19 +135,17 @@ def reply(body: JsonObject) -> ModelReply:
         for block in blocks
         if (id := block.get("tool_use_id"))
     ]
-    usage = _total_usage(as_object(body.get("usage")))
-    return ModelReply(
-        body, str(body.get("id")), body.get("model"), text_of(body), requests, started, ended, stop, reason, usage
-    )
+    id, model = str(body.get("id")), body.get("model")
+    return ModelReply(body, id, model, text_of(body), requests, started, ended, stop, reason, _total_usage)
 
 
 def has_failed(result: JsonObject) -> bool:
     return bool(result.get("is_error")) or str(as_object(result.get("content")).get("type")).endswith("_error")
 
 
-def _total_usage(usage: JsonObject) -> Usage:
+def _total_usage(body: JsonObject) -> Usage:
     """The top-level counts leave out compactions, advisors, and the models that declined before a fallback."""
-    top = _usage(usage)
+    top = _usage(usage := as_object(body.get("usage")))
     if not (iterations := objects_in(usage.get("iterations"))):
         return top
     own = [_usage(each) for each in iterations if each.get("type") in _OWN_ITERATIONS]

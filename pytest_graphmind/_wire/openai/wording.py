@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from ..._base.json_values import Json, JsonObject, as_list, as_object, objects_in
 from ..anthropic.wording import MessageWording
 from ..frames import Frame, event_of
@@ -80,7 +82,7 @@ class OpenAIWording(MessageWording):
         events = [event_of(frame) or frame for frame in frames if not is_done(frame)]
         notes: list[Frame] = [each for each in events if isinstance(each, str)]
         notes += ({"type": "error", "error": each.get("error") or each} for each in objects_in(events) if _fails(each))
-        return super().reply(number, reply._replace(raw=self._shown_reply(reply.raw)), notes)
+        return super().reply(number, structs.replace(reply, raw=self._shown_reply(reply.raw)), notes)
 
     def plain(self, value: Json, key: str = "") -> Json:
         if isinstance(value, str) and (data := _DATA_URL.fullmatch(value)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...._base.json_values import Json, JsonObject, as_object, objects_in
-from ...meaning import ModelReply, ToolReport, ToolRequest, Turn
+from ...meaning import ModelReply, ToolReport, ToolRequest, Turn, Usage
 from ..content import INSTRUCTING, comparable_content, text_of, tool_request, usage_of
 
 _FINISH_REASONS = {
@@ -89,12 +89,19 @@ def _without_nulls(fields: JsonObject) -> JsonObject:
 
 
 def reply(body: JsonObject) -> ModelReply:
-    choice = next(iter(objects_in(body.get("choices"))), {})
+    choice = _choice(body)
     message, stop = as_object(choice.get("message")), choice.get("finish_reason") or None
     requests, reason = requests_of(message), _FINISH_REASONS.get(str(stop), "other")
     if reason == "stop":
         reason = "tool-calls" if requests else "content-filter" if message.get("refusal") else reason
     text = text_of(message.get("content")) or text_of(message.get("refusal"))
-    counts = body.get("usage") or choice.get("usage") or as_object(body.get("x_groq")).get("usage")
-    usage = usage_of(counts, "prompt", "completion")
-    return ModelReply(body, str(body.get("id")), body.get("model"), text, requests, [], [], stop, reason, usage)
+    return ModelReply(body, str(body.get("id")), body.get("model"), text, requests, (), (), stop, reason, _usage)
+
+
+def _choice(body: JsonObject) -> JsonObject:
+    return next(iter(objects_in(body.get("choices"))), {})
+
+
+def _usage(body: JsonObject) -> Usage:
+    counts = body.get("usage") or _choice(body).get("usage") or as_object(body.get("x_groq")).get("usage")
+    return usage_of(counts, "prompt", "completion")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...._base.json_values import Json, JsonObject, as_object, objects_in
-from ...meaning import ModelReply, ServerToolResult, ToolReport, ToolRequest, Turn
+from ...meaning import ModelReply, ServerToolResult, ToolReport, ToolRequest, Turn, Usage
 from ..content import INSTRUCTING, comparable_content, text_of, tool_request, usage_of
 
 _FINISH_REASONS = {"completed": "stop", "max_output_tokens": "length", "content_filter": "content-filter"}
@@ -121,5 +121,9 @@ def reply(body: JsonObject) -> ModelReply:
     reason = "error" if stop == "failed" else _FINISH_REASONS.get(str(stop), "other")
     if reason == "stop":
         reason = "tool-calls" if requests else "content-filter" if refusal else reason
-    text, usage = text_of(parts) or refusal, usage_of(body.get("usage"), "input", "output")
-    return ModelReply(body, str(body.get("id")), body.get("model"), text, requests, started, ended, stop, reason, usage)
+    id, text = str(body.get("id")), text_of(parts) or refusal
+    return ModelReply(body, id, body.get("model"), text, requests, started, ended, stop, reason, _usage)
+
+
+def _usage(body: JsonObject) -> Usage:
+    return usage_of(body.get("usage"), "input", "output")
