@@ -29,7 +29,6 @@ PARTS = (
     "growth",
     "matching",
     "diff",
-    "report",
     "explore",
 )
 US = ("floor", "graphmind")
@@ -107,10 +106,6 @@ def other_figures(folder, parts, names):
     if "diff" in parts:
         seconds, ratios = processes.diff_time(folder, (200, 2000), 3)
         print(f"diff of 2,000 cassettes: {ratios[2000]:.1f}x of {seconds:.1f} s for 200")
-    if "report" in parts:
-        from . import report
-
-        report.main()
     if "explore" in parts:
         from . import explore
 
