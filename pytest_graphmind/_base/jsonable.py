@@ -36,7 +36,16 @@ class Sealed(str):
 
 def jsonable(value: object, sealed: bool = False) -> Json:
     """`sealed` looks into the objects whose repr says too little."""
-    return value if type(value) is str else _Walk(sealed).snapshot(value)
+    if value is None or type(value) is str:
+        return value
+    # Most tools take a few texts and whole numbers, which are their own snapshots.
+    if type(value) is dict:
+        for name, item in value.items():
+            if type(name) is not str or not (type(item) is str or (type(item) is int and -_HUGE < item < _HUGE)):
+                break
+        else:
+            return value.copy()
+    return _Walk(sealed).snapshot(value)
 
 
 def unsealed(value: Json, replace: Callable[[Sealed], Json]) -> Json:
