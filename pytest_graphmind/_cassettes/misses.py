@@ -186,18 +186,13 @@ class Misses:
     def past_abandoned_stream(self, call: int) -> ReplayError:
         file = self._state.main
         lines = [f"call {call} reads further than the recorded stream, which was closed early", *self._file(file)]
-        lines += ["To record the whole stream (this calls the API):", self.command("rerecord")]
-        return ReplayError("\n".join(lines), reason="exhausted", cassette=file.path, call=call)
+        return self._only_afresh([*lines, "To record the whole stream (this calls the API):"], "exhausted", call)
 
     def held_with_old_values(self, call: int) -> ReplayError:
         file = self._state.main
         lines = [f"call {call} goes on from a replayed reply, whose history the API holds with older volatile values"]
-        lines += [
-            *self._file(file),
-            "Record the whole conversation afresh (this calls the API):",
-            self.command("rerecord"),
-        ]
-        return ReplayError("\n".join(lines), reason="changed", cassette=file.path, call=call)
+        lines += [*self._file(file), "Record the whole conversation afresh (this calls the API):"]
+        return self._only_afresh(lines, "changed", call)
 
     def unwritten(self, call: int, subject: str, number: int) -> ReplayError:
         file = self._state.main
@@ -208,9 +203,15 @@ class Misses:
             problem,
             *self._file(file),
             "If a slow tool makes it, wrap that tool, and the stream waits while it runs.",
+            "If the change is intended, record again (this calls the API):",
         ]
-        lines += ["If the change is intended, record again (this calls the API):", self.command("rerecord")]
-        return ReplayError("\n".join(lines), reason="unplayed", cassette=file.path, call=call)
+        return self._only_afresh(lines, "unplayed", call)
+
+    def _only_afresh(self, lines: list[str], reason: Reason, call: int) -> ReplayError:
+        message = "\n".join([*lines, self.command("rerecord")])
+        error = ReplayError(message, reason=reason, cassette=self._state.main.path, call=call)
+        vars(error)["_needs_rerecording"] = True
+        return error
 
     def unplayed(self, exchanges: list[Exchange]) -> ReplayError:
         file = self._state.main
@@ -308,6 +309,11 @@ def with_sides(error: ReplayError, recorded: Json, now: Json) -> ReplayError:
 def sides_of(error: BaseException) -> tuple[Json, Json] | None:
     """What was recorded and what came now, scrubbed, for a miss that had something to be compared with."""
     return vars(error).get("_sides")
+
+
+def needs_rerecording(error: BaseException) -> bool:
+    """Whether a run that keeps the recorded calls would miss in the same way."""
+    return "_needs_rerecording" in vars(error)
 
 
 def _cost(request: Request) -> str:

@@ -48,8 +48,10 @@ def cause_of(error: BaseException | None) -> str | None:
     """Equal for the misses that one edit has led to. None for those that recording does not mend."""
     if not isinstance(error, ReplayError):
         return None
-    from .._cassettes.misses import sides_of
+    from .._cassettes.misses import needs_rerecording, sides_of
 
+    if needs_rerecording(error):
+        return None
     headline = str(error).partition("\n")[0]
     if error.reason == "no-cassette":
         return "there is no recording"

@@ -227,3 +227,22 @@ def test_it(graphmind):
     run(RECORD, source=source, passed=1)
     printed = run(changed=True, failed=1).stdout.str()
     assert "has not wrapped it" in printed and "volatile=" not in printed
+
+
+READS_ON = """
+from pytest_graphmind._engine.calls import sources
+
+def test_stream(graphmind, monkeypatch):
+    monkeypatch.setattr(sources, "_LEAVING_SECONDS", 0.01)
+    request = dict(model="claude-haiku-4-5", max_tokens=9, messages=[dict(role="user", content="Hi")])
+    with anthropic.Anthropic().messages.create(**request, stream=True) as stream:
+        list(stream) if CHANGED else next(stream)
+"""
+
+
+def test_a_miss_that_only_rerecording_mends_advises_nothing_else(run):
+    run(RECORD, source=READS_ON, passed=1)
+    red = run(changed=True, failed=1).stdout.str()
+    assert set(re.findall(r"--graphmind-\w+", red)) == {"--graphmind-rerecord"}
+    run("--graphmind-rerecord", changed=True, passed=1)
+    run(changed=True, passed=1)
