@@ -184,6 +184,18 @@ def test_a_call_keeps_its_arguments_as_they_were(kind):
         gm.assert_at_most_once("tool:settle")
 
 
+@pytest.mark.parametrize("kind", [dict, Plain, Line, Model, types.SimpleNamespace])
+def test_a_call_keeps_its_result_as_it_was(kind):
+    order = kind(price=[])
+    prices = order["price"] if kind is dict else order.price
+    with GraphMind(mode="replay") as gm:
+        add = gm.tool("add", lambda cents: prices.append(cents) or order)
+        add(1), add(2)
+    first, second = (call.output for call in gm.calls("tool:add"))
+    assert (type(first), first["price"] if kind is dict else first.price) == (kind, [1])
+    assert second is order
+
+
 def test_an_object_that_the_agent_changes_between_calls_is_another_argument():
     with GraphMind(mode="replay") as gm:
         order, send = Plain(), gm.tool("send", lambda order: None)

@@ -15,6 +15,7 @@ from ..._base.diff import printable
 from ..._base.io import ASYNC, IO, raisable, unboxed
 from ..._base.json_values import Json, as_object
 from ..._base.jsonable import error_text, holds_sealed, jsonable
+from ..._base.objects import copy_of
 from ..._cassettes import values
 from ..._cassettes.arguments import recorded_as
 from ..._cassettes.recording import ToolResult
@@ -135,6 +136,7 @@ class ToolWork:
     def _take(self, value: object) -> object:
         call, scrubber = self.call, self._session.scrubber
         call.output, call.shown_output = value, jsonable(value, call.is_sealed)
+        call.output_copy = copy_of(value, {}) if call.is_sealed and type(value) is not str else None
         if value is not None:
             scrubber.soon(scrubber.learn_from_outcome, call.shown_output)
         return value

@@ -156,6 +156,10 @@ class Call:
         return None
 
     @property
+    def returned(self) -> object:
+        return self.exposed(self.output)
+
+    @property
     def executions(self) -> int:
         """How often a tool's body ran, or a step got a reply."""
         return sum(source == "live" if self.kind == "tool" else source != "fault" for source in self.sources)
@@ -173,7 +177,7 @@ class Call:
         return {}
 
     def record(self) -> CallRecord:
-        output, status = self.exposed(self.output), self.status
+        output, status = self.returned, self.status
         return CallRecord(
             self.node, self.instance_id, self.input, output, self.error, status, self.injected, self.executions
         )
@@ -206,7 +210,9 @@ class ToolCall(Call):
     copies: dict[str, object]
     # The snapshot of arguments that hold objects, as the body left them.
     left: Json = None
+    # A snapshot and a copy of the output, since the tool or its caller may go on to change it.
     shown_output: Json = None
+    output_copy: object = None
     # What it had returned at each pause at its after gate, by the id of the pause.
     held_outputs: tuple[tuple[str, Json], ...] = ()
 
@@ -227,9 +233,17 @@ class ToolCall(Call):
         snapshot = as_object(self.arguments).get(name)
         if type(value) in (dict, list):
             return unsealed(snapshot, str)
-        has_changed = name in self.copies and opened(jsonable(value, sealed=True)) != opened(snapshot)
-        return copy_of(self.copies[name], {}) if has_changed else value
+        return _as_it_was(value, snapshot, self.copies.get(name))
+
+    @property
+    def returned(self) -> object:
+        return None if self.output is None else _as_it_was(self.output, self.shown_output, self.output_copy)
 
     def summary(self) -> JsonObject:
         sources = [*self.sources]
         return {"output": self.shown_output, "sources": sources} if self.status == "ok" else {"sources": sources}
+
+
+def _as_it_was(value: object, snapshot: Json, copy: object) -> object:
+    has_changed = copy is not None and opened(jsonable(value, sealed=True)) != opened(snapshot)
+    return copy_of(copy, {}) if has_changed else value
