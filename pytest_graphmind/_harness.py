@@ -22,7 +22,7 @@ from ._engine.gates.scripts import Decisions
 from ._engine.session import Session
 from ._engine.state.calls import Point
 from ._engine.state.records import CallRecord, Counts, SentRequest
-from ._intercept import network
+from ._intercept import environment, network
 from ._intercept import tools as tool_adapter
 from ._intercept.direct import direct
 from ._intercept.frameworks import capture as frameworks
@@ -92,6 +92,7 @@ class GraphMind:
         session = self._session
         if not session.policy.only_watches:
             network.start(session)
+            environment.start(session)
         if session.options.capture:
             capture.start(session)
             litellm.start(session)

@@ -85,8 +85,8 @@ class KnownSecrets:
                 self.has_met_tags = self.may_be_escaped = True
                 self._sought |= {given} - {secret.in_a_cassette for secret in self._longest_first}
             elif REDACTED not in given:
-                # The machine that recorded may have come by a guess in the other way.
-                if is_a_guess and (stored := self._sought & {f"{REDACTED}~{_tag(given)}", compared_mask(given)}):
+                # The machine that recorded may have come by it in the other way.
+                if stored := self._sought & {f"{REDACTED}~{_tag(given)}", compared_mask(given)}:
                     is_compared = stored == {compared_mask(given)}
                 spellings = _spellings(_SCHEME.sub("", given.strip()), is_compared)
                 self._met[given] = [secret._replace(is_a_guess=is_a_guess) for secret in spellings]

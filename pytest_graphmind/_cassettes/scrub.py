@@ -99,12 +99,12 @@ class Scrubber:
     def learn_from_request(self, url: str, headers: Mapping[str, str], others: Iterable[object]) -> None:
         self.learn([*others, *secrets.in_request(url, headers.items())])
 
-    def learn_from(self, value: Json, is_public: bool = False) -> None:
+    def learn_from(self, value: Json, is_public: bool = False, is_outcome: bool = False) -> None:
         """Remembers those in what a tool takes or gives. What the model has chosen is public, unless it is a key."""
         # Only a text can be one.
         if value is None or (type(value) is dict and _NOT_TEXTS.issuperset(map(type, value.values()))):
             return
-        credentials = secrets.Credentials(are_arguments=False)
+        credentials = secrets.Credentials(are_arguments=not is_outcome)
         credentials.masked(value)
         for secret, may_be_data in credentials.found.items():
             is_no_word = len(secret) >= 16 or not (secret.isalpha() or secret.isdigit())
@@ -113,12 +113,15 @@ class Scrubber:
 
     def learn_from_outcome(self, value: Json) -> None:
         """What a tool returns or raises is searched as free text too. A change to what is found there still shows."""
-        self.learn_from(value)
+        self.learn_from(value, is_outcome=True)
         for secret in secrets.in_free_text(value):
             self._known.add(secret, is_compared=True, is_a_guess=True)
 
     def learn_from_environment(self) -> None:
-        self._environment = raw = dict(_raw_environment())
+        self._environment = dict(_raw_environment())
+        self.learn_from_variables(self._environment)
+
+    def learn_from_variables(self, raw: Mapping[Any, Any]) -> None:
         self._take_lesson((self._learn_from_variables, raw))
 
     def _learn_from_variables(self, raw: Mapping[Any, Any]) -> None:

@@ -29,6 +29,8 @@ _VAGUE_NAME = re.compile(r"(?i)(authorization|cookie|credential)s?$")
 _WORDS = re.compile(r"(?!Bearer |Basic )[A-Za-z][a-z]{0,15}([ _][A-Za-z][a-z]{0,15})*[.!]?")
 # What an API says of a field, such as "The password is too short."
 _SENTENCE = re.compile(r"[A-Z][a-z]*( [\w,']+){2,}\.")
+# A word of any script, or a small number.
+_IN_A_PHRASE = re.compile(r"[A-Z]?[a-z]{0,19}|[A-Z]{1,19}|\d{1,4}|.*[^\0-\x7f].*")
 # These name a thing more than they open one, so a change must show.
 _NAMES_A_THING = re.compile(r"(?i)licen[cs]e|key[-_]?id$")
 # Only in a URL does this open something. Elsewhere it is of a function, a letter or a transaction.
@@ -46,6 +48,13 @@ _IN_QUERY = re.compile(r"(?i)key|appid|token")
 def is_made_of_words(value: str) -> bool:
     """Of words and short numbers, like a path, a coupon or `tok_visa`, and not of random signs."""
     return all(map(_WORD.fullmatch, re.split(r"[\W_]+", value)))
+
+
+def _is_a_phrase(value: str) -> bool:
+    """Such as "must be longer" or `already_expired`. It may be a passphrase, or what an API says of one."""
+    has_gaps = " " in value or not value.isascii() or re.fullmatch(r"[a-z]+(_[a-z]+)+", value)
+    is_a_header = value.startswith(("Bearer ", "Basic ")) or "=" in value
+    return bool(has_gaps) and not is_a_header and all(map(_IN_A_PHRASE.fullmatch, re.split(r"[\W_]+", value)))
 
 
 def _is_a_key(name: str, value: str, in_query: bool = False) -> bool:
@@ -181,6 +190,9 @@ class Credentials:
             return None
         if level >= Secrecy.CREDENTIAL and not _NAMES_A_THING.search(name):
             if not (_SENTENCE.fullmatch(value) or (_VAGUE_NAME.search(name) and _WORDS.fullmatch(value))):
+                if not self._are_arguments and _is_a_phrase(value) and value not in os.environ.values():
+                    self.found.setdefault(value, True)
+                    return compared_mask(value)
                 self.found[value] = False
             return REDACTED if value in self.found or (self._are_arguments and level is Secrecy.KEY) else None
         if value and value in os.environ.values():

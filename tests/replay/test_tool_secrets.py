@@ -434,3 +434,55 @@ def test_a_pattern_for_a_key_still_covers_its_dummy(server, cassette, monkeypatc
         with GraphMind(cassette=cassette, mode=mode, scrub={r"api_key=\w+": "api_key=X"}) as gm:
             say(gm, server, gm.tool("get", lambda key=key: f"refused: /a?api_key={key}")())
     assert CORE not in written(cassette)
+
+
+@pytest.mark.parametrize("as_text", [str, json.dumps])
+@pytest.mark.parametrize("served", [False, True])
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("password", "must be at least 8 characters", "must be at least 12 characters"),
+        ("password", "Too short (minimum is 8)", "Found in a data breach!"),
+        ("password", "doit contenir 8 caractères", "doit contenir 9 caractères"),
+        ("password", "密码至少需要8个字符", "密码至少需要9个字符"),
+        ("api_key", "already_expired", "not_yet_valid"),
+        ("passphrase", "correct horse battery staple", "wrong horse battery staple"),
+    ],
+)
+def test_words_under_a_secrets_name_are_hidden_but_compared(name, old, new, served, as_text, server, cassette):
+    def run(mode, words, served):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            result = gm.tool("sign_up", lambda: {"errors": {name: words}}, replay=served)()
+            say(gm, server, as_text(result))
+
+    run("record", old, served)
+    assert old not in written(cassette) and json.dumps(old)[1:-1] not in written(cassette)
+    run("replay", old, served)
+    with pytest.raises(ReplayError, match="differs"):
+        run("replay", new, False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(RANDOM, "dummy-key"), (f"Bearer {RANDOM}", "Bearer dummy-token"), (f"a={RANDOM}; b=1", "a=x; b=2")],
+)
+def test_a_key_in_a_result_still_matches_a_dummy(old, new, server, cassette):
+    for mode, key in (("record", old), ("replay", new)):
+        with GraphMind(cassette=cassette, mode=mode) as gm:
+            say(gm, server, json.dumps(gm.tool("settings", lambda key=key: {"api_key": key})()))
+    assert CORE not in written(cassette)
+
+
+@pytest.mark.parametrize("capture", [False, True])
+def test_a_key_that_is_in_the_environment_only_inside_a_tool_is_not_stored(capture, server, cassette, tmp_path):
+    def describe():
+        with mock.patch.dict(os.environ, SHOP_API_KEY=RANDOM):
+            return f"Use {os.environ['SHOP_API_KEY']} for the shop."
+
+    putenv = os.putenv
+    for mode in ("record", "replay"):
+        with GraphMind(cassette=cassette, mode=mode, capture=capture) as gm:
+            say(gm, server, gm.tool(describe)())
+    assert CORE not in written(cassette)
+    assert CORE not in gm.save_events(tmp_path / "replay.ndjson").read_text()
+    assert os.putenv is putenv
