@@ -486,3 +486,13 @@ def test_a_key_that_is_in_the_environment_only_inside_a_tool_is_not_stored(captu
     assert CORE not in written(cassette)
     assert CORE not in gm.save_events(tmp_path / "replay.ndjson").read_text()
     assert os.putenv is putenv
+
+
+@pytest.mark.parametrize("set_while", ["record", "replay"])
+def test_a_passphrase_matches_although_only_one_machine_has_it_in_the_environment(set_while, server, cassette):
+    phrase = "correct horse battery staple"
+    for mode in ("record", "replay"):
+        variables = {"VAULT": phrase} if mode == set_while else {}
+        with mock.patch.dict(os.environ, variables), GraphMind(cassette=cassette, mode=mode) as gm:
+            say(gm, server, json.dumps(gm.tool("settings", lambda: {"passphrase": phrase})()))
+    assert phrase not in written(cassette)
